@@ -1,0 +1,1 @@
+"""Real-time credit and drop-off scoring for online lenders."""

@@ -1,0 +1,3 @@
+from lendstream.cli import main
+
+main()

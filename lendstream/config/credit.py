@@ -1,0 +1,7 @@
+"""The `[credit]` section: how the credit model is trained."""
+
+from lendstream.config.section import Section
+
+
+class CreditSettings(Section):
+    pass

@@ -1,0 +1,7 @@
+"""The `[dropoff]` section: how the drop-off model is trained."""
+
+from lendstream.config.section import Section
+
+
+class DropoffSettings(Section):
+    pass

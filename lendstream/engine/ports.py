@@ -1,0 +1,60 @@
+"""What a host hands to the engine, and what it gets back."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+# A topic without its prefix, and a partition.
+Lane = tuple[str, int]
+
+
+class Record(Protocol):
+    @property
+    def offset(self) -> int: ...
+    @property
+    def timestamp(self) -> int: ...
+    @property
+    def key(self) -> bytes | None: ...
+    @property
+    def value(self) -> bytes | None: ...
+
+
+class Fetched(NamedTuple):
+    """News of one lane. The engine remembers the offsets, so a lane with no news can be left out."""
+
+    topic: str
+    partition: int
+    records: Sequence[Record]
+    # Where the next read starts: past these records, transaction markers and aborted records.
+    next_offset: int
+    # The last stable offset and the high-water mark. Both are `times.NEVER` while the lane cannot be read.
+    stable_offset: int
+    end_offset: int
+
+
+@dataclass(slots=True)
+class Tally:
+    """What one step did, for metrics. It holds no personal data."""
+
+    # Events applied, by topic.
+    events: Counter[str] = field(default_factory=Counter)
+    # "late", "repeated", "rerouted", "dead", "erased" and "timed_out".
+    irregular: Counter[str] = field(default_factory=Counter)
+    # By (rule, status).
+    interventions: Counter[tuple[str, str]] = field(default_factory=Counter)
+    # Each probability issued, by its field's name, such as "p_default".
+    scores: defaultdict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    # The Kafka timestamp of each score's cause, by output topic.
+    arrivals_ms: defaultdict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
+
+
+@dataclass(slots=True)
+class StepResult:
+    """To be committed together with what the step wrote to its stores."""
+
+    # (key, value) pairs, in order.
+    outputs: defaultdict[Lane, list[tuple[bytes | None, bytes]]] = field(default_factory=lambda: defaultdict(list))
+    # The first offset not yet processed, for each lane where it moved.
+    positions: dict[Lane, int] = field(default_factory=dict)
+    tally: Tally = field(default_factory=Tally)

@@ -1,0 +1,32 @@
+"""Messages that steer the engine: a replay's progress marks and operators' commands."""
+
+from typing import Literal
+
+import msgspec
+
+from lendstream.events.inputs import EpochMs
+from lendstream.times import SECOND_MS
+
+# Workers end a replay whose marks stop for this long, so a killed publisher leaves nobody waiting.
+REPLAY_LEASE_MS = 30 * SECOND_MS
+
+
+class Mark(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Written into every partition of every input topic: all the replay's events before `until` precede it.
+
+    An opening mark's `until` is where the history starts, and a closing mark's is just past its end.
+    """
+
+    mark: Literal["open", "progress", "close"]
+    replay: str
+    until: EpochMs
+    warm: bool = False
+
+
+class Pause(msgspec.Struct, frozen=True, tag_field="command", tag="pause"):
+    """Suppresses every contact, or lets contacts go on."""
+
+    paused: bool
+
+
+Command = Pause

@@ -1,0 +1,84 @@
+"""What a lender sends. Each constraint is stated once, for both pydantic and the worker's decoder."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+
+from lendstream.events import topics
+from lendstream.times import MINUTE_MS, to_ms
+
+MAX_MESSAGE_BYTES = 1_000_000
+MAX_ATTRIBUTES = 1000
+MAX_ID_LENGTH = 512
+MAX_AHEAD_MS = 5 * MINUTE_MS
+# The years 1900 to 9000, which leaves room to add any duration.
+EARLIEST_MS, LATEST_MS = -2_208_988_800_000, 221_845_392_000_000
+
+
+def _limits(**bounds: Any) -> tuple[Any, Any]:
+    return Field(**bounds), Meta(**bounds)
+
+
+_ID, _TIME = _limits(min_length=1, max_length=MAX_ID_LENGTH), _limits(ge=EARLIEST_MS, le=LATEST_MS)
+_PERIOD, _ATTRIBUTES = _limits(ge=1, le=10_000), _limits(max_length=MAX_ATTRIBUTES)
+# Features compute in 64-bit floats, where larger integers would silently merge.
+_WHOLE = _limits(ge=-(2**53), le=2**53)
+
+Id = Annotated[str, _ID[0], _ID[1]]
+EpochMs = Annotated[int, _TIME[0], _TIME[1]]
+Period = Annotated[int, _PERIOD[0], _PERIOD[1]]
+AttributeValue = bool | Annotated[int, _WHOLE[0], _WHOLE[1]] | float | str | None
+Attributes = Annotated[dict[str, AttributeValue], _ATTRIBUTES[0], _ATTRIBUTES[1]]
+OutcomeName = Literal["approved", "rejected", "drawn", "overdue", "repaid", "abandoned"]
+
+
+class InputEvent(BaseModel):
+    model_config = ConfigDict(strict=True, frozen=True, allow_inf_nan=False)
+
+    event_id: Id = Field(description="Unique text. A repeat is ignored.")
+    applicant_id: Id = Field(description="The person, and the message's key.")
+    time: EpochMs | AwareDatetime = Field(description="RFC 3339 with an offset, or epoch milliseconds.")
+    attributes: Attributes | None = Field(None, description="Absent or null means missing, never zero.")
+
+    @property
+    def time_ms(self) -> int:
+        return to_ms(self.time) if isinstance(self.time, datetime) else self.time
+
+
+class Activity(InputEvent):
+    """Something that a person did."""
+
+    action: Id
+    application_id: Id | None = Field(None, description="Makes the action a step of that application's journey.")
+
+
+class Application(InputEvent):
+    """A submitted application. Its attributes are the credit model's fields."""
+
+    application_id: Id
+
+
+class Outcome(InputEvent):
+    """What became of an application."""
+
+    application_id: Id
+    outcome: OutcomeName
+    period: Period | None = Field(None, description="The instalment that went more than 30 days unpaid.")
+
+
+class ApplicantUpdate(InputEvent):
+    """A change of consent or time zone, or a request to be erased. What is left out stays as it was."""
+
+    consent: dict[Id, bool] | None = Field(None, description="Whether the person may be contacted, by channel.")
+    time_zone: Id | None = Field(None, description="An IANA name, such as Europe/Prague.")
+    erase: bool | None = Field(None, description="Forget everything about the person up to this event's time.")
+
+
+INPUT_SCHEMAS: dict[str, type[InputEvent]] = {
+    topics.ACTIVITY: Activity,
+    topics.APPLICATIONS: Application,
+    topics.OUTCOMES: Outcome,
+    topics.APPLICANTS: ApplicantUpdate,
+}

@@ -1,0 +1,96 @@
+"""What Lendstream publishes."""
+
+from typing import Literal
+
+from pydantic import AwareDatetime, Base64Bytes, BaseModel, ConfigDict, Field
+
+from lendstream.events import topics
+
+MAX_JOURNEY_STEPS = 30
+MAX_DEAD_LETTER_BYTES = 64 * 1024
+
+
+class Output(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    id: str = Field(description="The same cause always gives the same id.")
+    applicant_id: str
+    application_id: str
+    time: AwareDatetime = Field(description="The event time of the cause.")
+    bundle: str = Field(description="The models' version.")
+    policy: str = Field(description="The rules' version.")
+
+
+class Reason(BaseModel):
+    """One input that raised the risk of default above the reference group's."""
+
+    model_config = ConfigDict(frozen=True)
+
+    feature: str
+    text: str
+    value: bool | int | float | str | None
+    effect: float = Field(description="How much this input adds to the log-odds.")
+
+
+class CreditScore(Output):
+    """The score of one application. A probability is null if its stage was not trained."""
+
+    p_approve: float | None
+    p_draw: float | None = Field(description="Given approval.")
+    p_default: float | None = Field(description="Given a draw, for the longest trained target.")
+    targets: dict[str, float | None]
+    features: dict[str, bool | int | float | str | None]
+    incomplete_features: list[str] = Field(description="Features that were computed on less than their whole window.")
+    reasons: list[Reason]
+    model: str | None
+    decision: Literal["approve", "refer", "decline"] | None = None
+    rule: str | None = Field(None, description="The cut-off or knock-out rule behind the decision.")
+
+
+class DropoffScore(Output):
+    """The risk that a journey is never submitted, after one of its first 30 actions."""
+
+    step: int = Field(ge=1, le=MAX_JOURNEY_STEPS)
+    p_dropoff: float
+
+
+class Intervention(Output):
+    """A contact or a staff alert that a rule asked for, and what became of it."""
+
+    rule: str
+    channel: str
+    status: Literal["send", "holdout", "suppressed"]
+    reason: str = Field(description="Why the rule fired or, if suppressed, what stopped it.")
+    expires: AwareDatetime
+    replayed: bool = Field(description="Caused by replayed history: never deliver it.")
+    trigger: Literal["dropoff_risk", "stalled", "undrawn", "review"]
+    arm: Literal["contact", "holdout"] | None = Field(description="The applicant's trial arm; null for staff alerts.")
+
+
+class DeadLetter(BaseModel):
+    """A message that could not be used, and why."""
+
+    model_config = ConfigDict(frozen=True)
+
+    id: str
+    applicant_id: str | None = None
+    application_id: str | None = None
+    time: AwareDatetime | None = None
+    bundle: str | None = None
+    policy: str | None = None
+    topic: str
+    partition: int
+    offset: int
+    error: str
+    original: Base64Bytes = Field(description="The message's first 64 KB, in Base64.")
+    length: int = Field(description="The whole message's size in bytes.")
+    sha256: str = Field(description="The whole message's hash.")
+
+
+OUTPUT_SCHEMAS: dict[str, type[BaseModel]] = {
+    topics.CREDIT_SCORES: CreditScore,
+    topics.DROPOFF_SCORES: DropoffScore,
+    topics.INTERVENTIONS: Intervention,
+    topics.DEAD_LETTERS: DeadLetter,
+    topics.SHADOW_SCORES: CreditScore,
+}

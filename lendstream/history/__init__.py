@@ -1,0 +1,1 @@
+"""Event logs on disk: reading, writing, importing, and their labels."""

@@ -1,0 +1,1 @@
+"""The credit and drop-off models, their bundle and their reports."""

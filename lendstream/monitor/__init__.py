@@ -1,0 +1,1 @@
+"""Drift, live accuracy, lift and the live page."""

@@ -1,0 +1,1 @@
+"""Long-running companions of the workers: the dispatcher, the gateway and the recorder."""

@@ -1,0 +1,1 @@
+"""The synthetic lender, replay to either host, and the local broker."""

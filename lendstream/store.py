@@ -1,0 +1,20 @@
+"""The key-value state of one partition, as the engine and the tapes see it."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+
+class Store(Protocol):
+    """Reads see all earlier writes. The host decides when writes become durable."""
+
+    def get(self, key: bytes) -> bytes | None: ...
+
+    def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]: ...
+
+    def put(self, key: bytes, value: bytes) -> None: ...
+
+    def delete(self, key: bytes) -> None: ...
+
+    def scan(self, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+        """The first `limit` entries with `start <= key < stop`, in key order. Slow: keep it off hot paths."""
+        ...

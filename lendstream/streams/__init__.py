@@ -1,0 +1,1 @@
+"""Everything that speaks Kafka: the Faust worker, topics, commits and the subscriber."""

@@ -1,0 +1,53 @@
+"""Times are UTC epoch milliseconds and durations are milliseconds. These convert at the edges."""
+
+import re
+import time
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from pydantic import BeforeValidator, PlainSerializer
+
+SECOND_MS = 1000
+MINUTE_MS = 60 * SECOND_MS
+HOUR_MS = 60 * MINUTE_MS
+DAY_MS = 24 * HOUR_MS
+# Beyond any real time, and safe to add a duration to in 64 bits.
+NEVER = 2**62
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+_UNITS_MS = {"d": DAY_MS, "h": HOUR_MS, "m": MINUTE_MS, "s": SECOND_MS}
+_LONGEST_MS = 36_500 * DAY_MS
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def to_ms(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MILLISECOND
+
+
+def to_datetime(time_ms: int) -> datetime:
+    return _EPOCH + _MILLISECOND * time_ms
+
+
+def format_time(time_ms: int) -> str:
+    """RFC 3339 in UTC, with milliseconds."""
+    return to_datetime(time_ms).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+def parse_duration(text: object) -> int:
+    match = re.fullmatch(r"([0-9]{1,12})([smhd])", text) if isinstance(text, str) else None
+    if not match or (duration_ms := int(match[1]) * _UNITS_MS[match[2]]) > _LONGEST_MS:
+        raise ValueError(f'expected a whole number and s, m, h or d, such as "7d", up to 100 years; found {text!r}')
+    return duration_ms
+
+
+def format_duration(duration_ms: int) -> str:
+    unit = next(unit for unit, size in _UNITS_MS.items() if duration_ms % size == 0)
+    return f"{duration_ms // _UNITS_MS[unit]}{unit}"
+
+
+Duration = Annotated[int, BeforeValidator(parse_duration), PlainSerializer(format_duration)]
+"""Milliseconds in Python, text such as "7d" in files."""
