@@ -3,6 +3,7 @@
 import re
 import time
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Annotated
 
 from pydantic import BeforeValidator, PlainSerializer
@@ -17,6 +18,7 @@ NEVER = 2**62
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _UNITS_MS = {"d": DAY_MS, "h": HOUR_MS, "m": MINUTE_MS, "s": SECOND_MS}
+_FRACTIONS = [f".{ms:03d}Z" for ms in range(1000)]
 _LONGEST_MS = 36_500 * DAY_MS
 
 
@@ -34,7 +36,12 @@ def to_datetime(time_ms: int) -> datetime:
 
 def format_time(time_ms: int) -> str:
     """RFC 3339 in UTC, with milliseconds."""
-    return to_datetime(time_ms).isoformat(timespec="milliseconds")[:-6] + "Z"
+    return _format_second(time_ms // 1000) + _FRACTIONS[time_ms % 1000]
+
+
+@lru_cache(maxsize=4096)
+def _format_second(second: int) -> str:
+    return to_datetime(second * 1000).isoformat()[:19]
 
 
 def parse_duration(text: object) -> int:

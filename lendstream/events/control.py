@@ -10,6 +10,10 @@ from lendstream.times import SECOND_MS
 # Workers end a replay whose marks stop for this long, so a killed publisher leaves nobody waiting.
 REPLAY_LEASE_MS = 30 * SECOND_MS
 
+# One of these Kafka headers is on every replayed event, so live traffic is never mistaken for history, or the reverse.
+REPLAYED_HEADER = ("lendstream-replay", b"scored")
+WARM_HEADER = ("lendstream-replay", b"warm")
+
 
 class Mark(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Written into every partition of every input topic: all the replay's events before `until` precede it.
@@ -29,4 +33,21 @@ class Pause(msgspec.Struct, frozen=True, tag_field="command", tag="pause"):
     paused: bool
 
 
-Command = Pause
+class Promote(msgspec.Struct, frozen=True, tag_field="command", tag="promote"):
+    """Scores with another bundle from now on."""
+
+    bundle: str
+    accept_incomplete: bool = False
+
+
+class Rollback(msgspec.Struct, frozen=True, tag_field="command", tag="rollback"):
+    """Goes back to the bundle that served before this one."""
+
+
+class Shadow(msgspec.Struct, frozen=True, tag_field="command", tag="shadow"):
+    """Also scores applications with a challenger, on its own topic. None stops that."""
+
+    bundle: str | None
+
+
+Command = Pause | Promote | Rollback | Shadow

@@ -1,0 +1,122 @@
+"""One partition's state in RocksDB, behind a write-behind cache. RocksDB only ever receives committed values."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+from rocksdict import BlockBasedOptions, Cache, DBCompressionType, Options, Rdict, WriteBatch
+
+Changes = dict[bytes, bytes | None]
+
+BLOCK_CACHE_BYTES = 64 << 20
+# Shared by the partitions of one process, so that memory does not grow with their number.
+WRITE_BEHIND_BYTES = 96 << 20
+_ENTRY_OVERHEAD_BYTES = 200
+
+
+@cache
+def _block_cache() -> Cache:
+    return Cache(BLOCK_CACHE_BYTES)
+
+
+def database_options() -> Options:
+    table = BlockBasedOptions()
+    table.set_block_cache(_block_cache())
+    table.set_bloom_filter(10, block_based=False)
+    table.set_cache_index_and_filter_blocks(True)
+    table.set_pin_l0_filter_and_index_blocks_in_cache(True)
+    options = Options(raw_mode=True)
+    options.create_if_missing(True)
+    options.set_block_based_table_factory(table)
+    options.set_compression_type(DBCompressionType.lz4())
+    options.set_write_buffer_size(8 << 20)
+    options.set_max_open_files(256)
+    options.set_keep_log_file_num(2)
+    # Deleted personal data leaves the disk within a day, even from files that nothing else would compact.
+    options.set_periodic_compaction_seconds(24 * 3600) if hasattr(options, "set_periodic_compaction_seconds") else None
+    return options
+
+
+def open_database(folder: Path) -> Rdict:
+    return Rdict(str(folder), database_options())
+
+
+def write_batch(database: Rdict, changes: Mapping[bytes, bytes | None]) -> None:
+    batch = WriteBatch(raw_mode=True)
+    # In key order, RocksDB's skip list finds each place near the last.
+    for key in sorted(changes):
+        value = changes[key]
+        if value is None:
+            batch.delete(key)
+        else:
+            batch.put(key, value)
+    database.write(batch)
+
+
+class RocksStore:
+    """People act in bursts, so a value is usually replaced many times before it has to reach RocksDB.
+
+    What a crash loses from the cache is still in the changelog, after the offset stored with the last batch.
+    """
+
+    def __init__(self, database: Rdict, shared_by: int = 4) -> None:
+        """`shared_by` is the number of partitions that this process holds."""
+        self._database = database
+        self._limit_bytes = WRITE_BEHIND_BYTES // shared_by
+        # The latest value of each key that RocksDB may lack, committed or not.
+        self._latest: Changes = {}
+        self._untaken: Changes = {}
+        self._committed: Changes = {}
+        self._committed_bytes = 0
+
+    def get(self, key: bytes) -> bytes | None:
+        latest = self._latest
+        return latest[key] if key in latest else self._database.get(key)
+
+    def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        latest = self._latest
+        missing = [key for key in keys if key not in latest]
+        if not missing:
+            return [latest[key] for key in keys]
+        stored = iter(self._database.get(missing))  # type: ignore[arg-type]
+        return [latest[key] if key in latest else next(stored) for key in keys]
+
+    def put(self, key: bytes, value: bytes) -> None:
+        self._latest[key] = self._untaken[key] = value
+
+    def delete(self, key: bytes) -> None:
+        self._latest[key] = self._untaken[key] = None
+
+    def scan(self, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+        latest = self._latest
+        found = [(key, value) for key, value in latest.items() if start <= key < stop and value is not None]
+        wanted = len(found) + limit
+        cursor = self._database.iter()
+        cursor.seek(start)
+        while len(found) < wanted and cursor.valid() and (key := cursor.key()) < stop:
+            if key not in latest:
+                found.append((key, cursor.value()))
+            cursor.next()
+        cursor.status()
+        return sorted(found)[:limit]
+
+    def take_changes(self) -> Changes:
+        changes, self._untaken = self._untaken, {}
+        return changes
+
+    def mark_committed(self, changes: Changes, extra: Mapping[bytes, bytes] | None = None) -> None:
+        committed = self._committed
+        count_before = len(committed)
+        committed.update(changes)
+        if added := len(committed) - count_before:
+            mean_bytes = sum(map(len, filter(None, changes.values()))) // len(changes)
+            self._committed_bytes += added * (mean_bytes + _ENTRY_OVERHEAD_BYTES)
+        committed.update(extra or {})
+        if self._committed_bytes > self._limit_bytes:
+            self.flush()
+
+    def flush(self) -> None:
+        committed, self._committed, self._committed_bytes = self._committed, {}, 0
+        write_batch(self._database, committed)
+        # A key whose latest value is not the one just written has an uncommitted change.
+        self._latest = {key: value for key, value in self._latest.items() if committed.get(key, 0) is not value}
