@@ -1,0 +1,134 @@
+"""Where Kafka is and how to sign in: one settings object for every client."""
+
+import re
+import ssl
+from typing import Any, Literal, Self
+
+from pydantic import FilePath, SecretStr, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from lendstream.errors import UserError, describe_invalid
+
+CHANGELOG = "changelog"
+_ADDRESS = re.compile(r"([\w.-]+|\[[0-9a-fA-F:]+\]):([0-9]{1,5})", re.ASCII)
+
+
+class KafkaSettings(BaseSettings):
+    """Each field is also read from the environment, as `LENDSTREAM_` and its name."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="LENDSTREAM_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True
+    )
+
+    broker: str = "127.0.0.1:9092"
+    prefix: str = "lendstream"
+    # None turns TLS on with any other TLS or SASL setting, so that a password is never sent in the clear unasked.
+    tls: bool | None = None
+    tls_ca_file: FilePath | None = None
+    tls_cert_file: FilePath | None = None
+    tls_key_file: FilePath | None = None
+    tls_key_password: SecretStr | None = None
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    sasl_username: str | None = None
+    sasl_password: SecretStr | None = None
+
+    @classmethod
+    def load(cls, **given: Any) -> Self:
+        """The environment's settings, overridden by those of `given` that are not None."""
+        try:
+            return cls(**{name: value for name, value in given.items() if value is not None})
+        except ValidationError as error:
+            raise UserError(f"Kafka settings (options or LENDSTREAM_* variables): {describe_invalid(error)}") from None
+
+    @field_validator("broker")
+    @classmethod
+    def _check_addresses(cls, broker: str) -> str:
+        addresses = [address.strip() for address in broker.split(",")]
+        if "@" in broker:
+            raise ValueError("expected HOST:PORT; a user and password go in LENDSTREAM_SASL_USERNAME and _PASSWORD")
+        if not all((match := _ADDRESS.fullmatch(address)) and 0 < int(match[2]) < 2**16 for address in addresses):
+            raise ValueError(f"expected HOST:PORT, or several with commas between; found {broker!r}")
+        return ",".join(addresses)
+
+    @field_validator("prefix")
+    @classmethod
+    def _check_prefix(cls, prefix: str) -> str:
+        if not re.fullmatch(r"[a-zA-Z0-9][a-zA-Z0-9._-]{0,199}", prefix):
+            raise ValueError(f"expected up to 200 letters, digits, dots, dashes and underscores; found {prefix!r}")
+        return prefix
+
+    @model_validator(mode="after")
+    def _check_credentials(self) -> Self:
+        sasl = {name: getattr(self, name) for name in ("sasl_mechanism", "sasl_username", "sasl_password")}
+        if any(sasl.values()) and (missing := [name for name, value in sasl.items() if not value]):
+            raise ValueError(f"SASL needs a mechanism, a username and a password; set LENDSTREAM_{missing[0].upper()}")
+        if self.tls_key_file and not self.tls_cert_file:
+            raise ValueError("a TLS key needs its certificate; set LENDSTREAM_TLS_CERT_FILE")
+        return self
+
+    def topic(self, name: str) -> str:
+        return f"{self.prefix}.{name}"
+
+    @property
+    def changelog_topic(self) -> str:
+        return self.topic(CHANGELOG)
+
+    @property
+    def group(self) -> str:
+        """The workers' consumer group."""
+        return f"{self.prefix}.workers"
+
+    @property
+    def servers(self) -> list[str]:
+        return self.broker.split(",")
+
+    @property
+    def uses_tls(self) -> bool:
+        return bool(self.tls_ca_file or self.tls_cert_file or self.sasl_mechanism) if self.tls is None else self.tls
+
+    @property
+    def security_protocol(self) -> str:
+        return ("SASL_" if self.sasl_mechanism else "") + ("SSL" if self.uses_tls else "PLAINTEXT")
+
+    def ssl_context(self) -> ssl.SSLContext | None:
+        """Verifies the broker's certificate and host name."""
+        if not self.uses_tls:
+            return None
+        try:
+            context = ssl.create_default_context(cafile=self.tls_ca_file)
+            if self.tls_cert_file:
+                password = self.tls_key_password.get_secret_value() if self.tls_key_password else ""
+                context.load_cert_chain(self.tls_cert_file, self.tls_key_file, password)
+        except ssl.SSLError as error:
+            files = ", ".join(str(file) for file in (self.tls_ca_file, self.tls_cert_file, self.tls_key_file) if file)
+            raise UserError(
+                f"cannot load the TLS files {files}: {error}. Expected PEM files, with LENDSTREAM_TLS_KEY_PASSWORD "
+                "if the key is encrypted."
+            ) from None
+        return context
+
+    def kafka_python(self) -> dict[str, Any]:
+        """Keyword arguments for any kafka-python client."""
+        arguments: dict[str, Any] = {
+            "bootstrap_servers": self.servers,
+            "security_protocol": self.security_protocol,
+            "ssl_context": self.ssl_context(),
+        }
+        if self.sasl_password:
+            arguments |= {
+                "sasl_mechanism": self.sasl_mechanism,
+                "sasl_plain_username": self.sasl_username,
+                "sasl_plain_password": _Unprintable(self.sasl_password.get_secret_value()),
+            }
+        return arguments
+
+    def aiokafka(self) -> dict[str, Any]:
+        """Keyword arguments for any aiokafka client, which spells them as kafka-python does."""
+        return self.kafka_python()
+
+
+class _Unprintable(str):
+    """kafka-python writes its whole configuration to the debug log."""
+
+    def __repr__(self) -> str:
+        return "'**********'"

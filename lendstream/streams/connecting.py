@@ -1,0 +1,85 @@
+"""Opens kafka-python clients, and turns their failures into one clear line."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any, TypeVar
+
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
+from kafka.errors import KafkaError
+
+from lendstream.config.kafka import KafkaSettings
+from lendstream.errors import UserError
+
+CONNECT_TIMEOUT_MS = 4000
+# Well above an event's limit, so that an oversized event reaches a worker and becomes a dead letter.
+MAX_RECORD_BYTES = 16 * 2**20
+
+Client = TypeVar("Client")
+
+
+class _LastComplaint(logging.Handler):
+    """kafka-python reports a refused password or certificate only to its log, then times out."""
+
+    text = "no answer"
+
+    def emit(self, record: logging.LogRecord) -> None:
+        arguments = record.args if isinstance(record.args, tuple) else ()
+        if errors := [argument for argument in arguments if isinstance(argument, Exception)]:
+            self.text = self.text if "Unable to bootstrap" in str(errors[0]) else str(errors[0])
+
+
+def connect(client: Callable[..., Client], settings: KafkaSettings, **options: Any) -> Client:
+    complaint, log = _LastComplaint(), logging.getLogger("kafka.net.manager")
+    log.addHandler(complaint)
+    try:
+        defaults = {"bootstrap_timeout_ms": CONNECT_TIMEOUT_MS, "reconnect_backoff_max_ms": 1000}
+        return client(**settings.kafka_python() | defaults | options)
+    except KafkaError:
+        raise UserError(
+            f"cannot connect to Kafka at {settings.broker} with {settings.security_protocol} ({complaint.text}). "
+            "Check --broker and the LENDSTREAM_TLS* and LENDSTREAM_SASL* settings, or start a local broker with "
+            "`lendstream broker`."
+        ) from None
+    finally:
+        log.removeHandler(complaint)
+
+
+@contextmanager
+def explained(settings: KafkaSettings) -> Iterator[None]:
+    """For work on a connected client, which fails when the broker goes away or refuses a request."""
+    try:
+        yield
+    except KafkaError as error:
+        raise UserError(f"Kafka at {settings.broker} failed a request: {error}") from error
+
+
+@contextmanager
+def open_admin(settings: KafkaSettings) -> Iterator[KafkaAdminClient]:
+    with closing(connect(KafkaAdminClient, settings)) as admin, explained(settings):
+        yield admin
+
+
+@contextmanager
+def open_producer(settings: KafkaSettings, **options: Any) -> Iterator[KafkaProducer]:
+    """An idempotent producer. The caller waits for its acknowledgements: closing does not."""
+    defaults = {"max_request_size": MAX_RECORD_BYTES, "allow_auto_create_topics": False, "metrics_enabled": False}
+    producer = connect(KafkaProducer, settings, **defaults | options)
+    try:
+        with explained(settings):
+            yield producer
+    finally:
+        producer.close(timeout=0)
+
+
+def new_consumer(settings: KafkaSettings, **options: Any) -> KafkaConsumer:
+    """A consumer that sees only committed records, and commits no offset by itself."""
+    defaults = {
+        "isolation_level": "read_committed",
+        "enable_auto_commit": False,
+        "auto_offset_reset": "earliest",
+        "allow_auto_create_topics": False,
+        "max_poll_records": 5000,
+        "metrics_enabled": False,
+    }
+    return connect(KafkaConsumer, settings, **defaults | options)
