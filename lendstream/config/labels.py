@@ -1,7 +1,29 @@
 """The `[labels]` section: when an outcome counts as known."""
 
-from lendstream.config.section import Section
+from typing import Self
+
+from pydantic import model_validator
+
+from lendstream.config.section import Section, duration
+from lendstream.times import DAY_MS, Duration
+
+# A journey that is silent for longer starts again at step 1.
+JOURNEY_MEMORY_MS = 90 * DAY_MS
 
 
 class LabelSettings(Section):
-    pass
+    # A journey that is silent for this long when the history ends was dropped.
+    dropoff_horizon_ms: Duration = duration("dropoff_horizon", "7d")
+    draw_30_ms: Duration = duration("draw_30", "30d")
+    draw_90_ms: Duration = duration("draw_90", "90d")
+    instalment_ms: Duration = duration("instalment", "30d")
+    # How long an instalment goes unpaid before it is reported as overdue.
+    overdue_after_ms: Duration = duration("overdue_after", "30d")
+
+    @model_validator(mode="after")
+    def _check_horizons(self) -> Self:
+        if not (self.dropoff_horizon_ms and self.draw_30_ms and self.instalment_ms):
+            raise ValueError("dropoff_horizon, draw_30 and instalment must be longer than 0")
+        if self.draw_30_ms > self.draw_90_ms:
+            raise ValueError("draw_30 must not be longer than draw_90")
+        return self

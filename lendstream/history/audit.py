@@ -1,0 +1,111 @@
+"""Finds the rows of a history that the engine would not keep, in one pass over its ids and times."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from lendstream.events import topics
+from lendstream.events.inputs import MAX_AHEAD_MS
+from lendstream.history.columns import EVENT_COLUMNS
+from lendstream.history.folder import topic_files
+from lendstream.history.parts import Part, read_parts
+from lendstream.times import now_ms
+
+_ROW, _TIME = pl.col("row"), pl.col("time")
+_NO_ROWS = pl.Series("row", [], pl.Int64)
+
+
+def without_rows(table: pl.LazyFrame, rows: pl.Series) -> pl.LazyFrame:
+    return table.filter(~_ROW.is_in(rows.implode())) if len(rows) else table
+
+
+@dataclass(frozen=True)
+class TopicAudit:
+    parts: list[Part]
+    # Every row, whatever became of it.
+    events: pl.LazyFrame
+    # The rows that become dead letters.
+    invalid: pl.Series
+
+
+class Audit:
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self.notes: list[str] = []
+        # The times of the first and last valid event of each folder that has any.
+        self.spans: dict[Path, tuple[int, int]] = {}
+        self.topics = {topic: self._read(topic, folders) for topic in topics.INPUT_TOPICS}
+        self.left_out = {topic: audit.invalid for topic, audit in self.topics.items()}
+        requests = self.kept(topics.APPLICANTS).filter("erase")
+        self.erasures = requests.group_by("applicant_id").agg(erased_until=_TIME.max()).collect()
+        self._leave_out_erased()
+        self._leave_out_repeats()
+
+    def kept(self, topic: str) -> pl.LazyFrame:
+        return without_rows(self.topics[topic].events, self.left_out[topic])
+
+    def _read(self, topic: str, folders: Sequence[Path]) -> TopicAudit:
+        parts: list[Part] = []
+        invalid = [_NO_ROWS]
+        for folder in folders:
+            for path in topic_files(folder, topic):
+                if pieces := list(read_parts(topic, path, parts[-1].last_row if parts else 0)):
+                    invalid.append(self._check_file(folder, pieces))
+                    parts += pieces
+        empty = pl.LazyFrame(schema={"row": pl.Int64(), **EVENT_COLUMNS[topic]})
+        return TopicAudit(
+            parts, pl.concat([empty, *(part.events for part in parts)], how="diagonal"), pl.concat(invalid)
+        )
+
+    def _check_file(self, folder: Path, pieces: list[Part]) -> pl.Series:
+        problems = pl.concat(piece.problems for piece in pieces)
+        times = without_rows(pl.concat(piece.events.select("row", "time") for piece in pieces), problems["row"])
+        ahead = _TIME > now_ms() + MAX_AHEAD_MS
+        future, span = pl.collect_all(
+            [
+                times.filter(ahead).select("row", problem=pl.lit("`time` is over five minutes ahead of now")),
+                times.filter(~ahead).select(first=_TIME.min(), last=_TIME.max()),
+            ]
+        )
+        first, last = span.row(0)
+        if first is not None:
+            known = self.spans.get(folder, (first, last))
+            self.spans[folder] = min(first, known[0]), max(last, known[1])
+        problems = pl.concat([problems, future])
+        causes = problems.group_by("problem").agg(_ROW.min(), pl.len()).sort("len", "row", descending=[True, False])
+        if len(problems):
+            examples = "; ".join(
+                f"{count:,} like row {row - pieces[0].rows_before:,}: {problem}"
+                for problem, row, count in causes.head(3).iter_rows()
+            )
+            self.notes.append(f"{pieces[0].path}: left out {len(problems):,} invalid rows ({examples}).")
+        return problems["row"]
+
+    def _leave_out_erased(self) -> None:
+        if len(self.erasures):
+            erased = self._keys().join(self.erasures.lazy(), on="applicant_id").filter(_TIME <= pl.col("erased_until"))
+            self._leave_out(erased.select("topic", "row").collect(), "of people who asked to be erased")
+
+    def _leave_out_repeats(self) -> None:
+        # Sorting hashes takes a fraction of the time and memory of comparing every id.
+        identity = pl.struct("applicant_id", "event_id")
+        hashes = np.sort(self._keys().select(identity.hash()).collect().to_series().to_numpy())
+        shared = pl.Series(hashes[1:][hashes[1:] == hashes[:-1]])
+        if len(shared):
+            suspects = self._keys().filter(identity.hash().is_in(shared.implode())).collect()
+            repeats = suspects.sort("time", maintain_order=True).filter(~identity.is_first_distinct())
+            self._leave_out(repeats, "that repeat an earlier event_id")
+
+    def _keys(self) -> pl.LazyFrame:
+        return pl.concat(
+            self.kept(topic).select("row", "applicant_id", "event_id", "time", topic=pl.lit(topic))
+            for topic in topics.INPUT_TOPICS
+        )
+
+    def _leave_out(self, rows: pl.DataFrame, why: str) -> None:
+        for topic, earlier in self.left_out.items():
+            self.left_out[topic] = pl.concat([earlier, rows.filter(pl.col("topic") == topic)["row"]])
+        if len(rows):
+            self.notes.append(f"Left out {len(rows):,} events {why}.")

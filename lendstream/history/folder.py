@@ -1,0 +1,88 @@
+"""The files of a history's folder."""
+
+import codecs
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import polars as pl
+from pydantic import AwareDatetime, StrictInt, field_validator
+
+from lendstream.config import read_toml
+from lendstream.config.section import Section
+from lendstream.errors import UserError
+from lendstream.events import topics
+from lendstream.times import to_datetime
+
+FORMAT = 1
+MANIFEST = "history.toml"
+_SUFFIXES = (".parquet", ".jsonl")
+
+
+class Manifest(Section):
+    format: StrictInt = FORMAT
+    complete_until: AwareDatetime | None = None
+
+    @field_validator("format")
+    @classmethod
+    def _refuse_newer(cls, version: int) -> int:
+        if version > FORMAT:
+            raise ValueError(f"this Lendstream reads histories up to format {FORMAT}, found {version}. Upgrade it.")
+        return version
+
+    @field_validator("complete_until", mode="before")
+    @classmethod
+    def _read_epoch_ms(cls, value: object) -> object:
+        return to_datetime(value) if isinstance(value, int) and abs(value) < 10**13 else value
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """Also refuses a folder that is no history."""
+    if not folder.is_dir():
+        found = "is a file" if folder.exists() else "does not exist"
+        raise UserError(f"{folder} {found}; expected a history's folder. Make one with `lendstream import`.")
+    if (folder / MANIFEST).exists():
+        return read_toml(folder / MANIFEST, Manifest)
+    if not any(topic_files(folder, topic) for topic in (*topics.INPUT_TOPICS, *topics.OUTPUT_TOPICS)):
+        raise UserError(
+            f"{folder} is not a history: it has no activity, applications or outcomes as .parquet or .jsonl. "
+            "Turn other files into a history with `lendstream import`."
+        )
+    return Manifest()
+
+
+def topic_files(folder: Path, topic: str) -> list[Path]:
+    """The topic's own files, then its folder's parts. A part that is being written has a name starting with a dot."""
+    parts = sorted(path for path in (folder / topic).rglob("[!._]*") if path.suffix in _SUFFIXES)
+    finished = [path for path in parts if not any(name[0] in "._" for name in path.relative_to(folder).parts)]
+    return [path for path in (*(folder / f"{topic}{suffix}" for suffix in _SUFFIXES), *finished) if path.is_file()]
+
+
+def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
+    """The lines that are not blank, numbered from 1."""
+    with path.open("rb") as lines:
+        if lines.peek(3).startswith(codecs.BOM_UTF8):
+            lines.read(3)
+        for number, line in enumerate(lines, 1):
+            if line := line.strip():
+                yield number, line
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except pl.exceptions.PolarsError as error:
+        raise UserError(f"{path} cannot be read: {str(error).splitlines()[0]}. Write the file again.") from None
+
+
+def epoch_ms(path: Path, column: str, dtype: pl.DataType) -> pl.Expr:
+    """A Parquet time column with its datetimes as epoch milliseconds. Other types stay as they are."""
+    if not dtype.is_temporal():
+        return pl.col(column)
+    if not isinstance(dtype, pl.Datetime) or dtype.time_zone is None:
+        raise UserError(
+            f'{path}, column "{column}": expected times with a zone, or epoch milliseconds; found {dtype}. '
+            "Write the column with its zone, or use `lendstream import`, whose mapping has a `time_zone` setting."
+        )
+    return pl.col(column).dt.epoch("ms")

@@ -1,0 +1,82 @@
+"""The actions that led up to each application, and whether it was ever submitted."""
+
+import polars as pl
+
+from lendstream.config.labels import JOURNEY_MEMORY_MS, LabelSettings
+from lendstream.events import topics
+from lendstream.history.labels import first_applications
+from lendstream.history.reader import History
+
+_TIME, _SUBMITTED_AT = pl.col("time"), pl.col("submitted_at")
+
+
+def journey_steps(history: History, settings: LabelSettings) -> pl.LazyFrame:
+    """The activity columns of every journey's actions, sorted by `journey` and `step`.
+
+    `journey` numbers the journeys from 0; one that resumes after it was forgotten gets a new number and starts at
+    `step` 1. `dropped` is null while it is too early to tell. `contacted_at` is the time of the first contact before
+    submission, and `contacted` says on every step whether the journey has one. `held_out` marks those that would have
+    been contacted but for the holdout.
+    """
+    submitted = first_applications(history).select("application_id", submitted_at="time", submitted_as="event_id")
+    same_moment = (_TIME == _SUBMITTED_AT) & (pl.col("event_id") < pl.col("submitted_as"))
+    actions = (
+        history.scan(topics.ACTIVITY)
+        .drop_nulls("application_id")
+        .join(submitted, on="application_id", how="left")
+        .filter(_SUBMITTED_AT.is_null() | (_TIME < _SUBMITTED_AT) | same_moment)
+    )
+    ends = _journey_ends(history, settings, actions).collect()
+    journey = pl.col("journey")
+    starts = (journey != journey.shift()) | (_TIME.diff() > JOURNEY_MEMORY_MS)
+    return (
+        actions.drop("submitted_at", "submitted_as")
+        .join(ends.lazy(), on=["applicant_id", "application_id"])
+        .sort("journey", "time", "event_id")
+        .with_columns(journey=starts.fill_null(True).cum_sum() - 1)
+        .with_columns(step=_position_in_run(journey))
+    )
+
+
+def _position_in_run(key: pl.Expr) -> pl.Expr:
+    index = pl.int_range(pl.len())
+    return index - pl.when(key.ne_missing(key.shift())).then(index).forward_fill() + 1
+
+
+def _journey_ends(history: History, settings: LabelSettings, actions: pl.LazyFrame) -> pl.LazyFrame:
+    abandoned = history.scan(topics.OUTCOMES).filter(pl.col("outcome") == "abandoned")
+    trials = (
+        history.outputs(topics.INTERVENTIONS)
+        .filter(~pl.col("replayed").fill_null(False), pl.col("trigger").ne_missing("review"))
+        .group_by("application_id")
+        .agg(
+            contacted_at=pl.when(pl.col("status") == "send").then(_TIME).min(),
+            held_out_at=pl.when(pl.col("status") == "holdout").then(_TIME).min(),
+        )
+    )
+    contacted_at, held_out_at = (
+        pl.when(_SUBMITTED_AT.is_null() | (pl.col(name) < _SUBMITTED_AT)).then(name)
+        for name in ("contacted_at", "held_out_at")
+    )
+    last_at = pl.col("last_at")
+    silent = history.watched_until(last_at) - last_at >= settings.dropoff_horizon_ms
+    return (
+        actions.group_by("applicant_id", "application_id")
+        .agg(first_at=_TIME.min(), last_at=_TIME.max(), submitted_at=_SUBMITTED_AT.first())
+        .join(abandoned.group_by("application_id").agg(abandoned_at=_TIME.min()), on="application_id", how="left")
+        .join(trials, on="application_id", how="left")
+        .sort("first_at", "application_id", "applicant_id")
+        .with_row_index("journey")
+        .select(
+            "applicant_id",
+            "application_id",
+            "journey",
+            dropped=pl.when(_SUBMITTED_AT.is_not_null())
+            .then(False)
+            .when(pl.col("abandoned_at").is_not_null() | silent)
+            .then(True),
+            contacted_at=contacted_at,
+            contacted=contacted_at.is_not_null(),
+            held_out=held_out_at.is_not_null() & contacted_at.is_null(),
+        )
+    )

@@ -1,0 +1,66 @@
+"""Renders the rows of a table as the JSON messages that they stand for."""
+
+import json
+
+import polars as pl
+
+from lendstream.events import INPUT_SCHEMAS
+from lendstream.history.columns import kind_of, struct_fields
+
+_OBJECTS = ("attributes", "consent")
+
+
+def message_json(topic: str, schema: pl.Schema) -> pl.Expr:
+    """Keeps wrong types as they are, so that the decoder can say what is wrong."""
+    names = [name for name in INPUT_SCHEMAS[topic].model_fields if name in schema]
+    scalars = [_encodable(pl.col(name), schema[name]).alias(name) for name in names if name not in _OBJECTS]
+    if not scalars:
+        return pl.lit(b"{}")
+    objects = [pl.lit(f'"{name}":') + object_json(name, schema[name]) + "," for name in names if name in _OBJECTS]
+    # Objects come first, so that stray JSON text in them can never replace a field.
+    rest = pl.struct(scalars).struct.json_encode().str.strip_prefix("{")
+    return pl.concat_str(pl.lit("{"), *objects, rest, ignore_nulls=True).cast(pl.Binary)
+
+
+def object_json(name: str, dtype: pl.DataType) -> pl.Expr:
+    """A struct without its missing values, a map, or text that is JSON already."""
+    column = pl.col(name)
+    if isinstance(dtype, pl.Struct):
+        members = [_member(pl.lit(_key(key)), value, of) for key, value, of in struct_fields(name, dtype)]
+        body = pl.concat_str(pl.lit(None, pl.String), *members, separator=",", ignore_nulls=True)
+    elif isinstance(dtype, pl.Map):
+        key, value = pl.element().struct[0], pl.element().struct[1]
+        body = column.map.entries().list.eval(_member(_json(key) + ":", value, dtype.value)).list.join(",")
+    elif dtype == pl.Binary or kind_of(dtype) == "text":
+        return column.cast(pl.String).replace("", None)
+    else:
+        return _json(column)
+    return pl.when(body != "").then("{" + body + "}")
+
+
+def finite(number: pl.Expr) -> pl.Expr:
+    """JSON has no NaN or infinity, and pandas writes NaN for what is missing."""
+    number = number.cast(pl.Float64)
+    return pl.when(number.is_finite()).then(number)
+
+
+def _key(name: str) -> str:
+    return json.dumps(name, ensure_ascii=False) + ":"
+
+
+def _member(key: pl.Expr, value: pl.Expr, dtype: pl.DataType | type[pl.DataType]) -> pl.Expr:
+    value = _encodable(value, dtype)
+    return key + (value.cast(pl.String) if dtype.is_numeric() or dtype == pl.Boolean else _json(value))
+
+
+def _encodable(value: pl.Expr, dtype: pl.DataType | type[pl.DataType]) -> pl.Expr:
+    if dtype.is_float() or dtype.is_decimal():
+        return finite(value)
+    if dtype == pl.Binary:
+        return value.bin.encode("hex")
+    return value.cast(pl.String) if dtype in (pl.Categorical, pl.Enum, pl.Null) else value
+
+
+def _json(value: pl.Expr) -> pl.Expr:
+    encoded = pl.struct(v=value).struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
+    return pl.when(value.is_not_null()).then(encoded)

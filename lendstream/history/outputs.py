@@ -1,0 +1,84 @@
+"""Reads the scores and interventions that a history holds, whether recorded or written by the lender."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import polars as pl
+
+from lendstream.errors import UserError
+from lendstream.events import OUTPUT_SCHEMAS
+from lendstream.history.folder import epoch_ms, numbered_lines, reading
+from lendstream.history.messages import object_json
+from lendstream.history.spool import BATCH_ROWS, scan_parquet, spool
+from lendstream.times import to_ms
+
+_TIMES = ("time", "expires")
+_NESTED = ("targets", "features", "incomplete_features", "reasons")
+_PYTHON_TYPES: dict[str, type] = {
+    **dict.fromkeys(("p_approve", "p_draw", "p_default", "p_dropoff"), float),
+    **dict.fromkeys(("step", "partition", "offset", "length", *_TIMES), int),
+    "replayed": bool,
+}
+
+
+def output_schema(topic: str) -> pl.Schema:
+    """Times are epoch milliseconds, and objects and lists are JSON text."""
+    return pl.Schema({name: _PYTHON_TYPES.get(name, str) for name in OUTPUT_SCHEMAS[topic].model_fields})
+
+
+def scan_outputs(topic: str, paths: list[Path]) -> pl.LazyFrame:
+    """Absent fields are null. A record that was stored twice comes once."""
+    schema = output_schema(topic)
+    tables = [pl.LazyFrame(schema=schema)]
+    for path in paths:
+        if path.suffix == ".jsonl":
+            tables += map(spool, _decode_lines(path, schema))
+        elif path.stat().st_size:
+            tables.append(_scan_table(path, schema))
+    return pl.concat(tables, how="diagonal").filter(pl.col("id").is_null() | pl.col("id").is_first_distinct())
+
+
+def _scan_table(path: Path, schema: pl.Schema) -> pl.LazyFrame:
+    def column(name: str, found: pl.DataType) -> pl.Expr:
+        if name in _NESTED:
+            return object_json(name, found)
+        if name in _TIMES and found == pl.String:
+            return pl.col(name).str.to_datetime("%+", time_zone="UTC").dt.epoch("ms")
+        return epoch_ms(path, name, found).cast(schema[name])
+
+    with reading(path):
+        file = scan_parquet(path)
+        found = {name: dtype for name, dtype in file.collect_schema().items() if name in schema}
+        table = file.select(column(name, dtype).alias(name) for name, dtype in found.items())
+        # A column of another type is converted now, while an error can still name the file.
+        return table if all(schema[name] == dtype for name, dtype in found.items()) else spool(table)
+
+
+def _decode_lines(path: Path, schema: pl.Schema) -> Iterator[pl.DataFrame]:
+    moment = int | Annotated[datetime, msgspec.Meta(tz=True)] | None
+    fields: list[Any] = [
+        (name, moment if name in _TIMES else Any if name in _NESTED else _PYTHON_TYPES.get(name, str) | None, None)
+        for name in schema
+    ]
+    decoder = msgspec.json.Decoder(msgspec.defstruct("Record", fields, gc=False))
+
+    def decode(number: int, line: bytes) -> Any:
+        try:
+            return decoder.decode(line)
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"{path} line {number:,}: {error}. Mend or remove the line.") from None
+
+    lines = numbered_lines(path)
+    while records := [decode(*line) for line in islice(lines, BATCH_ROWS)]:
+        yield pl.DataFrame({name: _cells(name, records) for name in schema}, schema=schema)
+
+
+def _cells(name: str, records: list[Any]) -> list[Any]:
+    values = [getattr(record, name) for record in records]
+    if name in _NESTED:
+        return [None if value is None else msgspec.json.encode(value).decode() for value in values]
+    return [to_ms(value) if isinstance(value, datetime) else value for value in values] if name in _TIMES else values
