@@ -1,0 +1,70 @@
+"""A bundle: the features and the models that one training run made, under one version."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
+
+from lendstream.config.features import FeatureSet
+from lendstream.config.labels import LabelSettings
+from lendstream.models import manifest
+from lendstream.models.reference import Reference
+
+if TYPE_CHECKING:
+    from lendstream.models.credit.scorer import CreditScorer
+    from lendstream.models.dropoff.scorer import DropoffScorer
+
+CONTENTS = "contents.json"
+REFERENCE = "reference.json"
+CREDIT, DROPOFF = "credit", "dropoff"
+
+
+class Contents(BaseModel):
+    features: FeatureSet
+    labels: LabelSettings
+    trained: list[str]
+    notes: list[str]
+    summary: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    version: str
+    features: FeatureSet
+    credit: "CreditScorer | None" = None
+    dropoff: "DropoffScorer | None" = None
+    labels: LabelSettings = field(default_factory=LabelSettings)
+    path: Path | None = None
+    reference: Reference = field(default_factory=Reference)
+    notes: list[str] = field(default_factory=list)
+    """What training left out, and why."""
+    summary: dict[str, Any] = field(default_factory=dict)
+    """Each model's headline figures, under `credit` and `dropoff`."""
+
+    @classmethod
+    def load(cls, path: Path) -> "Bundle":
+        """Refuses a folder that is not a bundle, is damaged, or has a newer format."""
+        version = manifest.verify(path)
+        contents = Contents.model_validate_json((path / CONTENTS).read_bytes())
+        credit, dropoff = None, None
+        if CREDIT in contents.trained:
+            from lendstream.models.credit.scorer import CreditScorer
+
+            credit = CreditScorer.load(path / CREDIT)
+        if DROPOFF in contents.trained:
+            from lendstream.models.dropoff.scorer import DropoffScorer
+
+            dropoff = DropoffScorer.load(path / DROPOFF)
+        reference = Reference.model_validate_json((path / REFERENCE).read_bytes())
+        return cls(
+            version,
+            contents.features,
+            credit,
+            dropoff,
+            contents.labels,
+            path,
+            reference,
+            contents.notes,
+            contents.summary,
+        )

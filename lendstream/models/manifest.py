@@ -1,0 +1,77 @@
+"""Seals a bundle's folder under a hash of its contents, and checks the seal."""
+
+import hashlib
+import json
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from lendstream.errors import UserError, describe_invalid
+
+FORMAT = 1
+MANIFEST = "bundle.json"
+REPORT = "report.html"
+
+
+class _Header(BaseModel):
+    format: int
+
+
+class _Manifest(_Header):
+    version: str
+    files: dict[str, str]
+
+
+def version_of(folder: Path) -> str:
+    return _version(_digests(folder))
+
+
+def seal(folder: Path) -> None:
+    files = _digests(folder)
+    manifest = _Manifest(format=FORMAT, version=_version(files), files=files)
+    (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
+
+
+def verify(folder: Path) -> str:
+    """The bundle's version, once every file is found to be as it was sealed."""
+    if not (folder / MANIFEST).is_file():
+        found = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
+        raise UserError(f"{folder} is not a bundle: {found}. Name a folder that `lendstream train` wrote.")
+    text = (folder / MANIFEST).read_bytes()
+    try:
+        if (found_format := _Header.model_validate_json(text).format) > FORMAT:
+            raise UserError(
+                f"Bundle {folder} has format {found_format}, but this Lendstream reads format {FORMAT}. "
+                "Upgrade Lendstream, or train the bundle again."
+            )
+        manifest = _Manifest.model_validate_json(text)
+    except ValidationError as error:
+        raise _damaged(folder, f"{MANIFEST} cannot be read ({describe_invalid(error)})") from None
+    if _version(manifest.files) != manifest.version:
+        raise _damaged(folder, f"{MANIFEST} does not match its version")
+    for name, digest in manifest.files.items():
+        if not (folder / name).is_file():
+            raise _damaged(folder, f"{name} is missing")
+        if _digest(folder / name) != digest:
+            raise _damaged(folder, f"{name} does not match its hash")
+    return manifest.version
+
+
+def _damaged(folder: Path, cause: str) -> UserError:
+    return UserError(f"Bundle {folder} is damaged: {cause}. Restore it from a copy, or train it again.")
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _digests(folder: Path) -> dict[str, str]:
+    paths = sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / MANIFEST)
+    return {path.relative_to(folder).as_posix(): _digest(path) for path in paths}
+
+
+def _version(files: dict[str, str]) -> str:
+    # The report quotes the version, so it cannot be part of it.
+    contents = sorted((name, digest) for name, digest in files.items() if name != REPORT)
+    return hashlib.sha256(json.dumps(contents).encode()).hexdigest()[:16]
