@@ -1,0 +1,64 @@
+"""The report's sections on how well the model ranks and how true its probabilities are."""
+
+import polars as pl
+
+from lendstream.models.dropoff.encoder import Vocabulary
+from lendstream.models.dropoff.metrics import LABEL, SCORE, auc, reliability
+from lendstream.reporting import Section, charts, figures
+from lendstream.reporting.tables import number, percent
+
+_FEWEST_OF_EACH_OUTCOME = 10
+_STEP_RANGES = (1, 5), (6, 15), (16, 30)
+
+
+def accuracy_section(judged: pl.DataFrame, vocabulary: Vocabulary, summary: dict[str, float]) -> Section:
+    by_step = judged.partition_by("step")
+    enough = [
+        rows for rows in by_step if min(rows["label"].sum(), (1 - rows["label"]).sum()) >= _FEWEST_OF_EACH_OUTCOME
+    ]
+    steps = [rows["step"][0] for rows in enough]
+    rates = judged.group_by("step").agg(SCORE.mean(), LABEL.mean(), pl.len()).sort("step")
+    tenths = {
+        f"Steps {first} to {last}": reliability(judged.filter(pl.col("step").is_between(first, last)))
+        for first, last in _STEP_RANGES
+        if first <= len(by_step)
+    }
+    attributes = ", ".join([*vocabulary.numbers, *vocabulary.categories]) or "none"
+    headline = {
+        "Journeys": number(summary["journeys"], 0),
+        "Dropped off": percent(summary["dropoff_rate"]),
+        "AUC, all steps pooled": number(summary["auc"]),
+        "AUC before closing actions": number(summary["auc_before_closing"]),
+        "Calibration error": percent(summary["calibration_error"]),
+    }
+    return Section(
+        "Drop-off: accuracy",
+        [
+            figures(headline),
+            f"The model knows {len(vocabulary.actions):,} actions and reads their timing. Attributes: {attributes}.",
+            f"It averages three GRUs, each of which held back a random sixth of the applicants. The figures are for "
+            f"{len(by_step[0]):,} such journeys, each scored by the one GRU that held it back and calibrated on the "
+            "others. They do not show how the model ages.",
+            charts.line("AUC by step", {"AUC": (steps, map(auc, enough))}, "Step", "AUC", y_includes=[0.5]),
+            charts.line(
+                "Journeys that reach each step", {"": (rates["step"], rates["len"])}, "Step", "Journeys", y_includes=[0]
+            ),
+            charts.line(
+                "Calibration, by tenths of the score",
+                {name: (rows["p_dropoff"], rows["label"]) for name, rows in tenths.items()},
+                "Predicted",
+                "Dropped off",
+                x_percent=True,
+                y_percent=True,
+                diagonal=True,
+            ),
+            charts.line(
+                "Calibration at each step",
+                {"Predicted": (rates["step"], rates["p_dropoff"]), "Observed": (rates["step"], rates["label"])},
+                "Step",
+                "Drop-off rate",
+                y_percent=True,
+                y_includes=[0],
+            ),
+        ],
+    )

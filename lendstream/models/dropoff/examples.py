@@ -1,0 +1,49 @@
+"""The journeys of a history that the model can learn from."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from lendstream.config.labels import LabelSettings
+from lendstream.events.outputs import MAX_JOURNEY_STEPS
+from lendstream.history.journeys import journey_steps
+from lendstream.history.reader import History
+from lendstream.models.dropoff.contacts import uncontacted_labels
+from lendstream.times import format_duration
+
+# More would take memory, but training would not get to read them.
+_MOST_JOURNEYS = 200_000
+
+
+@dataclass(frozen=True)
+class Examples:
+    journeys: pl.DataFrame
+    """In order of `journey`: `applicant_id`, `dropped`, `label`, `length`, `duration_ms` and `last_action`."""
+    steps: pl.DataFrame
+    """Those journeys' first rows of `journey_steps`."""
+    notes: list[str]
+
+
+def read_examples(history: History, settings: LabelSettings) -> Examples:
+    steps = journey_steps(history, settings).drop("event_id", "application_id", "contacted_at").collect()
+    journey = pl.col("journey")
+    firsts = steps.filter(pl.col("step") == 1)
+    journeys = (
+        steps.select("journey", "applicant_id", "dropped", "contacted", "held_out", "step", "action", "time")
+        .filter(journey.ne_missing(journey.shift(-1)))
+        .with_columns(duration_ms=pl.col("time") - firsts["time"])
+        .rename({"step": "length", "action": "last_action"})
+        .drop_nulls("dropped")
+    )
+    notes = []
+    if still_open := len(firsts) - len(journeys):
+        horizon = format_duration(settings.dropoff_horizon_ms)
+        notes.append(
+            f"Left out {still_open:,} journeys that are neither submitted, abandoned nor silent for {horizon}."
+        )
+    if len(journeys) > _MOST_JOURNEYS:
+        notes.append(f"The drop-off model reads the latest {_MOST_JOURNEYS:,} of {len(journeys):,} journeys.")
+        journeys = journeys.tail(_MOST_JOURNEYS)
+    labels, contact_notes = uncontacted_labels(journeys)
+    steps = steps.filter(pl.col("step") <= MAX_JOURNEY_STEPS, journey.is_in(journeys["journey"].implode()))
+    return Examples(journeys.with_columns(label=labels), steps, notes + contact_notes)

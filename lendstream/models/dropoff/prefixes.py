@@ -1,0 +1,56 @@
+"""Journeys as the network trains on them: a row of codes for each of the first actions."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from lendstream.history.columns import attribute_column
+from lendstream.models.dropoff.codes import Codes
+from lendstream.models.dropoff.encoder import Encoder, category_value, fingerprint
+from lendstream.models.dropoff.memory import TRAIL
+
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Prefixes:
+    codes: Codes
+    """Journey after journey, each in order."""
+    lengths: Indices
+
+    @cached_property
+    def starts(self) -> Indices:
+        return np.cumsum(self.lengths) - self.lengths
+
+    def pack(self, journeys: Indices) -> tuple[Indices, list[int]]:
+        """These journeys' rows in the order that the network takes, and the number of rows at each step."""
+        journeys = journeys[np.argsort(-self.lengths[journeys], kind="stable")]
+        steps = np.arange(self.lengths[journeys[0]])[:, None]
+        taken = steps < self.lengths[journeys]
+        return (self.starts[journeys] + steps)[taken], taken.sum(axis=1).tolist()
+
+
+def encode_steps(steps: pl.DataFrame, encoder: Encoder) -> Prefixes:
+    """`steps` holds each journey's rows together and in order, with the columns of `journey_steps`."""
+    journeys = (steps["step"] == 1).cum_sum().cast(pl.Int64).to_numpy() - 1
+    lengths = np.bincount(journeys)
+    actions = steps["action"].replace_strict({action: fingerprint(action) for action in steps["action"].unique()})
+    values = [_column(steps, attribute_column("number", name)) for name in encoder.vocabulary.numbers]
+    for name in encoder.vocabulary.categories:
+        texts, flags = (_column(steps, attribute_column(kind, name)) for kind in ("text", "flag"))
+        values.append(np.fmax(texts, flags))
+    trails = np.zeros(len(lengths), TRAIL)
+    return Prefixes(encoder.encode(trails, journeys, actions.to_numpy(), steps["time"].to_numpy(), values), lengths)
+
+
+def _column(steps: pl.DataFrame, name: str) -> NDArray[np.float64]:
+    column = steps.get_column(name, default=None)
+    if column is None:
+        return np.full(len(steps), np.nan)
+    if column.dtype == pl.String:
+        values = {text: category_value(text) for text in column.drop_nulls().unique()}
+        column = column.replace_strict(values, default=None, return_dtype=pl.Float64)
+    return column.cast(pl.Float64).to_numpy()

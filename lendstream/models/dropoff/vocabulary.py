@@ -1,0 +1,102 @@
+"""Chooses the actions, attributes and categories that a history has enough of to learn from."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+
+from lendstream.config.dropoff import MAX_JOURNEY_ATTRIBUTES
+from lendstream.errors import UserError
+from lendstream.history.columns import attributes_among
+from lendstream.models.dropoff.codes import CODE_COUNT
+from lendstream.models.dropoff.encoder import Vocabulary
+
+_MOST_ACTIONS = 5000
+_FEWEST_JOURNEYS_PER_ACTION = 3
+# This also keeps identifiers, which belong to one person, out of the bundle.
+_FEWEST_APPLICANTS_PER_CATEGORY = 20
+_BINS, _SCREENING_BINS = 64, 5
+_LEAST_EVIDENCE = 2.0
+
+
+def choose_vocabulary(
+    steps: pl.DataFrame, wanted: list[str] | None, excludes: Callable[[str], bool]
+) -> tuple[Vocabulary, list[str]]:
+    """`steps` are labelled rows of `journey_steps`. Also returns notes on what was left out."""
+    found = attributes_among(steps.columns)
+    _check_wanted(wanted or [], {name for _, name in found}, excludes)
+    sent = [(kind, name) for kind, name in found if steps[f"{kind}:{name}"].count()]
+    candidates = [(kind, name) for kind, name in sent if not excludes(name) and (wanted is None or name in wanted)]
+    levels: dict[str, list[str | bool]] = {}
+    evidence: dict[tuple[bool, str], float] = {}
+    for kind, name in candidates:
+        column = f"{kind}:{name}"
+        rows = steps.select("journey", "applicant_id", "dropped", value=column).drop_nulls("value")
+        if kind != "number":
+            common = _common(rows, "value", "applicant_id", _FEWEST_APPLICANTS_PER_CATEGORY, CODE_COUNT - 3)
+            levels.setdefault(name, []).extend(common)
+            rows = rows.filter(pl.col("value").is_in(common))
+        if len(rows):
+            key = kind == "number", name
+            evidence[key] = max(evidence.get(key, -math.inf), _evidence(rows))
+
+    ranked = sorted(evidence, key=lambda key: (-evidence[key], key))
+    chosen = [key for key in ranked if wanted or evidence[key] >= _LEAST_EVIDENCE][:MAX_JOURNEY_ATTRIBUTES]
+    vocabulary = Vocabulary(
+        actions=_common(steps, "action", "journey", _FEWEST_JOURNEYS_PER_ACTION, _MOST_ACTIONS),  # type: ignore[arg-type]
+        numbers={name: _edges(steps[f"number:{name}"]) for is_number, name in chosen if is_number},
+        categories={name: levels[name] for is_number, name in chosen if not is_number},
+    )
+    left_out = {
+        "as protected or excluded": {name for _, name in sent if excludes(name)},
+        "as too rare or too weak a sign of leaving": {name for _, name in candidates} - {name for _, name in chosen},
+    }
+    notes = [f"The drop-off model leaves out {_listed(names)} {why}." for why, names in left_out.items() if names]
+    return vocabulary, notes
+
+
+def _check_wanted(wanted: list[str], found: set[str], excludes: Callable[[str], bool]) -> None:
+    for name in wanted:
+        if name not in found:
+            raise UserError(
+                f"dropoff.attributes: expected attributes of `activity` ({_listed(found) or 'it has none'}), "
+                f"found {name!r}. Correct the name or remove it."
+            )
+        if excludes(name):
+            raise UserError(
+                f"dropoff.attributes: {name!r} is protected or excluded by the [credit] section. "
+                "Remove it, or allow it there."
+            )
+
+
+def _listed(names: set[str]) -> str:
+    shown = sorted(names)[:12]
+    return ", ".join(shown) + (f" and {len(names) - len(shown):,} more" if len(names) > len(shown) else "")
+
+
+def _common(rows: pl.DataFrame, column: str, among: str, fewest: int, most: int) -> list[str | bool]:
+    counts = rows.group_by(column).agg(count=pl.col(among).n_unique()).filter(pl.col("count") >= fewest)
+    return counts.sort("count", column, descending=[True, False])[column].head(most).to_list()
+
+
+def _evidence(rows: pl.DataFrame) -> float:
+    """How far the drop-off rate varies with a journey's last value: chi-squared, in standard deviations above chance."""
+    last = rows.unique("journey", keep="last")
+    value = pl.col("value")
+    level = value.rank("min") * _SCREENING_BINS // (pl.len() + 1) if last["value"].dtype.is_numeric() else value
+    sizes, drops = (
+        last.group_by(level).agg(pl.len(), pl.col("dropped").sum()).sort("value").to_numpy().T[1:].astype(float)
+    )
+    rate, freedom = drops.sum() / sizes.sum(), len(sizes) - 1
+    if not freedom or rate in (0, 1):
+        return -math.inf
+    return float((((drops - rate * sizes) ** 2 / sizes).sum() / (rate * (1 - rate)) - freedom) / math.sqrt(2 * freedom))
+
+
+def _edges(values: pl.Series) -> list[float]:
+    # Rounded as a trail rounds its values, so that a value on an edge stays on it.
+    limit = float(np.finfo(np.float32).max)
+    rounded = values.drop_nulls().clip(-limit, limit).cast(pl.Float32).to_numpy()
+    edges: list[float] = np.unique(np.quantile(rounded, np.arange(1, _BINS + 1) / _BINS, method="lower")).tolist()
+    return edges
