@@ -1,8 +1,9 @@
 """The `[features.NAME]` sections: velocity features and their ratios."""
 
-from typing import Literal
+import graphlib
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from lendstream.config.section import Section
 from lendstream.times import Duration
@@ -10,21 +11,115 @@ from lendstream.times import Duration
 Aggregate = Literal[
     "count", "sum", "mean", "min", "max", "std", "median", "distinct", "first", "last", "since_first", "since_last"
 ]
+Topic = Literal["activity", "applications", "outcomes"]
 Scalar = bool | int | float | str
+
+FIELDLESS_AGGREGATES = ("count", "since_first", "since_last")
+NUMERIC_AGGREGATES = ("sum", "mean", "min", "max", "std", "median")
+APPLICANT = "applicant_id"
+MAX_FEATURES = 2000
+MAX_FIELDS_PER_TOPIC = 200
+MAX_NAME_LENGTH = 200
+_RESERVED_NAMES = ("application_id", "applicant_id", "time")
+
+FieldName = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH)]
+
+
+def _check_choices(value: object) -> object:
+    choices = value if isinstance(value, list) else [value]
+    if not choices:
+        raise ValueError("an empty list matches no event. List at least one value")
+    for choice in choices:
+        if not isinstance(choice, Scalar):
+            raise ValueError(f"expected a text, a number, a boolean or a list of them; found {choice!r:.80}")
+        if isinstance(choice, int) and abs(choice) > 2**53:
+            raise ValueError(f"events carry an integer above 2^53 as text. Put {choice!r:.80} in quotes")
+    return value
 
 
 class Velocity(Section):
     aggregate: Aggregate
-    field: str | None = None
-    where: dict[str, Scalar | list[Scalar]] = Field(default_factory=dict)
+    field: FieldName | None = None
+    where: dict[FieldName, Annotated[Scalar | list[Scalar], BeforeValidator(_check_choices)]] = Field(
+        default_factory=dict
+    )
     window_ms: Duration = Field(alias="window")
-    on: Literal["activity", "applications", "outcomes"] = "activity"
-    by: str = "applicant_id"
+    on: Topic = "activity"
+    by: FieldName = APPLICANT
+
+    @model_validator(mode="after")
+    def _check_slots(self) -> Self:
+        if self.aggregate in FIELDLESS_AGGREGATES and self.field is not None:
+            raise ValueError(f"`{self.aggregate}` takes no `field`, found {self.field!r}. Choose events with `where`")
+        if self.aggregate not in FIELDLESS_AGGREGATES and self.field is None:
+            raise ValueError(f'`{self.aggregate}` needs a `field`, such as field = "amount"')
+        if self.window_ms == 0:
+            raise ValueError('a `window` of zero holds no event. Give at least "1s"')
+        if self.by in ("action", "outcome", "application_id"):
+            raise ValueError(f"`by` is applicant_id or an attribute of the application; found {self.by!r}")
+        return self
+
+    @property
+    def choices(self) -> dict[str, list[Scalar]]:
+        """`where`, with a list for every field."""
+        return {field: value if isinstance(value, list) else [value] for field, value in self.where.items()}
+
+    @property
+    def fields(self) -> list[str]:
+        """What it reads of each event, apart from the time and `by`."""
+        return [*self.where] if self.field is None else [*self.where, self.field]
 
 
 class Ratio(Section):
     ratio: tuple[str, str]
 
 
-Feature = Velocity | Ratio
-FeatureSet = dict[str, Feature]
+def _choose_kind(section: Any) -> Any:
+    # Choosing first keeps the errors to those of the kind that was meant.
+    if isinstance(section, Ratio | Velocity):
+        return section
+    return (Ratio if isinstance(section, dict) and "ratio" in section else Velocity).model_validate(section)
+
+
+Feature = Annotated[Velocity | Ratio, BeforeValidator(_choose_kind)]
+
+
+def velocities(features: dict[str, Feature]) -> dict[str, Velocity]:
+    return {name: feature for name, feature in features.items() if isinstance(feature, Velocity)}
+
+
+def ratios_in_order(features: dict[str, Feature]) -> list[tuple[str, Ratio]]:
+    """Each ratio comes after the ratios that it is made of."""
+    ratios = {name: feature for name, feature in features.items() if isinstance(feature, Ratio)}
+    if not any(part in ratios for ratio in ratios.values() for part in ratio.ratio):
+        return list(ratios.items())
+    order = graphlib.TopologicalSorter({name: ratio.ratio for name, ratio in ratios.items()}).static_order()
+    return [(name, ratios[name]) for name in order if name in ratios]
+
+
+def _check_set(features: dict[str, Feature]) -> dict[str, Feature]:
+    if len(features) > MAX_FEATURES:
+        raise ValueError(f"found {len(features):,} features; the limit is {MAX_FEATURES:,}")
+    for name, feature in features.items():
+        if name in _RESERVED_NAMES:
+            raise ValueError(f"the name {name!r} is reserved for the application's own column. Rename the feature")
+        if not (name[:1].isalnum() or name[:1] == "_") or not name.isprintable() or len(name) > MAX_NAME_LENGTH:
+            raise ValueError(
+                f"expected a name of up to {MAX_NAME_LENGTH} printable characters that starts with a letter, "
+                f"a digit or _; found {name!r:.80}"
+            )
+        for part in feature.ratio if isinstance(feature, Ratio) else ():
+            if part not in features:
+                raise ValueError(f"the ratio {name!r} uses {part!r}, which is not defined. Add [features.{part}]")
+    try:
+        ratios_in_order(features)
+    except graphlib.CycleError as error:
+        raise ValueError(f"a ratio cannot depend on itself; found the cycle {' -> '.join(error.args[1])}") from None
+    for topic in {feature.on for feature in velocities(features).values()}:
+        fields = {field for feature in velocities(features).values() if feature.on == topic for field in feature.fields}
+        if len(fields) > MAX_FIELDS_PER_TOPIC:
+            raise ValueError(f"the features read {len(fields)} fields of {topic}; the limit is {MAX_FIELDS_PER_TOPIC}")
+    return features
+
+
+FeatureSet = Annotated[dict[str, Feature], AfterValidator(_check_set)]

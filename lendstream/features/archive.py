@@ -1,0 +1,164 @@
+"""The older part of a long tape: blocks of entries under a tree of summaries.
+
+Blocks are filed in order of arrival and never split, so adding one writes a bounded number of bytes. A read opens
+only the spans that a window's edge cuts through. An applicant's entries also get a key each, which finds repeats.
+"""
+
+import hashlib
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from lendstream.features.reading import Reader, Summary
+from lendstream.features.rows import Entry, encode, join_entries, split_entries
+from lendstream.store import Store
+
+# A champion's, a challenger's, and that of the features that the tape is written for.
+_SUMMARIES_PER_SPAN = 3
+_EXPIRY_STEP_ENTRIES = 4096
+
+
+class Span(NamedTuple):
+    """A block of entries at level 0; above that, a list of spans."""
+
+    number: int
+    level: int
+    oldest_ms: int
+    newest_ms: int
+    entries: int
+
+
+_decode_spans = msgspec.msgpack.Decoder(list[Span]).decode
+_decode_summaries = msgspec.msgpack.Decoder(list[tuple[bytes, Summary]]).decode
+
+
+def repeat_key(prefix: bytes, event_id: str) -> bytes:
+    return prefix + b"i" + hashlib.blake2b(event_id.encode(), digest_size=16).digest()
+
+
+class Archive:
+    def __init__(self, prefix: bytes, store: Store, reader: Reader, *, finds_repeats: bool) -> None:
+        self._prefix, self._store, self._reader, self._finds_repeats = prefix, store, reader, finds_repeats
+        stored = store.get(prefix + b"r")
+        self.roots = _decode_spans(stored) if stored else []
+
+    def add(self, entries: list[Entry], fan_out: int) -> None:
+        for entry in entries if self._finds_repeats else ():
+            self._store.put(repeat_key(self._prefix, entry.event_id), b"1")
+        number = self.roots[-1].number + 1 if self.roots else 0
+        self.roots.append(self._write_block(number, entries))
+        while len(self.roots) >= fan_out and self.roots[-fan_out].level == self.roots[-1].level:
+            self.roots[-fan_out:] = [self._write_branch(self.roots[-1].number + 1, self.roots[-fan_out:])]
+        if self._reader.windows_ms:
+            self._summary(self.roots[-1])
+        self._save_roots()
+
+    def parts(self, time_ms: int) -> Iterator[tuple[int, Summary]]:
+        """Covers every window that ends at `time_ms`, each entry once."""
+        edges_ms = [time_ms - window_ms for window_ms in reversed(self._reader.windows_ms)] + [time_ms]
+        pending = self.roots[::-1]
+        while pending:
+            span = pending.pop()
+            if span.newest_ms < edges_ms[0] or span.oldest_ms >= time_ms:
+                continue
+            if bisect_right(edges_ms, span.oldest_ms) == bisect_right(edges_ms, span.newest_ms):
+                summary = self._summary(span)
+                if span.newest_ms < time_ms - summary.unserved_ms:
+                    yield span.oldest_ms, summary
+                    continue
+            if span.level:
+                pending += self._children(span)[::-1]
+            else:
+                yield span.oldest_ms, Summary(self._body(span), span.entries)
+
+    def entries(self, spans: list[Span]) -> Iterator[Entry]:
+        for span in spans:
+            yield from (
+                self.entries(self._children(span)) if span.level else split_entries(self._body(span), span.entries)
+            )
+
+    def remove(self, doomed: Callable[[Entry], bool], before_ms: int, containing: bytes) -> None:
+        """Looks only in blocks that start before `before_ms` and contain those bytes."""
+
+        def prune(spans: list[Span]) -> list[Span]:
+            pruned = [prune_one(span) if span.oldest_ms < before_ms else span for span in spans]
+            return [span for span in pruned if span]
+
+        def prune_one(span: Span) -> Span | None:
+            if span.level:
+                children = prune(self._children(span))
+                if sum(child.entries for child in children) == span.entries:
+                    return span
+                self._forget(span)
+                return self._write_branch(span.number, children) if children else None
+            body, kept = self._body(span), []
+            if containing not in body:
+                return span
+            for entry in split_entries(body, span.entries):
+                if not doomed(entry):
+                    kept.append(entry)
+                elif self._finds_repeats:
+                    self._store.delete(repeat_key(self._prefix, entry.event_id))
+            if len(kept) == span.entries:
+                return span
+            self._forget(span)
+            return self._write_block(span.number, kept) if kept else None
+
+        if (roots := prune(self.roots)) != self.roots:
+            self.roots = roots
+            self._save_roots()
+
+    def next_to_expire(self) -> Span:
+        """The span that ends first, among those small enough to delete in one go."""
+        span = min(self.roots, key=lambda span: span.newest_ms)
+        while span.level and span.entries > _EXPIRY_STEP_ENTRIES:
+            span = min(self._children(span), key=lambda span: span.newest_ms)
+        return span
+
+    def _summary(self, span: Span) -> Summary:
+        """Made again, and kept, when the span has changed or the features are new."""
+        stored = self._store.get(key := self._key(b"s", span.number))
+        summaries = _decode_summaries(stored) if stored else []
+        for fingerprint, summary in summaries:
+            if fingerprint == self._reader.fingerprint:
+                return summary
+        if span.level:
+            summary = self._reader.summarise([self._summary(child) for child in self._children(span)])
+        else:
+            summary = self._reader.summarise([Summary(self._body(span), span.entries)])
+        self._store.put(key, encode([(self._reader.fingerprint, summary), *summaries][:_SUMMARIES_PER_SPAN]))
+        return summary
+
+    def _write_block(self, number: int, entries: list[Entry]) -> Span:
+        self._store.put(self._key(b"b", number), join_entries(entries))
+        times_ms = [entry.time_ms for entry in entries]
+        return Span(number, 0, min(times_ms), max(times_ms), len(entries))
+
+    def _write_branch(self, number: int, children: list[Span]) -> Span:
+        self._store.put(self._key(b"b", number), encode(children))
+        _, levels, oldest_ms, newest_ms, entries = zip(*children, strict=True)
+        return Span(number, levels[0] + 1, min(oldest_ms), max(newest_ms), sum(entries))
+
+    def _forget(self, span: Span) -> None:
+        self._store.delete(self._key(b"b", span.number))
+        self._store.delete(self._key(b"s", span.number))
+
+    def _save_roots(self) -> None:
+        if self.roots:
+            self._store.put(self._prefix + b"r", encode(self.roots))
+        else:
+            self._store.delete(self._prefix + b"r")
+
+    def _body(self, span: Span) -> bytes:
+        body = self._store.get(self._key(b"b", span.number))
+        if body is None:
+            raise LookupError(f"the state lacks block {span.number} of the tape {self._prefix!r}")
+        return body
+
+    def _children(self, span: Span) -> list[Span]:
+        return _decode_spans(self._body(span))
+
+    def _key(self, kind: bytes, number: int) -> bytes:
+        return self._prefix + kind + number.to_bytes(5)

@@ -1,0 +1,63 @@
+"""Finds features that cannot mean what their author meant, given what a history holds."""
+
+import difflib
+from collections.abc import Iterable
+
+import polars as pl
+
+from lendstream.config.features import APPLICANT, NUMERIC_AGGREGATES, FeatureSet, Scalar, Velocity, velocities
+from lendstream.errors import UserError
+from lendstream.events.topics import APPLICATIONS
+from lendstream.features.fields import OWN_FIELDS
+from lendstream.history.columns import Kind
+from lendstream.history.reader import History
+
+_NOUNS: dict[Kind, str] = {"number": "numbers", "text": "texts", "flag": "booleans"}
+
+
+def field_kinds(history: History, topic: str, field: str) -> set[Kind]:
+    if field in OWN_FIELDS[topic]:
+        return {"number" if field == "period" else "text"}
+    return history.attributes(topic).get(field, set())
+
+
+def check_fields(history: History, features: FeatureSet) -> None:
+    """Refuses a field that no event has, or has in the type needed: the feature would be empty for everyone."""
+    for name, feature in velocities(features).items():
+        if problem := _problem(history, feature):
+            raise UserError(f"features.{name}: {problem}")
+
+
+def _problem(history: History, feature: Velocity) -> str | None:
+    needed = [(feature.on, field) for field in feature.fields]
+    if feature.by != APPLICANT:
+        needed += [(APPLICATIONS, feature.by), (feature.on, feature.by)]
+    for topic, field in needed:
+        if not field_kinds(history, topic, field):
+            # An empty topic says nothing about which fields exist.
+            if history.scan(topic).select(pl.len()).collect().item() == 0:
+                return None
+            known = [*history.attributes(topic), *OWN_FIELDS[topic]]
+            return f"no event on {topic} in this history has {field!r}. {_suggest(field, known)}"
+    if feature.aggregate in NUMERIC_AGGREGATES and field_kinds(history, feature.on, feature.field or "") == {"text"}:
+        return (
+            f"`{feature.aggregate}` needs numbers, but {feature.field!r} holds only texts. "
+            "Use distinct, first or last, or import the field as a number."
+        )
+    for field, choices in feature.choices.items():
+        kinds = field_kinds(history, feature.on, field)
+        if kinds.isdisjoint(map(_kind, choices)):
+            holds = " and ".join(_NOUNS[kind] for kind in sorted(kinds))
+            return f"`where` can never match: {field!r} holds {holds}, found {choices[0]!r}. Write the value that way."
+    return None
+
+
+def _kind(value: Scalar) -> Kind:
+    return "text" if isinstance(value, str) else "flag" if isinstance(value, bool) else "number"
+
+
+def _suggest(field: str, known: Iterable[str]) -> str:
+    names = sorted(known)
+    if close := difflib.get_close_matches(field, names, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"Use one of its fields ({', '.join(names[:20])}{', ...' * (len(names) > 20)}), or change `on`."

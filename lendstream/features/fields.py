@@ -1,0 +1,23 @@
+"""What a feature can read of an event."""
+
+import hashlib
+
+from lendstream.config.features import APPLICANT
+from lendstream.events import topics
+
+# An event's own fields hide attributes of the same name.
+OWN_FIELDS = {
+    topics.ACTIVITY: (APPLICANT, "application_id", "action"),
+    topics.APPLICATIONS: (APPLICANT, "application_id"),
+    topics.OUTCOMES: (APPLICANT, "application_id", "outcome", "period"),
+}
+# No attribute that a feature reads has this name. As a field, it stands for the event itself.
+EVENT = ""
+MAX_TEXT_LENGTH = 256
+
+
+def shorten(text: str) -> str:
+    """Bounds what is stored of a text. The hash keeps different texts different."""
+    if len(text) <= MAX_TEXT_LENGTH:
+        return text
+    return f"{text[:MAX_TEXT_LENGTH]}…{hashlib.blake2b(text.encode(), digest_size=16).hexdigest()}"
