@@ -34,6 +34,7 @@ class TopicAudit:
 class Audit:
     def __init__(self, folders: Sequence[Path]) -> None:
         self.notes: list[str] = []
+        self.repeats = 0
         # The times of the first and last valid event of each folder that has any.
         self.spans: dict[Path, tuple[int, int]] = {}
         self.topics = {topic: self._read(topic, folders) for topic in topics.INPUT_TOPICS}
@@ -62,7 +63,7 @@ class Audit:
     def _check_file(self, folder: Path, pieces: list[Part]) -> pl.Series:
         problems = pl.concat(piece.problems for piece in pieces)
         times = without_rows(pl.concat(piece.events.select("row", "time") for piece in pieces), problems["row"])
-        ahead = _TIME > now_ms() + MAX_AHEAD_MS
+        ahead = now_ms() + MAX_AHEAD_MS < _TIME
         future, span = pl.collect_all(
             [
                 times.filter(ahead).select("row", problem=pl.lit("`time` is over five minutes ahead of now")),
@@ -85,7 +86,7 @@ class Audit:
 
     def _leave_out_erased(self) -> None:
         if len(self.erasures):
-            erased = self._keys().join(self.erasures.lazy(), on="applicant_id").filter(_TIME <= pl.col("erased_until"))
+            erased = self._keys().join(self.erasures.lazy(), on="applicant_id").filter(pl.col("erased_until") >= _TIME)
             self._leave_out(erased.select("topic", "row").collect(), "of people who asked to be erased")
 
     def _leave_out_repeats(self) -> None:
@@ -96,6 +97,7 @@ class Audit:
         if len(shared):
             suspects = self._keys().filter(identity.hash().is_in(shared.implode())).collect()
             repeats = suspects.sort("time", maintain_order=True).filter(~identity.is_first_distinct())
+            self.repeats = len(repeats)
             self._leave_out(repeats, "that repeat an earlier event_id")
 
     def _keys(self) -> pl.LazyFrame:

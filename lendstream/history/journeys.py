@@ -18,15 +18,8 @@ def journey_steps(history: History, settings: LabelSettings) -> pl.LazyFrame:
     submission, and `contacted` says on every step whether the journey has one. `held_out` marks those that would have
     been contacted but for the holdout.
     """
-    submitted = first_applications(history).select("application_id", submitted_at="time", submitted_as="event_id")
-    same_moment = (_TIME == _SUBMITTED_AT) & (pl.col("event_id") < pl.col("submitted_as"))
-    actions = (
-        history.scan(topics.ACTIVITY)
-        .drop_nulls("application_id")
-        .join(submitted, on="application_id", how="left")
-        .filter(_SUBMITTED_AT.is_null() | (_TIME < _SUBMITTED_AT) | same_moment)
-    )
-    ends = _journey_ends(history, settings, actions).collect()
+    actions = _journey_actions(history)
+    ends = journey_ends(history, settings).collect()
     journey = pl.col("journey")
     starts = (journey != journey.shift()) | (_TIME.diff() > JOURNEY_MEMORY_MS)
     return (
@@ -43,7 +36,19 @@ def _position_in_run(key: pl.Expr) -> pl.Expr:
     return index - pl.when(key.ne_missing(key.shift())).then(index).forward_fill() + 1
 
 
-def _journey_ends(history: History, settings: LabelSettings, actions: pl.LazyFrame) -> pl.LazyFrame:
+def _journey_actions(history: History) -> pl.LazyFrame:
+    submitted = first_applications(history).select("application_id", submitted_at="time", submitted_as="event_id")
+    same_moment = (_TIME == _SUBMITTED_AT) & (pl.col("event_id") < pl.col("submitted_as"))
+    return (
+        history.scan(topics.ACTIVITY)
+        .drop_nulls("application_id")
+        .join(submitted, on="application_id", how="left", build_side="force_right")
+        .filter(_SUBMITTED_AT.is_null() | (_TIME < _SUBMITTED_AT) | same_moment)
+    )
+
+
+def journey_ends(history: History, settings: LabelSettings) -> pl.LazyFrame:
+    """How each application's journey ended, and whether it was contacted."""
     abandoned = history.scan(topics.OUTCOMES).filter(pl.col("outcome") == "abandoned")
     trials = (
         history.outputs(topics.INTERVENTIONS)
@@ -61,7 +66,8 @@ def _journey_ends(history: History, settings: LabelSettings, actions: pl.LazyFra
     last_at = pl.col("last_at")
     silent = history.watched_until(last_at) - last_at >= settings.dropoff_horizon_ms
     return (
-        actions.group_by("applicant_id", "application_id")
+        _journey_actions(history)
+        .group_by("applicant_id", "application_id")
         .agg(first_at=_TIME.min(), last_at=_TIME.max(), submitted_at=_SUBMITTED_AT.first())
         .join(abandoned.group_by("application_id").agg(abandoned_at=_TIME.min()), on="application_id", how="left")
         .join(trials, on="application_id", how="left")

@@ -1,6 +1,6 @@
 """Reads the scores and interventions that a history holds, whether recorded or written by the lender."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
@@ -30,12 +30,12 @@ def output_schema(topic: str) -> pl.Schema:
     return pl.Schema({name: _PYTHON_TYPES.get(name, str) for name in OUTPUT_SCHEMAS[topic].model_fields})
 
 
-def scan_outputs(topic: str, paths: list[Path]) -> pl.LazyFrame:
+def scan_outputs(topic: str, paths: Iterable[Path]) -> pl.LazyFrame:
     """Absent fields are null. A record that was stored twice comes once."""
     schema = output_schema(topic)
     tables = [pl.LazyFrame(schema=schema)]
     for path in paths:
-        if path.suffix == ".jsonl":
+        if path.suffix != ".parquet":
             tables += map(spool, _decode_lines(path, schema))
         elif path.stat().st_size:
             tables.append(_scan_table(path, schema))

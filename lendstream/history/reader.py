@@ -26,7 +26,7 @@ class History:
     # The stretches of time that are covered without a gap, in order.
     spans: tuple[tuple[int, int], ...]
     before_ms: int = NEVER
-    _outputs: dict[str, pl.LazyFrame] = field(default_factory=dict, repr=False)
+    _outputs: dict[tuple[str, tuple[Path, ...]], pl.LazyFrame] = field(default_factory=dict, repr=False)
     _attributes: dict[str, dict[str, set[Kind]]] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -93,17 +93,18 @@ class History:
             self._attributes[topic] = dict(sorted(found.items()))
         return self._attributes[topic]
 
-    def outputs(self, topic: str) -> pl.LazyFrame:
+    def outputs(self, topic: str, *extra_files: Path) -> pl.LazyFrame:
         """An output topic's records. Times are epoch milliseconds, objects and lists JSON text, absent fields null."""
-        if topic not in self._outputs:
-            records = scan_outputs(topic, [path for folder in self.paths for path in topic_files(folder, topic)])
+        paths = (*(path for folder in self.paths for path in topic_files(folder, topic)), *extra_files)
+        if (topic, paths) not in self._outputs:
             erased = (_TIME.fill_null(0) <= pl.col("erased_until")).fill_null(False)
-            self._outputs[topic] = (
-                records.join(self.audit.erasures.lazy(), on="applicant_id", how="left", maintain_order="left")
+            self._outputs[topic, paths] = (
+                scan_outputs(topic, paths)
+                .join(self.audit.erasures.lazy(), on="applicant_id", how="left", maintain_order="left")
                 .filter(~erased)
                 .drop("erased_until")
             )
-        return self._cut(self._outputs[topic])
+        return self._cut(self._outputs[topic, paths])
 
     def _cut(self, table: pl.LazyFrame) -> pl.LazyFrame:
-        return table if self.before_ms == NEVER else table.filter(_TIME < self.before_ms)
+        return table if self.before_ms == NEVER else table.filter(self.before_ms > _TIME)

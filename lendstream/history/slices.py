@@ -43,7 +43,7 @@ def slices(history: History, rows: int = 20_000) -> Iterator[Slice]:
 def count_rows(history: History) -> int:
     """How many rows `slices` gives."""
     return sum(
-        len(audit.invalid) + _times(audit).filter(_TIME < history.before_ms).select(pl.len()).collect().item()
+        len(audit.invalid) + _times(audit).filter(history.before_ms > _TIME).select(pl.len()).collect().item()
         for audit in history.audit.topics.values()
     )
 
@@ -78,7 +78,7 @@ def _valid_rows(topic: str, audit: TopicAudit, before_ms: int) -> Iterator[pl.Da
     batches = (
         without_rows(batch.lazy(), audit.invalid)
         .select("row", ids, _TIME.cast(pl.Int64), part.message, topic=pl.lit(topic, _TOPIC))
-        .filter(_TIME < before_ms)
+        .filter(before_ms > _TIME)
         .collect(engine="in-memory")
         for part in audit.parts
         for batch in in_batches(part.source)

@@ -28,5 +28,5 @@ def scan_parquet(path: Path) -> pl.LazyFrame:
     return pl.scan_parquet(path, glob=False, hive_partitioning=False)
 
 
-def in_batches(table: pl.LazyFrame) -> Iterator[pl.DataFrame]:
-    return iter(table.collect_batches(chunk_size=BATCH_ROWS // 4))
+def in_batches(table: pl.LazyFrame, rows: int = BATCH_ROWS // 4) -> Iterator[pl.DataFrame]:
+    return iter(table.collect_batches(chunk_size=rows))

@@ -1,0 +1,89 @@
+"""`lendstream import`"""
+
+import tempfile
+from pathlib import Path
+
+
+def run(
+    *paths: Path,
+    out: Path | None = None,
+    data: Path | None = None,
+    dry_run: bool = False,
+    draft: bool = False,
+    encoding: str = "utf-8",
+    overwrite: bool = False,
+) -> None:
+    """Turn your own files (CSV, xlsx, Parquet, JSON Lines, XES) into a history.
+
+    Start with `lendstream import --draft FILE... --out mapping.toml`, edit the mapping, check it with
+    `lendstream import mapping.toml --dry-run`, and finish with `lendstream import mapping.toml --out HISTORY`.
+
+    Parameters
+    ----------
+    paths
+        The mapping; or with --draft, the data files.
+    out
+        The history's folder; or with --draft, the mapping to write (by default it is printed).
+    data
+        The folder that the mapping's paths start from. By default, the mapping's own.
+    dry_run
+        Read everything and report on it, but write no history.
+    draft
+        Draft a mapping from the files.
+    encoding
+        With --draft, the encoding of text files.
+    overwrite
+        Replace the output if it exists.
+    """
+    from lendstream.errors import UserError
+
+    if draft and paths:
+        _draft(paths, out, data, encoding, overwrite)
+    elif len(paths) != 1 or paths[0].suffix.lower() != ".toml":
+        raise UserError(
+            "Expected one mapping file, ending in .toml. To draft one, run: lendstream import --draft FILE..."
+        )
+    elif dry_run:
+        with tempfile.TemporaryDirectory(prefix="lendstream-") as scratch:
+            _import(paths[0], data, Path(scratch, "history"), dry_run=True, overwrite=False)
+    elif out is None:
+        raise UserError("Expected --out with a folder for the history, or --dry-run.")
+    else:
+        _import(paths[0], data, out, dry_run=False, overwrite=overwrite)
+
+
+def _draft(paths: tuple[Path, ...], out: Path | None, data: Path | None, encoding: str, overwrite: bool) -> None:
+    from lendstream.errors import UserError
+    from lendstream.history.importing.draft import draft_mapping
+    from lendstream.staging import staged
+
+    if out is not None and out.suffix.lower() != ".toml":
+        raise UserError(f"With --draft, --out is the mapping to write. Expected a name ending in .toml, found {out}.")
+    text = draft_mapping(paths, data or (out.parent if out else Path()), encoding)
+    if out is None:
+        print(text, end="")
+        return
+    with staged(out, overwrite=overwrite) as target:
+        target.write_text(text, encoding="utf-8")
+
+
+def _import(path: Path, data: Path | None, out: Path, *, dry_run: bool, overwrite: bool) -> None:
+    from lendstream.config import read_toml
+    from lendstream.errors import UserError
+    from lendstream.history.importing.files import find_files
+    from lendstream.history.importing.mapping import Mapping
+    from lendstream.history.importing.pipeline import import_history
+    from lendstream.history.importing.report import describe_import, unknown_outcomes
+    from lendstream.history.reader import History
+    from lendstream.staging import staged
+
+    mapping, data = read_toml(path, Mapping), data or path.parent
+    for source in (path, *(file for table in mapping.tables.values() for file in find_files(data, table.file))):
+        if source.resolve().is_relative_to(out.resolve()):
+            raise UserError(f"{out} holds {source}, which the import reads. Name a new folder for the history.")
+    with staged(out, overwrite=overwrite) as folder:
+        findings = import_history(mapping, data, folder, dry_run=dry_run)
+        report = describe_import(findings, History.open(folder, tell=lambda note: None))
+    print(report)
+    if unknown_outcomes(findings):
+        raise UserError(f"The import would stop at the unknown outcomes. Add them to `outcome.values` in {path}.")

@@ -1,0 +1,89 @@
+"""The ways in which a mapping says where a field's value comes from."""
+
+from datetime import date, datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from lendstream.config.section import Section, duration
+from lendstream.history.columns import Kind
+from lendstream.times import Duration
+
+Unit = Literal["milliseconds", "seconds", "minutes", "hours", "days", "months"]
+
+
+def _listed(value: object) -> object:
+    """One value stands for a list of it, and a number or a boolean for its text."""
+    values = value if isinstance(value, list) else [value]
+    return [str(item).lower() if isinstance(item, int | float) else item for item in values]
+
+
+Texts = Annotated[list[str], BeforeValidator(_listed)]
+
+
+class Source(Section):
+    """A column, several joined by colons, or a constant. `values` translates what the column holds."""
+
+    column: Texts = Field(default_factory=list)
+    value: str | None = Field(None, min_length=1)
+    values: dict[str, Texts] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return value if isinstance(value, dict | Source) else {"column": value}
+
+    @model_validator(mode="after")
+    def _check_one(self) -> Self:
+        if bool(self.column) == (self.value is not None):
+            raise ValueError('expected a column\'s name, or a constant such as { value = "login" }')
+        return self
+
+
+class TimeSource(Source):
+    """Two columns are a date and a time of day. `plus` is a number of `unit`, or a column of them."""
+
+    format: str | None = None
+    plus: Annotated[float, Field(strict=True)] | str | None = None
+    unit: Unit | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spell_constant(cls, value: Any) -> Any:
+        if isinstance(value, dict) and isinstance(value.get("value"), date | datetime):
+            return value | {"value": value["value"].isoformat()}
+        return value
+
+    @model_validator(mode="after")
+    def _check_offset(self) -> Self:
+        if (self.plus is None) != (self.unit is None):
+            raise ValueError("`plus` and `unit` go together")
+        if self.values is not None:
+            raise ValueError("a time has no `values`")
+        return self
+
+
+class Attribute(Section):
+    """`amount = "number"` reads the column of the same name. A wide table has a column for each offset."""
+
+    kind: Kind
+    column: Texts = Field(default_factory=list)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_kind(cls, value: Any) -> Any:
+        return {"kind": value} if isinstance(value, str) else value
+
+
+class Wide(Section):
+    """Makes an event for each offset from the row's time."""
+
+    offsets: list[int] = Field(min_length=1)
+    unit: Unit = "months"
+
+
+class Journey(Section):
+    """Groups actions by their session, or else until a silence longer than `gap`."""
+
+    session: Source | None = None
+    gap_ms: Duration = duration("gap", "30m")

@@ -1,0 +1,109 @@
+"""Says what an import read, what it made, and what deserves a second look."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import polars as pl
+
+from lendstream.config.labels import LabelSettings
+from lendstream.events import topics
+from lendstream.history.importing.mapping import Events
+from lendstream.history.importing.pipeline import Findings
+from lendstream.history.journeys import journey_ends
+from lendstream.history.labels import TARGETS, credit_labels
+from lendstream.history.reader import History
+from lendstream.times import format_time
+
+_TIME = pl.col("time")
+_COUNTS = {
+    "identical": "Identical rows, kept as separate events (map `event_id` to drop repeats)",
+    "not_first": "Later events left out by `once`",
+    "cut": "Actions left out by `cut`",
+    "undated": "Outcomes with no time, dated at their application or, if overdue or repaid, at the history's end",
+}
+
+
+def unknown_outcomes(findings: Findings) -> Counter[str]:
+    return sum((reader.tally.unknown_outcomes for reader in findings.sections), Counter())
+
+
+def describe_import(findings: Findings, history: History) -> str:
+    parts = {
+        "Rows": _rows(findings),
+        "Events": _events(history),
+        "Checks": _checks(findings, history),
+        "Labels, with the default horizons": _labels(history),
+    }
+    return "\n".join(title + "".join(f"\n  {line}" for line in lines) for title, lines in parts.items())
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part:,} of {whole:,} ({part / (whole or 1):.1%})"
+
+
+def _rows(findings: Findings) -> Iterator[str]:
+    for table in findings.tables:
+        files = table.paths[0].name if len(table.paths) == 1 else f"{len(table.paths):,} files"
+        empty = f", and {table.empty_rows:,} with nothing in the mapped columns" if table.empty_rows else ""
+        yield f"{table.name}: {table.row_count:,} rows from {files}{empty}"
+        for reader in findings.sections:
+            if reader.section.table == table.name:
+                made = f"events for {reader.section.topic}" if isinstance(reader.section, Events) else "visitor links"
+                passed = "".join(f"; {count:,} rows {cause}" for cause, count in reader.tally.passed_over.items())
+                yield f"  {reader.tally.events:,} {made}{passed}"
+
+
+def _events(history: History) -> Iterator[str]:
+    scans = {topic: history.scan(topic) for topic in topics.INPUT_TOPICS}
+    for topic, table in (scans | {topics.INTERVENTIONS: history.outputs(topics.INTERVENTIONS)}).items():
+        count, first, last = table.select(pl.len(), first=_TIME.min(), last=_TIME.max()).collect().row(0)
+        if count:
+            yield f"{topic}: {count:,} from {format_time(first)} to {format_time(last)}"
+    for outcome, count in scans[topics.OUTCOMES].group_by("outcome").len().sort("outcome").collect().iter_rows():
+        yield f"outcome {outcome}: {count:,}"
+    yield f"The history is complete until {format_time(history.complete_until_ms)}."
+
+
+def _checks(findings: Findings, history: History) -> Iterator[str]:
+    counts = findings.counts
+    unknown = unknown_outcomes(findings)
+    listed = ", ".join(f"{value!r} ({count:,})" for value, count in unknown.most_common(30))
+    yield f"Unknown outcomes: {unknown.total():,}{f', namely {listed}' if unknown else ''}"
+    yield f"Repeats of an event_id, which are ignored: {history.audit.repeats:,}"
+    applications = history.scan(topics.APPLICATIONS).group_by("application_id").agg(pl.len(), submitted_at=_TIME.min())
+    applications = applications.collect().lazy()
+    yield _examples("Applications that were submitted more than once", applications.filter(pl.col("len") > 1))
+    outcomes = history.scan(topics.OUTCOMES).filter(pl.col("outcome") != "abandoned").select("application_id", "time")
+    outcomes = outcomes.join(applications, on="application_id", how="left")
+    yield _examples("Orphans, or outcomes of no known application", outcomes.filter(pl.col("len").is_null()))
+    yield _examples("Outcomes dated before their application", outcomes.filter(pl.col("submitted_at") > _TIME))
+    yield from (f"{text}: {counts[name]:,}" for name, text in _COUNTS.items() if counts[name])
+    known = history.scan(topics.APPLICATIONS).select("applicant_id").unique().collect().lazy()
+    active = history.scan(topics.ACTIVITY).select("applicant_id").unique().collect().lazy()
+    if (total := _count(known)) and _count(active):
+        yield f"Applicants with activity: {_share(_count(known.join(active, on='applicant_id')), total)}"
+    if "visitors" in counts:
+        yield f"Visitors matched to an applicant: {_share(counts['matched_visitors'], counts['visitors'])}"
+        yield f"Visitors linked to several applicants, and so to none: {counts['shared_visitors']:,}"
+    if "visits" in counts:
+        yield f"Visits matched to an application: {_share(counts['matched_visits'], counts['visits'])}"
+        yield f"Applications matched to a visit: {_share(counts['matched_applications'], _count(applications))}"
+    yield from history.notes
+
+
+def _count(table: pl.LazyFrame) -> int:
+    return int(table.select(pl.len()).collect().item())
+
+
+def _examples(title: str, table: pl.LazyFrame) -> str:
+    ids = table.select("application_id").collect().to_series()
+    return f"{title}: {len(ids):,}" + (f", such as {', '.join(map(repr, ids.unique().sort()[:3]))}" if len(ids) else "")
+
+
+def _labels(history: History) -> Iterator[str]:
+    labels = credit_labels(history, LabelSettings())
+    dropped = journey_ends(history, LabelSettings()).select("dropped").collect().to_series()
+    for column in (dropped.alias("drop-off"), *(labels.table[target] for target in TARGETS)):
+        if known := column.count():
+            yield f"{column.name}: {_share(int(column.sum()), known)}"
+    yield from labels.notes

@@ -1,0 +1,101 @@
+"""Copies the columns that a mapping uses to disk, as text, where they can be read again cheaply."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from lendstream.errors import UserError
+from lendstream.history.importing.delimited import separator_of
+from lendstream.history.importing.files import find_files, open_file
+from lendstream.history.importing.formats import READERS, Batch
+from lendstream.history.importing.mapping import TableSettings
+from lendstream.history.spool import spool
+from lendstream.progress import progress
+
+# A column that every table has: the count of its rows so far.
+ROW_NUMBER = "#row"
+
+
+def cell(column: str) -> str:
+    """The prefix keeps Polars from reading a lender's name as a pattern."""
+    return f"cell:{column}"
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    settings: TableSettings
+    paths: list[Path]
+    # `file` (an index into paths), `row` (as a spreadsheet would number it) and a cell for each column.
+    rows: pl.LazyFrame
+    row_count: int
+    empty_rows: int
+    # Whether the files are of a kind that is saved with decimal commas, so that 1.234 may be a whole number.
+    regional: bool
+
+    def error(self, row: pl.DataFrame, columns: Collection[str], problem: str) -> UserError:
+        """Says where the first of these rows is."""
+        named = ", column " + " and ".join(f'"{column}"' for column in columns) if columns else ""
+        return UserError(f"{self.paths[row['file'][0]]} row {row['row'][0]}{named}: {problem}")
+
+
+def load_table(name: str, settings: TableSettings, folder: Path, columns: Collection[str]) -> Table:
+    paths = find_files(folder, settings.file)
+    formulas = {column: _formula(name, column, sql) for column, sql in settings.derive.items()}
+    needed = [*columns, *(root for formula in formulas.values() for root in formula.meta.root_names())]
+    wanted = [column for column in dict.fromkeys(needed) if column not in formulas and column != ROW_NUMBER]
+    schema = {"file": pl.Int32, "row": pl.Int64, **{cell(column): pl.String for column in wanted}}
+    pieces, row_count, empty_rows, regional = [pl.LazyFrame(schema=schema)], 0, 0, False
+    with progress(f"Reading {name}", sum(path.stat().st_size for path in paths)) as advance:
+        for index, path in enumerate(paths):
+            with open_file(path, settings) as file:
+                regional |= file.format == "csv" and separator_of(file, settings) != ","
+                position = 0
+                for batch in READERS[file.format](file, settings, wanted):
+                    rows = tidy(batch, settings)
+                    pieces.append(spool(rows.select(pl.lit(index, pl.Int32).alias("file"), pl.all())))
+                    row_count += len(rows)
+                    empty_rows += len(batch[0]) - len(rows)
+                    advance(-position + (position := file.position()))
+    table = pl.concat(pieces)
+    if ROW_NUMBER in needed:
+        table = table.with_row_index("count", 1).with_columns(pl.col("count").cast(pl.String).alias(cell(ROW_NUMBER)))
+    for column, formula in formulas.items():
+        table = _derive(name, table, column, formula)
+    return Table(name, settings, paths, table, row_count, empty_rows, regional)
+
+
+def tidy(batch: Batch, settings: TableSettings) -> pl.DataFrame:
+    """Trims the cells, makes missing ones null, and leaves out rows with nothing in any of them."""
+    rows, columns = batch
+    table = pl.DataFrame({"row": rows, **{cell(name): cells for name, cells in columns.items()}})
+    trimmed = (pl.col(cell(name)).str.strip_chars() for name in columns)
+    table = table.with_columns(pl.when(~text.is_in(["", *settings.missing])).then(text) for text in trimmed)
+    return table.filter(pl.any_horizontal(pl.exclude("row").is_not_null())) if columns else table
+
+
+def _formula(table: str, column: str, sql: str) -> pl.Expr:
+    try:
+        return pl.sql_expr(sql)
+    except pl.exceptions.PolarsError as error:
+        raise _formula_error(table, column, error) from None
+
+
+def _derive(name: str, table: pl.LazyFrame, column: str, formula: pl.Expr) -> pl.LazyFrame:
+    inputs = {root: pl.col(cell(root)) for root in formula.meta.root_names()}
+    try:
+        derived = table.select(pl.col("row").alias(cell(ROW_NUMBER)), **inputs).with_columns(
+            formula.alias(cell(column))
+        )
+        return spool(pl.concat([table, derived.select(pl.col(cell(column)).cast(pl.String))], how="horizontal"))
+    except pl.exceptions.PolarsError as error:
+        raise _formula_error(name, column, error) from None
+
+
+def _formula_error(table: str, column: str, error: Exception) -> UserError:
+    return UserError(
+        f"tables.{table}.derive.{column}: {str(error).splitlines()[0].rstrip('.')}. "
+        "Expected an SQL expression. Columns are text, so write CAST(amount AS DOUBLE) for a number."
+    )
