@@ -79,7 +79,9 @@ def new_consumer(settings: KafkaSettings, **options: Any) -> KafkaConsumer:
         "enable_auto_commit": False,
         "auto_offset_reset": "earliest",
         "allow_auto_create_topics": False,
-        "max_poll_records": 5000,
+        # A poll takes all that was fetched: a partition with records left over would sit out the next long poll.
+        "max_poll_records": 1_000_000,
+        "fetch_max_bytes": 4 * 2**20,
         "metrics_enabled": False,
     }
     return connect(KafkaConsumer, settings, **defaults | options)

@@ -16,7 +16,9 @@ from lendstream.times import DAY_MS
 DEFAULT_PARTITIONS = 4
 # One partition of each of these makes up one partition of the engine.
 ALIGNED_TOPICS = (*SOURCE_TOPICS, CHANGELOG)
-ALL_TOPICS = (*ALIGNED_TOPICS, *OUTPUT_TOPICS)
+# The dispatcher's receipts.
+DELIVERIES = "deliveries"
+ALL_TOPICS = (*ALIGNED_TOPICS, *OUTPUT_TOPICS, DELIVERIES)
 
 _CONFIGS: dict[str, dict[str, object]] = {
     # A pause holds until it is lifted, however long that takes.
@@ -33,6 +35,8 @@ _CONFIGS: dict[str, dict[str, object]] = {
 
 @dataclass(frozen=True)
 class Topic:
+    # Changes when the topic is deleted and created again.
+    id: str
     partition_count: int
     replicas: int
     config: dict[str, str]
@@ -43,8 +47,10 @@ class TopicLayout:
     cluster_id: str
     # By name, without the prefix.
     topics: dict[str, Topic]
-    # Changes when the changelog is deleted and created again.
-    changelog_id: str
+
+    @property
+    def topic_ids(self) -> dict[str, str]:
+        return {name: self.topics[name].id for name in ALIGNED_TOPICS}
 
     @property
     def partition_count(self) -> int:
@@ -84,24 +90,25 @@ def missing_topic(settings: KafkaSettings, name: str) -> UserError:
 
 def _describe(admin: KafkaAdminClient, settings: KafkaSettings) -> dict[str, Topic]:
     names = {settings.topic(name): name for name in ALL_TOPICS}
-    partitions: dict[str, list[Any]] = {}
+    found: dict[str, Any] = {}
     for topic in admin.describe_topics(list(names)):
         if (error := for_code(topic["error_code"])) is NoError:
-            partitions[topic["name"]] = topic["partitions"]
+            found[topic["name"]] = topic
         elif error is not UnknownTopicOrPartitionError:
             raise error(topic["name"])
-    if not partitions:
+    if not found:
         return {}
-    resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in partitions]
+    resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in found]
     configs = admin.describe_configs(resources, config_filter="all")["topic"]
     return {
         name: Topic(
-            partition_count=len(partitions[full_name]),
-            replicas=min(len(partition["replica_nodes"]) for partition in partitions[full_name]),
+            id=str(topic["topic_id"]),
+            partition_count=len(topic["partitions"]),
+            replicas=min(len(partition["replica_nodes"]) for partition in topic["partitions"]),
             config={key: entry["value"] for key, entry in configs[full_name].items()},
         )
         for full_name, name in names.items()
-        if full_name in partitions
+        if (topic := found.get(full_name))
     }
 
 
@@ -132,8 +139,7 @@ def _checked_layout(admin: KafkaAdminClient, settings: KafkaSettings) -> TopicLa
     _check_partition_counts(settings, topics, topics[INPUT_TOPICS[0]].partition_count)
     _check_cleanup(settings, topics)
     _check_internal_topics(settings, topics)
-    changelog_id = admin.describe_topics([settings.changelog_topic])[0]["topic_id"]
-    return TopicLayout(admin.describe_cluster()["cluster_id"], topics, str(changelog_id))
+    return TopicLayout(admin.describe_cluster()["cluster_id"], topics)
 
 
 def _check_partition_counts(settings: KafkaSettings, topics: dict[str, Topic], expected: int) -> None:

@@ -1,7 +1,10 @@
 """A real Kafka broker for the session, and fresh topics on it for each test."""
 
+import json
 import os
+import time
 import uuid
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -55,3 +58,55 @@ def kafka_settings(bare_settings):
 
 def kafka_arguments(settings):
     return ["--broker", settings.broker, "--prefix", settings.prefix]
+
+
+def produce(settings, topic, *messages, partition=0, **options):
+    """Writes bytes or dicts as they are, and returns their offsets."""
+    from lendstream.streams.connecting import open_producer
+
+    with open_producer(settings) as producer:
+        sent = [
+            producer.send(settings.topic(topic), as_bytes(message), partition=partition, **options)
+            for message in messages
+        ]
+        return [future.get(30).offset for future in sent]
+
+
+def as_bytes(message):
+    return message if isinstance(message, bytes) else json.dumps(message).encode()
+
+
+@contextmanager
+def transactions(settings):
+    """Yields `write(topic, *messages, end="commit")`. An `end` of None leaves the transaction open."""
+    from lendstream.streams.connecting import open_producer
+
+    with open_producer(settings, transactional_id=uuid.uuid4().hex) as producer:
+        producer.init_transactions()
+
+        def write(topic, *messages, end="commit"):
+            producer.begin_transaction()
+            for message in messages:
+                producer.send(settings.topic(topic), as_bytes(message), partition=0).get(30)
+            if end:
+                getattr(producer, f"{end}_transaction")()
+
+        yield write
+
+
+def records_of(settings, *topics):
+    """Every committed record of those topics, by partition and offset."""
+    from lendstream.streams.reading import Reader
+
+    with Reader(settings, topics) as reader:
+        records = [record for batch in reader.read(reader.extents()) for record in batch]
+    return sorted(records, key=lambda record: (record.topic, record.partition, record.offset))
+
+
+def eventually(condition, timeout_s=60):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return value

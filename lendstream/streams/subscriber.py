@@ -1,0 +1,134 @@
+"""Reads Lendstream's committed outputs as typed objects. It needs only the base dependencies."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, Generic, Self, TypeVar
+
+from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
+from kafka.errors import CommitFailedError, RebalanceInProgressError
+from pydantic import BaseModel, ValidationError
+
+from lendstream.config.kafka import KafkaSettings
+from lendstream.errors import UserError, describe_invalid
+from lendstream.events import OUTPUT_SCHEMAS
+from lendstream.streams.connecting import explained
+from lendstream.streams.reading import Message, Reader
+
+Output = TypeVar("Output", bound=BaseModel)
+
+
+class Subscription(ConsumerRebalanceListener):  # type: ignore[misc]
+    """One topic's committed records, as they are."""
+
+    def __init__(
+        self, settings: KafkaSettings, topic: str, *, from_start: bool, follow: bool, group: str | None = None
+    ) -> None:
+        self._settings = settings
+        self._follow = follow
+        self._reader = Reader(
+            settings,
+            [topic],
+            group_id=group,
+            auto_offset_reset="earliest" if from_start else "latest",
+            fetch_max_wait_ms=500 if follow else 10,
+            session_timeout_ms=10_000,
+        )
+        self._consumer = self._reader.consumer
+        self._extents = self._reader.extents()
+        self._assigned = group is None
+        if group is None:
+            self._consumer.assign(self._reader.partitions)
+            for partition, extent in self._extents.items():
+                self._consumer.seek(partition, extent.start if from_start else extent.stop)
+        else:
+            self._consumer.subscribe([settings.topic(topic)], listener=self)
+
+    def on_partitions_assigned(self, assigned: Any) -> None:
+        self._assigned = True
+
+    def on_partitions_revoked(self, revoked: Any) -> None:
+        """Nothing is in hand: each batch is committed before the next poll."""
+
+    def batches(self) -> Iterator[list[Message]]:
+        """Each batch is of one partition, in order."""
+        with explained(self._settings):
+            while self._follow or not self._assigned:
+                yield from self._consumer.poll(timeout_ms=500).values()
+        yield from self._reader.read_until({partition: extent.stop for partition, extent in self._extents.items()})
+
+    def commit(self, last: Message) -> None:
+        # After a rebalance, the partition's new reader repeats these records.
+        with explained(self._settings), suppress(CommitFailedError, RebalanceInProgressError):
+            position = OffsetAndMetadata(last.offset + 1, "", -1)
+            self._consumer.commit({TopicPartition(last.topic, last.partition): position}, timeout_ms=30_000)
+
+    def close(self) -> None:
+        self._reader.close()
+
+
+class Subscriber(Generic[Output]):
+    """Iterates over one output topic. Each applicant's outputs come in order.
+
+    ```python
+    with Subscriber(CreditScore) as scores:
+        for score in scores:
+            print(score.application_id, score.p_default)
+    ```
+
+    Subscribers with the same `group` share the partitions, and go on where the group left off. An output counts as
+    handled once the loop moves past it or the `with` block ends without an error, so a crash repeats outputs and loses
+    none. Without `follow`, iteration ends where the topic ended when the subscriber was made.
+    """
+
+    def __init__(
+        self,
+        schema: type[Output],
+        settings: KafkaSettings | None = None,
+        *,
+        topic: str | None = None,
+        group: str | None = None,
+        from_start: bool = True,
+        follow: bool = True,
+    ) -> None:
+        topic = topic or next((name for name, known in OUTPUT_SCHEMAS.items() if issubclass(schema, known)), None)
+        if topic is None:
+            raise UserError(f"{schema.__name__} is not the schema of an output topic. Name the topic with `topic=`.")
+        settings = settings or KafkaSettings.load()
+        self._schema = schema
+        self._commits = group is not None
+        self._subscription = Subscription(settings, topic, from_start=from_start, follow=follow, group=group)
+        self._handed_out: Message | None = None
+        self._outputs = self._read()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        try:
+            if error_type is None:
+                self._commit()
+        finally:
+            self._subscription.close()
+
+    def __iter__(self) -> Iterator[Output]:
+        return self._outputs
+
+    def _read(self) -> Iterator[Output]:
+        parse = self._schema.__pydantic_validator__.validate_json
+        for batch in self._subscription.batches():
+            for record in batch:
+                try:
+                    output = parse(record.value or b"")
+                except ValidationError as error:
+                    raise UserError(
+                        f"{record.topic} partition {record.partition} offset {record.offset} is not a "
+                        f"{self._schema.__name__}: {describe_invalid(error)}. Only Lendstream should write there."
+                    ) from None
+                self._handed_out = record
+                yield output
+            self._commit()
+
+    def _commit(self) -> None:
+        if self._commits and self._handed_out:
+            self._subscription.commit(self._handed_out)
+            self._handed_out = None

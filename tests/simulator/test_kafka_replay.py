@@ -1,0 +1,112 @@
+import json
+import signal
+import subprocess
+import sys
+from itertools import groupby
+
+import pytest
+
+from lendstream.errors import UserError
+from lendstream.events.control import REPLAY_LEASE_MS, REPLAYED_HEADER, WARM_HEADER
+from lendstream.events.partitioning import partition_of
+from lendstream.events.topics import INPUT_TOPICS
+from lendstream.history.reader import History
+from lendstream.history.slices import slices
+from lendstream.simulator import kafka_replay
+from lendstream.simulator.kafka_replay import publish_history
+from lendstream.times import DAY_MS, MINUTE_MS, now_ms
+from tests.support.kafka import eventually, produce, records_of
+from tests.support.messages import event
+
+pytestmark = pytest.mark.kafka
+START_MS = 1_400_000_000_000
+ACTIVITY = [event(f"e{i}", f"u{i % 7}", time=START_MS + i * MINUTE_MS, action="login") for i in range(100)]
+APPLICATION = event("a", "u3", time=START_MS + 50 * MINUTE_MS, application_id="a3")
+END_MS = ACTIVITY[-1]["time"]
+
+
+@pytest.fixture
+def small_history(tmp_path):
+    (tmp_path / "activity.jsonl").write_text("\n".join(map(json.dumps, reversed(ACTIVITY))))
+    (tmp_path / "applications.jsonl").write_text(json.dumps(APPLICATION) + '\n{"event_id": "no applicant"}\n')
+    return History.open(tmp_path)
+
+
+def lanes(settings):
+    """Each input partition's messages, after checking that its marks keep their promise."""
+    found = []
+    for _, records in groupby(records_of(settings, *INPUT_TOPICS), lambda record: (record.topic, record.partition)):
+        messages = [json.loads(record.value) for record in records]
+        times = [message.get("until", message.get("time", START_MS)) for message in messages]
+        assert times == sorted(times)
+        assert (messages[0]["mark"], messages[0]["until"], messages[-1]["mark"]) == ("open", START_MS, "close")
+        found.append(messages)
+    assert len(found) == 8
+    return found
+
+
+def marks(settings):
+    return [json.loads(record.value) for record in records_of(settings, "outcomes") if record.partition == 0]
+
+
+@pytest.mark.parametrize(("speed", "warm"), [(None, False), (None, True), (6000, False)])
+def test_every_row_is_published_between_marks(kafka_settings, small_history, speed, warm):
+    assert publish_history(small_history, kafka_settings, speed, warm) == 102
+
+    assert {(lane[-1]["until"], lane[-1]["warm"]) for lane in lanes(kafka_settings)} == {(END_MS + 1, warm)}
+    records = records_of(kafka_settings, *INPUT_TOPICS)
+    events = [record for record in records if b"event_id" in record.value]
+    assert len({json.loads(record.value)["event_id"] for record in events}) == len(events) == 102
+    assert all(record.headers == [WARM_HEADER if warm else REPLAYED_HEADER] for record in events)
+    assert all(record.partition == partition_of(record.key, 2) for record in events if record.key)
+    assert min(record.timestamp for record in records) > now_ms() - DAY_MS
+
+
+def test_marks_go_on_while_reading_is_slow(kafka_settings, small_history, monkeypatch):
+    def slow_slices(history):
+        eventually(lambda: len(marks(kafka_settings)) >= 2)
+        yield from slices(history)
+
+    monkeypatch.setattr(kafka_replay, "slices", slow_slices)
+    publish_history(small_history, kafka_settings)
+    assert (marks(kafka_settings)[1]["mark"], marks(kafka_settings)[1]["until"]) == ("progress", START_MS)
+
+
+def test_ctrl_c_closes_at_the_last_progress_and_the_replay_can_be_repeated(kafka_settings, small_history):
+    arguments = [small_history.path, "--speed", "300", "--broker", kafka_settings.broker]
+    command = [sys.executable, "-m", "lendstream", "replay", *arguments, "--prefix", kafka_settings.prefix]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as replay:
+        try:
+            eventually(lambda: len(marks(kafka_settings)) >= 3)
+            with pytest.raises(UserError, match="another replay is writing"):
+                publish_history(small_history, kafka_settings)
+        finally:
+            replay.send_signal(signal.SIGINT)
+        assert b"Traceback" not in replay.stderr.read()
+
+    interrupted = lanes(kafka_settings)
+    [until_ms] = {lane[-1]["until"] for lane in interrupted}
+    published = {message["event_id"] for lane in interrupted for message in lane if "action" in message}
+    assert published == {activity["event_id"] for activity in ACTIVITY if activity["time"] < until_ms}
+    assert 0 < len(published) < len(ACTIVITY)
+    assert publish_history(small_history, kafka_settings) == 102
+
+
+def test_a_killed_replay_can_be_repeated_once_its_lease_is_over(kafka_settings, small_history):
+    opening = {"mark": "open", "replay": "killed", "until": START_MS}
+    produce(kafka_settings, "activity", opening, timestamp_ms=now_ms() - REPLAY_LEASE_MS + 1000)
+    assert publish_history(small_history, kafka_settings) == 102
+
+
+def test_live_traffic_is_refused_even_between_marks(kafka_settings, small_history):
+    opening, closing = ({"mark": kind, "replay": "earlier", "until": START_MS} for kind in ("open", "close"))
+    produce(kafka_settings, "outcomes", opening, event(), closing, partition=1)
+    with pytest.raises(UserError, match=r"outcomes already holds live traffic \(partition 1, offset 1\)"):
+        publish_history(small_history, kafka_settings)
+    assert records_of(kafka_settings, "activity") == []
+
+
+@pytest.mark.parametrize("speed", [0, -1, float("nan"), float("inf")])
+def test_a_senseless_speed_is_refused(bare_settings, small_history, speed):
+    with pytest.raises(UserError, match="expected a number above 0"):
+        publish_history(small_history, bare_settings, speed)
