@@ -1,0 +1,137 @@
+"""What every HTTP service shares: where it listens, who may call it, a body limit, `/metrics` and `/healthz`."""
+
+import asyncio
+import base64
+import hmac
+import ipaddress
+import os
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
+from importlib.metadata import version
+
+import uvicorn
+from fastapi import FastAPI, Response
+from fastapi.responses import JSONResponse, PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from starlette.datastructures import Headers
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from lendstream.errors import UserError
+
+TOKEN_VARIABLE = "LENDSTREAM_TOKEN"
+_SHORTEST_TOKEN = 16
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listener:
+    """Where a service listens. Any address but loopback needs a token; with a token, every caller must show it."""
+
+    port: int
+    host: str = "127.0.0.1"
+    token: str = field(default_factory=lambda: os.environ.get(TOKEN_VARIABLE, "").strip(), repr=False)
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.port < 2**16:
+            raise UserError(f"--port is {self.port}; expected a number from 0 to 65535.")
+        if (self.token or not is_loopback(self.host)) and len(self.token) < _SHORTEST_TOKEN:
+            raise UserError(
+                f"listening on {self.host} with a token needs at least {_SHORTEST_TOKEN} characters in {TOKEN_VARIABLE}"
+                f", and it has {len(self.token)}. Make one with `openssl rand -hex 24`. Only loopback needs no token."
+            )
+
+    def bind(self) -> socket.socket:
+        try:
+            family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
+            return socket.create_server((self.host, self.port), family=family, backlog=2048)
+        except OSError as error:
+            reason = os.strerror(error.errno) if (error.errno or 0) > 0 else "unknown host"
+            raise UserError(f"cannot listen on {self.host}:{self.port}: {reason}. Change --host or --port.") from None
+
+
+def new_app(title: str, registry: CollectorRegistry, healthy: Callable[[], bool] = lambda: True) -> FastAPI:
+    """An app with `/metrics` and `/healthz`, for the service to add its routes to."""
+    # FastAPI's documentation pages load scripts from a CDN.
+    app = FastAPI(title=title, version=version("lendstream"), docs_url=None, redoc_url=None)
+
+    @app.get("/metrics", include_in_schema=False)
+    async def metrics() -> Response:
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/healthz", include_in_schema=False)
+    async def healthz() -> Response:
+        return PlainTextResponse("ok\n") if healthy() else PlainTextResponse("not making progress\n", 503)
+
+    return app
+
+
+@asynccontextmanager
+async def serving(app: FastAPI, listener: Listener, max_body_bytes: int = 2**16) -> AsyncIterator[str]:
+    """Serves the app during the block, and yields its URL. Port 0 takes any free port."""
+    guarded = _Guard(RequestBodyLimitMiddleware(app, max_body_size=max_body_bytes), listener.token)
+    config = uvicorn.Config(
+        guarded,
+        log_level="error",
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=5,
+    )
+    server = uvicorn.Server(config)
+    # Signals are for the command that runs the service.
+    server.capture_signals = nullcontext  # type: ignore[method-assign, assignment]
+    with listener.bind() as bound:
+        host = f"[{listener.host}]" if ":" in listener.host else listener.host
+        url = f"http://{host}:{bound.getsockname()[1]}"
+        running = asyncio.create_task(server.serve([bound]))
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            await running
+
+
+class _Guard:
+    def __init__(self, app: ASGIApp, token: str) -> None:
+        self._app = app
+        self._token = token.encode()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        refusal = None if scope["path"] == "/healthz" else self._refusal(Headers(scope=scope))
+        await (refusal or self._app)(scope, receive, send)
+
+    def _refusal(self, headers: Headers) -> Response | None:
+        host = headers.get("host", "")
+        # Any web page can make its visitor's browser call loopback, directly or through a rebound DNS name.
+        if (origin := headers.get("origin")) is not None and origin.partition("://")[2] != host:
+            return JSONResponse({"detail": "requests from pages of other sites are refused"}, 403)
+        if not self._token:
+            if is_loopback(host if host.endswith("]") else host.rsplit(":", 1)[0]):
+                return None
+            detail = f"expected a Host header of localhost or 127.0.0.1; set {TOKEN_VARIABLE} to serve other names"
+            return JSONResponse({"detail": detail}, 403)
+        if hmac.compare_digest(_shown_token(headers.get("authorization", "")), self._token):
+            return None
+        challenge = {"WWW-Authenticate": 'Basic realm="Lendstream: any user name, and the token as password"'}
+        return JSONResponse({"detail": "expected the header Authorization: Bearer TOKEN"}, 401, challenge)
+
+
+def _shown_token(authorization: str) -> bytes:
+    """A bearer token, or the password that a browser asked its user for."""
+    scheme, _, credentials = authorization.partition(" ")
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            return base64.b64decode(credentials).partition(b":")[2]
+    return credentials.encode("latin-1") if scheme.lower() == "bearer" else b""
