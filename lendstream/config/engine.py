@@ -6,6 +6,5 @@ from lendstream.times import Duration
 
 class EngineSettings(Section):
     max_lateness_ms: Duration = duration("max_lateness", "7d")
-    journey_memory_ms: Duration = duration("journey_memory", "90d")
     consent_memory_ms: Duration = duration("consent_memory", "730d")
     entity_timeout_ms: Duration = duration("entity_timeout", "15s")

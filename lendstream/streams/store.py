@@ -1,5 +1,7 @@
 """One partition's state in RocksDB, behind a write-behind cache. RocksDB only ever receives committed values."""
 
+import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -11,6 +13,8 @@ Changes = dict[bytes, bytes | None]
 BLOCK_CACHE_BYTES = 64 << 20
 # Shared by the partitions of one process, so that memory does not grow with their number.
 WRITE_BEHIND_BYTES = 96 << 20
+# Bounds how much of the changelog a restart reads again.
+WRITE_BEHIND_SECONDS = 20
 _ENTRY_OVERHEAD_BYTES = 200
 
 
@@ -32,8 +36,6 @@ def database_options() -> Options:
     options.set_write_buffer_size(8 << 20)
     options.set_max_open_files(256)
     options.set_keep_log_file_num(2)
-    # Deleted personal data leaves the disk within a day, even from files that nothing else would compact.
-    options.set_periodic_compaction_seconds(24 * 3600) if hasattr(options, "set_periodic_compaction_seconds") else None
     return options
 
 
@@ -66,8 +68,10 @@ class RocksStore:
         # The latest value of each key that RocksDB may lack, committed or not.
         self._latest: Changes = {}
         self._untaken: Changes = {}
+        self._in_flight: deque[Changes] = deque()
         self._committed: Changes = {}
         self._committed_bytes = 0
+        self._flushed_at = time.monotonic()
 
     def get(self, key: bytes) -> bytes | None:
         latest = self._latest
@@ -102,9 +106,14 @@ class RocksStore:
 
     def take_changes(self) -> Changes:
         changes, self._untaken = self._untaken, {}
+        if changes:
+            self._in_flight.append(changes)
         return changes
 
     def mark_committed(self, changes: Changes, extra: Mapping[bytes, bytes] | None = None) -> None:
+        """Call with each result of `take_changes`, in order."""
+        if changes:
+            self._in_flight.popleft()
         committed = self._committed
         count_before = len(committed)
         committed.update(changes)
@@ -112,11 +121,10 @@ class RocksStore:
             mean_bytes = sum(map(len, filter(None, changes.values()))) // len(changes)
             self._committed_bytes += added * (mean_bytes + _ENTRY_OVERHEAD_BYTES)
         committed.update(extra or {})
-        if self._committed_bytes > self._limit_bytes:
+        if self._committed_bytes > self._limit_bytes or time.monotonic() - self._flushed_at > WRITE_BEHIND_SECONDS:
             self.flush()
 
     def flush(self) -> None:
-        committed, self._committed, self._committed_bytes = self._committed, {}, 0
-        write_batch(self._database, committed)
-        # A key whose latest value is not the one just written has an uncommitted change.
-        self._latest = {key: value for key, value in self._latest.items() if committed.get(key, 0) is not value}
+        write_batch(self._database, self._committed)
+        self._committed, self._committed_bytes, self._flushed_at = {}, 0, time.monotonic()
+        self._latest = {key: value for changes in (*self._in_flight, self._untaken) for key, value in changes.items()}

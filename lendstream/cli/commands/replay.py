@@ -1,0 +1,60 @@
+from pathlib import Path
+
+from lendstream.cli.kafka_options import DEFAULT_KAFKA, KafkaOptions
+
+
+def run(
+    *histories: Path,
+    bundle: Path | None = None,
+    out: Path | None = None,
+    config: Path | None = None,
+    overwrite: bool = False,
+    speed: float | None = None,
+    warm: bool = False,
+    kafka: KafkaOptions = DEFAULT_KAFKA,
+) -> None:
+    """Score a history in process (--bundle and --out), or publish it to Kafka (--broker).
+
+    Parameters
+    ----------
+    histories
+        One history, or several to be read as one.
+    bundle
+        In process: the models to score with.
+    out
+        In process: the folder for one JSON Lines file per output topic.
+    config
+        In process: a TOML file with the policy.
+    overwrite
+        In process: replace the folder if it exists.
+    speed
+        To Kafka: how many times faster than real time. Unpaced without it.
+    warm
+        To Kafka: only fill the workers' state, with no outputs and no timers.
+    """
+    from lendstream.config import load_config
+    from lendstream.errors import UserError
+    from lendstream.history.reader import History
+    from lendstream.progress import notice
+
+    if not (bundle or out or config):
+        if kafka.broker is None and "broker" not in kafka.settings().model_fields_set:
+            raise UserError("say where to replay: --bundle BUNDLE --out FOLDER in process, or --broker HOST:PORT.")
+        from lendstream.simulator.kafka_replay import publish_history
+
+        publish_history(History.open(*histories), kafka.settings(), speed=speed, warm=warm)
+        return
+    if kafka.broker or speed is not None or warm:
+        raise UserError(
+            "--bundle, --out and --config replay in process; --broker, --speed and --warm go to Kafka. Choose one."
+        )
+    if bundle is None or out is None:
+        raise UserError("an in-process replay needs both --bundle BUNDLE and --out FOLDER.")
+    from lendstream.models.bundle import Bundle
+    from lendstream.simulator.local_replay import replay_in_process
+
+    loaded, settings = Bundle.load(bundle), load_config(config)
+    counts = replay_in_process(History.open(*histories), loaded, settings, out, overwrite)
+    notice(
+        f"Wrote {out}: " + (", ".join(f"{count:,} {topic}" for topic, count in sorted(counts.items())) or "no outputs")
+    )
