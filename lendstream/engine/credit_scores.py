@@ -21,7 +21,7 @@ _PROBABILITIES = "p_approve", "p_draw", "p_default"
 def credit_fields(bundle: Bundle, attributes: list[Values], features: list[Values]) -> list[dict[str, Any]]:
     """The part of each `CreditScore` that the bundle alone decides. Features never wait for a model."""
     if bundle.credit is None:
-        unscored = dict.fromkeys((*_PROBABILITIES, "model")) | {"targets": {}, "reasons": []}
+        unscored: dict[str, Any] = dict.fromkeys((*_PROBABILITIES, "model")) | {"targets": {}, "reasons": []}
         return [{**unscored, "features": values} for values in features]
     return [
         {

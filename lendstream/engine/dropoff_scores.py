@@ -22,7 +22,8 @@ Action = tuple[Journey, bytes, int, int, Event, Record]
 
 def score_actions(scorer: "DropoffScorer", actions: Sequence[Action]) -> list[float]:
     places: dict[int, int] = {}
-    journeys, memories = [], []
+    journeys: list[Journey] = []
+    memories: list[bytes] = []
     for action in actions:
         if id(action[0]) not in places:
             places[id(action[0])] = len(journeys)

@@ -43,10 +43,10 @@ class Rerouting:
             exchange.announce_rerouting(now_ms + _EXPECTED_FOR_MS)
         own = []
         for arrival in arrivals:
-            if (owner := strangers.get(arrival[6].applicant_id)) is None:
+            if (home := strangers.get(arrival[6].applicant_id)) is None:
                 own.append(arrival)
             else:
-                exchange.send(owner, _as_message(arrival, now_ms))
+                exchange.send(home, _as_message(arrival, now_ms))
         context.outputs.result.tally.irregular["rerouted"] += len(arrivals) - len(own)
         return own
 

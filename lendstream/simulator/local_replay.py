@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -36,7 +36,7 @@ class _Row(msgspec.Struct, gc=False):
     headers: ClassVar[tuple[tuple[str, bytes]]] = (REPLAYED_HEADER,)
 
 
-def replay_outputs(history: History, bundle: Bundle, config: Config) -> Iterator[StepResult]:
+def replay_outputs(history: History, bundle: Bundle, config: Config) -> Generator[StepResult, None, None]:
     with tempfile.TemporaryDirectory(prefix="lendstream-") as folder, closing(open_database(Path(folder))) as database:
         store = RocksStore(database, shared_by=1)
         engine = Engine(bundle, config, {0: store}, partition_count=1)
