@@ -1,0 +1,132 @@
+"""Writes records and group offsets in one Kafka transaction, which only a current group member can commit.
+
+Nothing is sent twice. After any failure the caller calls `reset`, and learns the outcome from the changelog.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from aiokafka.client import CoordinationType
+from aiokafka.errors import ConcurrentTransactions
+from aiokafka.protocol.produce import ProduceRequest
+from aiokafka.protocol.transaction import (
+    AddOffsetsToTxnRequest,
+    AddPartitionsToTxnRequest,
+    EndTxnRequest,
+    InitProducerIdRequest,
+)
+
+from lendstream.engine.ports import Lane
+from lendstream.streams.worker.batches import Pair, build_batch
+from lendstream.streams.worker.cluster import REQUEST_TIMEOUT_MS, Cluster, Interrupted, check, together
+from lendstream.streams.worker.requests import FencedOffsetCommit, Versioned
+from lendstream.times import now_ms
+
+MAX_REQUEST_BYTES = 8 << 20
+_ALL_REPLICAS = -1
+# In seconds, about ten in all: the broker needs a moment to write the last transaction's markers.
+_BUSY_WAITS = [0.001 * 1.3**attempt for attempt in range(30)]
+
+
+class Membership(NamedTuple):
+    """As it was when the partitions were assigned."""
+
+    generation: int
+    member_id: str
+
+
+class Transactions:
+    def __init__(self, cluster: Cluster, transactional_id: str, timeout_ms: int) -> None:
+        self.is_open = False
+        self._cluster = cluster
+        self._group = cluster.settings.group
+        self._id = transactional_id
+        self._timeout_ms = timeout_ms
+        self._coordinator = self._group_coordinator = -1
+        # The producer's id and epoch.
+        self._producer = (-1, -1)
+        self._sequences: dict[Lane, int] = {}
+
+    async def reset(self) -> None:
+        """Aborts whatever this worker, or the last one on its folder, left open."""
+        self._coordinator = await self._cluster.coordinator(CoordinationType.TRANSACTION, self._id)
+        self._group_coordinator = await self._cluster.coordinator(CoordinationType.GROUP, self._group)
+        response = await self._coordinate("start transactions", InitProducerIdRequest(self._id, self._timeout_ms))
+        self._producer = response.producer_id, response.producer_epoch
+        self._sequences = {}
+        self.is_open = False
+
+    async def commit(
+        self, records: Mapping[Lane, Sequence[Pair]], offsets: Mapping[Lane, int], membership: Membership
+    ) -> dict[Lane, int]:
+        """Returns the offset after the last record written to each lane."""
+        self.is_open = True
+        await self._begin(records)
+        ends = await self._send_records(records)
+        # Only now that the records are in the log: a later owner then finds them, and waits for their fate.
+        await self._send_offsets(offsets, membership)
+        await self._end()
+        self.is_open = False
+        return ends
+
+    async def _begin(self, lanes: Iterable[Lane]) -> None:
+        if topics := self._cluster.by_topic({lane: lane[1] for lane in lanes}):
+            await self._coordinate(
+                "begin a transaction",
+                AddPartitionsToTxnRequest(self._id, *self._producer, topics),
+                lambda response: [code for _, rows in response.errors for _, code in rows],
+            )
+        await self._coordinate("begin a transaction", AddOffsetsToTxnRequest(self._id, *self._producer, self._group))
+
+    async def _send_records(self, records: Mapping[Lane, Sequence[Pair]]) -> dict[Lane, int]:
+        ends: dict[Lane, int] = {}
+        await together(
+            [
+                self._produce(broker, {lane: records[lane] for lane in lanes}, ends)
+                for broker, lanes in self._cluster.by_leader(records).items()
+            ]
+        )
+        return ends
+
+    async def _produce(self, broker: int, unsent: dict[Lane, Sequence[Pair]], ends: dict[Lane, int]) -> None:
+        """A request takes one batch for each lane, so it is usually the only one."""
+        while unsent:
+            batches, counts, size, time_ms = {}, {}, 0, now_ms()
+            for lane, pairs in unsent.items():
+                batch, counts[lane] = build_batch(pairs, self._producer, self._sequences.get(lane, 0), time_ms)
+                batches[lane] = lane[1], batch
+                if (size := size + len(batch)) > MAX_REQUEST_BYTES:
+                    break
+            request = ProduceRequest(self._id, _ALL_REPLICAS, REQUEST_TIMEOUT_MS, self._cluster.by_topic(batches))
+            rows = self._cluster.by_lane((await self._cluster.send(broker, request)).topics)
+            for lane, count in counts.items():
+                _, code, first_offset, *_ = rows[lane]
+                if code:
+                    check(f"write to {lane[0]} partition {lane[1]}", [code])
+                ends[lane] = first_offset + count
+                self._sequences[lane] = (self._sequences.get(lane, 0) + count) % 2**31
+                if rest := unsent.pop(lane)[count:]:
+                    unsent[lane] = rest
+
+    async def _send_offsets(self, offsets: Mapping[Lane, int], membership: Membership) -> None:
+        topics = self._cluster.by_topic({lane: (lane[1], offset, -1, "", {}) for lane, offset in offsets.items()})
+        request = FencedOffsetCommit(
+            self._id, self._group, *self._producer, *membership, None, [(*topic, {}) for topic in topics], {}
+        )
+        response = await self._cluster.send(self._group_coordinator, Versioned(request))
+        check("commit offsets", (row[1] for row in self._cluster.by_lane(response.topics).values()))
+
+    async def _end(self) -> None:
+        await self._coordinate("commit", EndTxnRequest(self._id, *self._producer, True))
+
+    async def _coordinate(
+        self, action: str, request: object, codes_of: Callable[[Any], list[int]] = lambda answer: [answer.error_code]
+    ) -> Any:
+        for wait_s in _BUSY_WAITS:
+            response = await self._cluster.send(self._coordinator, request)
+            if ConcurrentTransactions.errno not in (codes := codes_of(response)):
+                check(action, codes)
+                return response
+            await asyncio.sleep(wait_s)
+        raise Interrupted(f"could not {action}: the last transaction is still closing")

@@ -1,0 +1,164 @@
+"""Real `lendstream worker` processes, and ways to wait for what they do."""
+
+import re
+import signal
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+
+import pytest
+
+PATIENCE_S = 120
+EXCHANGE_HOPS = 3
+
+
+def wait_until(condition, what, timeout_s=PATIENCE_S):
+    """Returns the first true value of `condition()`. `what` may be a function, to describe a failure."""
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what() if callable(what) else what}"
+        time.sleep(0.05)
+    return value
+
+
+class WorkerProcess:
+    """Its standard error goes to a file beside its state folder."""
+
+    def __init__(self, settings, bundle, data_dir, *arguments, launcher=("-m", "lendstream"), env=None):
+        self.data_dir = data_dir
+        self._log_file = data_dir.with_name(f"{data_dir.name}-{time.time_ns()}.log")
+        self._log_file.parent.mkdir(parents=True, exist_ok=True)
+        command = [
+            *(sys.executable, *launcher, "worker", "--broker", settings.broker, "--prefix", settings.prefix),
+            *("--bundle", bundle, "--data-dir", data_dir, "--port", 0, *arguments),
+        ]
+        with self._log_file.open("wb") as log:
+            self.process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env=env)
+
+    @property
+    def log(self):
+        return self._log_file.read_text()
+
+    @property
+    def is_running(self):
+        return self.process.poll() is None
+
+    @property
+    def port(self):
+        return int(self.wait_for_log(r"/readyz on \S+ port (\d+)")[1])
+
+    def wait_for(self, condition, what):
+        """Fails at once, with the log, if the worker exits first."""
+
+        def check():
+            was_running = self.is_running
+            value = condition()
+            assert value or was_running, f"the worker exited with {self.process.returncode}:\n{self.log}"
+            return value
+
+        return wait_until(check, lambda: f"{what}:\n{self.log}")
+
+    def wait_for_log(self, pattern):
+        return self.wait_for(lambda: re.search(pattern, self.log), f"{pattern!r} in the log")
+
+    def wait_until_ready(self):
+        self.wait_for_log("Ready")
+        return self
+
+    def get(self, path):
+        """The status and the text of one of its endpoints."""
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with direct.open(f"http://127.0.0.1:{self.port}{path}", timeout=PATIENCE_S) as response:
+                return response.status, response.read().decode()
+        except urllib.error.HTTPError as error:
+            with error:
+                return error.code, error.read().decode()
+
+    def metric(self, name, **labels):
+        """The sum of the samples that carry these labels."""
+        from prometheus_client.parser import text_string_to_metric_families
+
+        return sum(
+            sample.value
+            for family in text_string_to_metric_families(self.get("/metrics")[1])
+            for sample in family.samples
+            if sample.name == name and labels.items() <= sample.labels.items()
+        )
+
+    def wait(self):
+        return self.process.wait(PATIENCE_S)
+
+    def stop(self, stop_signal=signal.SIGTERM):
+        """Returns the exit code."""
+        self.process.send_signal(stop_signal)
+        return self.wait()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+@pytest.fixture
+def start_worker(tmp_path):
+    """`start_worker(settings, bundle_path, *arguments, name="a")`. Workers of one name share a state folder."""
+    started = []
+
+    def start(settings, bundle, *arguments, name="a", **options):
+        started.append(WorkerProcess(settings, bundle, tmp_path / "workers" / name, *arguments, **options))
+        return started[-1]
+
+    yield start
+    for worker in started:
+        worker.kill()
+
+
+def _uncommitted_reader(settings, topics):
+    from lendstream.streams.reading import Reader
+
+    return Reader(settings, topics, isolation_level="read_uncommitted")
+
+
+def wait_until_processed(settings, *workers):
+    """Until the group has committed all that the source topics hold. Fails at once if one of `workers` exits."""
+    from lendstream.events.topics import SOURCE_TOPICS
+    from lendstream.streams.connecting import open_admin
+
+    with _uncommitted_reader(settings, SOURCE_TOPICS) as reader, open_admin(settings) as admin:
+
+        def unprocessed():
+            for worker in workers:
+                assert worker.is_running, f"a worker exited with {worker.process.returncode}:\n{worker.log}"
+            done = admin.list_group_offsets(settings.group)[settings.group]
+            return [lane for lane, span in ends.items() if span.stop > (done[lane].offset if lane in done else 0)]
+
+        # Several workers never stop sending each other heartbeats, but an event crosses between them only so often.
+        for _ in range(EXCHANGE_HOPS + 1):
+            ends = reader.extents()
+            wait_until(lambda: not unprocessed(), lambda: "\n".join([str(unprocessed()), *(w.log for w in workers)]))
+            if reader.extents() == ends:
+                return
+
+
+def committed(settings, topic):
+    """Every committed record of a topic, as kafka-python gives them, once the transactions now open have ended."""
+    from lendstream.streams.reading import Reader
+
+    with _uncommitted_reader(settings, [topic]) as ends, Reader(settings, [topic]) as reader:
+        return [record for batch in reader.read(ends.extents()) for record in batch]
+
+
+def write_feature_bundle(path, features):
+    """A bundle with no models, which a worker loads quickly. `features` is the config's section, as a dict."""
+    from lendstream.config.labels import LabelSettings
+    from lendstream.models import bundle, manifest
+    from lendstream.models.reference import Reference
+
+    path.mkdir(parents=True)
+    contents = bundle.Contents(features=features, labels=LabelSettings(), trained=[], notes=[], summary={})
+    (path / bundle.CONTENTS).write_text(contents.model_dump_json(by_alias=True))
+    (path / bundle.REFERENCE).write_text(Reference().model_dump_json())
+    manifest.seal(path)
+    return path
