@@ -1,0 +1,67 @@
+"""The backtest's report, for people to read."""
+
+from collections.abc import Iterator
+
+from lendstream.reporting.tables import number, percent
+from lendstream.simulator.backtest import BacktestReport
+from lendstream.simulator.backtest.contacts import ContactChanges
+from lendstream.simulator.backtest.decisions import DecisionChanges
+from lendstream.terminal import text_table
+
+_LIMIT = "A backtest shows who would be reached, not what reaching them achieves: `lendstream lift` measures that."
+
+
+def describe_backtest(report: BacktestReport) -> str:
+    sides = f"Baseline:  {report.baseline}\nCandidate: {report.candidate}"
+    parts = sides, *_decisions(report.decisions), *_interventions(report.interventions)
+    return "\n\n".join([*parts, "\n".join([*report.notes, _LIMIT])])
+
+
+def _decisions(changes: DecisionChanges) -> Iterator[str]:
+    if not changes.swaps:
+        yield "No application has a decision on both sides."
+        return
+    volumes = [
+        [role, *(f"{count:,}" for count in counts.values()), number(changes.auc.get(role))]
+        for role, counts in changes.volumes.items()
+    ]
+    yield text_table("Decisions", ["side", *changes.volumes["baseline"], "AUC on known loans"], volumes)
+    swaps = [
+        [
+            *(swap.baseline, swap.candidate, f"{swap.applications:,}", f"{swap.known_loans:,}"),
+            *(percent(swap.default_rate), percent(swap.predicted_rate)),
+        ]
+        for swap in changes.swaps
+    ]
+    headers = "baseline", "candidate", "applications", "known loans", f"defaulted ({changes.target})", "predicted"
+    changed = sum(swap.applications for swap in changes.swaps if swap.baseline != swap.candidate)
+    yield text_table(f"Swapped decisions: {changed:,}", headers, swaps, text_columns=2)
+
+
+def _interventions(changes: ContactChanges) -> Iterator[str]:
+    results = sorted(
+        ((result, role) for role, results in changes.rules.items() for result in results), key=lambda pair: pair[0].rule
+    )
+    if not results:
+        yield "No rule fires on either side."
+        return
+    rules = [
+        [
+            *(result.rule, role),
+            *(f"{count:,}" for count in (result.fired, result.sent, result.held_out, sum(result.suppressed.values()))),
+            *map(percent, (result.precision, result.sent_precision, result.recall)),
+        ]
+        for result, role in results
+    ]
+    headers = "rule", "side", "fired", "sent", "held out", "suppressed", "precision", "if sent", "recall"
+    yield text_table("Interventions", headers, rules, text_columns=2)
+    if suppressions := [
+        [result.rule, role, ", ".join(f"{reason} {count:,}" for reason, count in result.suppressed.items())]
+        for result, role in results
+        if result.suppressed
+    ]:
+        yield text_table("Suppressions", ["rule", "side", "reasons"], suppressions, text_columns=3)
+    if swaps := [
+        [swap.risk, swap.sent_by, f"{swap.applications:,}", percent(swap.precision)] for swap in changes.swaps
+    ]:
+        yield text_table("Who sends", ["risk", "sent by", "applications", "precision"], swaps, text_columns=2)
