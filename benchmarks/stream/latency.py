@@ -1,0 +1,88 @@
+"""Open-loop load: from the time an event is due to be sent to a `read_committed` subscriber's receipt of its score."""
+
+import multiprocessing
+import time
+from collections import defaultdict
+from datetime import datetime
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from benchmarks.stream.checks import check_outputs, expected_outputs
+from benchmarks.stream.rig import Rig
+from lendstream.events.topics import ACTIVITY, CREDIT_SCORES, DROPOFF_SCORES, INPUT_TOPICS
+from lendstream.times import format_time
+
+WARM_UP_S = 4
+# An engine that is this far behind when the load ends has not kept up.
+GRACE_S = 4
+
+
+class Caused(msgspec.Struct):
+    time: datetime
+
+
+def under_load(rig: Rig, events: pl.DataFrame, rate: int, seconds: int) -> dict[str, float]:
+    if rig.contender.bundle is None:
+        events = events.filter(topic=ACTIVITY)
+    events = events.tail(len(events) // 2).head(1 + rate * (WARM_UP_S + seconds))
+    whole = events.with_columns(message=pl.concat_str("head", "tail"))
+    probe = '{"event_id":"probe","applicant_id":"probe","application_id":"probe","action":"login","time":%d}'
+    probes = pl.DataFrame({"topic": ACTIVITY, "applicant_id": "probe", "message": probe % (time.time() * 1000)})
+    whole = pl.concat([probes, whole.select(probes.columns)])
+    expected, receipts = expected_outputs(rig, whole).total(), []
+    rig.publish(probes)
+    with rig.consumer(**{"fetch.wait.max.ms": 100}) as consumer, rig.running() as process:
+        launched = time.monotonic()
+        consumer.assign(rig.lanes(DROPOFF_SCORES, CREDIT_SCORES))
+        while consumer.poll(0.05) is None:
+            rig.check_alive()
+        figures = {"first_score_s": time.monotonic() - launched}
+        starts_at = time.time() + 2.5
+        names = {topic: rig.settings.topic(topic) for topic in INPUT_TOPICS}
+        load = multiprocessing.get_context("spawn").Process(target=_send, args=(rig, names, events, rate, starts_at))
+        load.start()
+        timed_from, timed_to, cpu = starts_at + WARM_UP_S, starts_at + WARM_UP_S + seconds, []
+        while len(receipts) + 1 < expected and (now := time.time()) < timed_to + GRACE_S:
+            if timed_from < now < timed_to and (not cpu or now > cpu[-1][0] + 0.5):
+                cpu.append((now, sum(process.cpu_times()[:2])))
+            if first := consumer.poll(0.05):
+                batch = [first, *consumer.consume(10_000, 0)]
+                received = time.time()
+                receipts += [(received, message) for message in batch]
+        load.join()
+        figures["cpu_share"] = (cpu[-1][1] - cpu[0][1]) / (cpu[-1][0] - cpu[0][0])
+        if len(receipts) + 1 < expected:
+            return figures | {"dropoff_p99_ms": np.inf}
+        time.sleep(1)
+        before = sum(process.cpu_times()[:2])
+        time.sleep(2)
+        figures["idle_cpu_share"] = (sum(process.cpu_times()[:2]) - before) / 2
+    check_outputs(rig, whole)
+    decode, latencies = msgspec.json.Decoder(Caused).decode, defaultdict(list)
+    for received, message in receipts:
+        if (due := decode(message.value()).time.timestamp()) >= timed_from:
+            latencies["credit" if message.topic().endswith(CREDIT_SCORES) else "dropoff"].append(
+                (received - due) * 1000
+            )
+    for kind, values in latencies.items():
+        figures |= {
+            f"{kind}_p50_ms": np.median(values),
+            f"{kind}_p99_ms": np.percentile(values, 99),
+            f"{kind}_scores": len(values),
+        }
+    return figures
+
+
+def _send(rig: Rig, names: dict[str, str], events: pl.DataFrame, rate: int, starts_at: float) -> None:
+    producer = rig.producer(linger_ms=2)
+    producer.list_topics(timeout=10)
+    for index, (topic, key, head, tail) in enumerate(
+        events.select("topic", "applicant_id", "head", "tail").iter_rows()
+    ):
+        due = starts_at + index / rate
+        if (early := due - time.time()) > 0:
+            time.sleep(max(early, 0.001))
+        producer.produce(names[topic], f'{head}"{format_time(int(due * 1000))}"{tail}', key)
+    assert producer.flush(60) == 0

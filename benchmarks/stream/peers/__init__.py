@@ -1,0 +1,1 @@
+"""The peers. Each does only the light job, on the activity topic alone."""
