@@ -1,0 +1,1 @@
+"""The credit model against its rivals. See docs/credit-model.md."""

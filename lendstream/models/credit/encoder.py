@@ -1,0 +1,97 @@
+"""Turns an application's fields and features into the numbers that the models read."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel
+
+from lendstream.history.columns import Kind
+from lendstream.models.credit import kernels
+from lendstream.models.credit.kernels import Floats
+
+Source = Literal["field", "feature"]
+Value = bool | int | float | str | None
+
+_CHUNK_ROWS = 50_000
+_NAN = float("nan")
+
+
+def column_name(source: Source, name: str) -> str:
+    """The prefix keeps a field apart from a feature, and keeps Polars from reading a lender's name as a pattern."""
+    return f"{source}:{name}"
+
+
+class Input(BaseModel, frozen=True):
+    source: Source
+    name: str
+    kind: Kind
+    knots: list[float] = []
+    scores: list[float] = []
+    """The normal score of each knot's rank among all applicants."""
+    categories: list[bool | str] = []
+    """Any other value gets the code after the last."""
+    terms: dict[int, float] = {}
+    """The shape of each of its columns in the design, and that column's mean."""
+
+    @property
+    def column(self) -> str:
+        return column_name(self.source, self.name)
+
+
+class Encoder:
+    """Gives *values*, a column per input with NaN for missing, and expands them to the *design* that networks read."""
+
+    def __init__(self, inputs: Sequence[Input]) -> None:
+        self.inputs = list(inputs)
+        self.is_category = np.array([item.kind != "number" for item in inputs])
+        self.sources = np.array([index for index, item in enumerate(inputs) for _ in item.terms], np.intp)
+        self.shapes = np.array([shape for item in inputs for shape in item.terms], np.intp)
+        self._centres = np.array([centre for item in inputs for centre in item.terms.values()], np.float32)
+        self._ranks = (
+            np.cumsum([0, *(len(item.knots) for item in inputs)]),
+            np.array([knot for item in inputs for knot in item.knots], np.float64),
+            np.array([score for item in inputs for score in item.scores], np.float64),
+        )
+        self._codes = [{category: code for code, category in enumerate(item.categories)} for item in inputs]
+        self._names = {
+            source: [item.name for item in inputs if item.source == source] for source in ("field", "feature")
+        }
+        self._categories = [
+            (index, str if item.kind == "text" else bool, self._codes[index])
+            for index, item in enumerate(inputs)
+            if item.kind != "number"
+        ]
+
+    def pick(self, fields: Mapping[str, Value], features: Mapping[str, Value]) -> list[Value]:
+        """One application's inputs, in order. Fields come before features."""
+        return [*map(fields.get, self._names["field"]), *map(features.get, self._names["feature"])]
+
+    def values_of_rows(self, rows: Sequence[list[Value]]) -> Floats:
+        """A value of another kind than its input had in training counts as missing."""
+        raw = []
+        for row in rows:
+            numbers = [value if type(value) is float or type(value) is int else _NAN for value in row]
+            for index, kind, codes in self._categories:
+                value = row[index]
+                numbers[index] = codes.get(value, len(codes)) if type(value) is kind else _NAN  # type: ignore[arg-type]
+            raw.append(numbers)
+        return kernels.to_values(np.array(raw, np.float64), *self._ranks)
+
+    def values_of_table(self, table: pl.DataFrame) -> Floats:
+        columns = []
+        for item, codes in zip(self.inputs, self._codes, strict=True):
+            column = pl.col(item.column)
+            if item.kind != "number":
+                code = column.replace_strict(codes, default=len(codes), return_dtype=pl.Float64)
+                column = pl.when(column.is_not_null()).then(code)
+            columns.append(column.cast(pl.Float64).alias(item.column))
+        values = np.empty((len(table), len(columns)), np.float32)
+        for start in range(0, len(table), _CHUNK_ROWS):
+            raw = table.slice(start, _CHUNK_ROWS).select(columns).to_numpy(order="c", writable=True)
+            values[start : start + len(raw)] = kernels.to_values(raw, *self._ranks)
+        return values
+
+    def design(self, values: Floats) -> Floats:
+        return kernels.to_design(values, self.sources, self.shapes, self._centres)

@@ -1,0 +1,65 @@
+"""Tests both recipes out of time: fitted on the earlier applications, and scored on the later ones."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit
+
+from lendstream.config.credit import CreditSettings
+from lendstream.models.credit.book import Book
+from lendstream.models.credit.fitting import fit_msis, fit_xgboost
+from lendstream.models.credit.kernels import Doubles, Floats
+from lendstream.models.credit.preparing import LEAST_OF_EACH, prepare
+from lendstream.models.credit.sample import Sample
+
+RECIPES = {"msis": fit_msis, "xgboost": fit_xgboost}
+RECIPE_TITLES = {"msis": "MSIS", "xgboost": "XGBoost"}
+TEST_SHARE = 0.25
+_MOST_TEST_ROWS = 200_000
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    book: Book
+    """The applications that were scored."""
+    target: str
+    """The longest target of the last stage."""
+    serving: str
+    scores: dict[str, dict[str, Doubles]]
+    """Probabilities by recipe, then by target."""
+    is_out_of_time: bool
+    """If not, the scores are cross-validated, and only the last stage's labelled applications have them."""
+
+    @property
+    def risk(self) -> Doubles:
+        return self.scores[self.serving][self.target]
+
+    def labels(self, target: str | None = None) -> Floats:
+        return self.book.outcomes[target or self.target].to_numpy().astype(np.float32)
+
+    def judged(self, recipe: str | None = None, target: str | None = None) -> tuple[Floats, Doubles]:
+        """The known labels, and their scores."""
+        labels = self.labels(target)
+        known = ~np.isnan(labels)
+        return labels[known], self.scores[recipe or self.serving][target or self.target][known]
+
+
+def evaluate(book: Book, sample: Sample, settings: CreditSettings, seed: int) -> Evaluation:
+    target = sample.targets[-1]
+    labels = sample.target(target)
+    labelled = np.flatnonzero(~np.isnan(labels))
+    start = int(labelled[int(len(labelled) * (1 - TEST_SHARE))])
+    # Leaks were judged on the whole book; the test is of the inputs that serve.
+    kept = replace(book, inputs=book.inputs.select(item.column for item in sample.encoder.inputs))
+    allowing = settings.model_copy(update={"allow_leaks": [item.name for item in sample.encoder.inputs]})
+    earlier = prepare(kept.part(slice(start)), allowing, seed).sample
+    if earlier and earlier.targets[-1] == target and min((labels[start:] == y).sum() for y in (0, 1)) >= LEAST_OF_EACH:
+        later = kept.part(slice(start, None, 1 + (len(book) - start) // _MOST_TEST_ROWS))
+        values = earlier.encoder.values_of_table(later.inputs)
+        scores = {name: fit(earlier, seed).predict(values) for name, fit in RECIPES.items()}
+        return Evaluation(later, target, settings.model, scores, is_out_of_time=True)
+
+    held_out = {name: fit(sample, seed).held_out for name, fit in RECIPES.items()}
+    rows = np.flatnonzero(~np.isnan(labels + sum(held_out.values())))
+    scores = {name: {target: expit(log_odds[rows].astype(np.float64))} for name, log_odds in held_out.items()}
+    return Evaluation(book.part(rows), target, settings.model, scores, is_out_of_time=False)

@@ -1,0 +1,122 @@
+"""The loops that turn an application into numbers. Training and serving share them."""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+Indexes = NDArray[np.intp]
+
+LARGEST_SCORE = 3.0
+# Leaves room to subtract any two numbers.
+LARGEST_NUMBER = 1e300
+# Bins of a normal score or of a category's code, and one more for missing.
+BINS = 32
+LINE, LOW_TAIL, BEND, HIGH_TAIL, MISSING, EQUALS = range(6)
+
+
+@njit(cache=True, nogil=True)
+def to_values(raw: Doubles, starts: Indexes, knots: Doubles, scores: Doubles) -> Floats:
+    """Replaces each number by its normal score. An input with no knots holds category codes, which stay."""
+    values = np.empty(raw.shape, np.float32)
+    for row in range(raw.shape[0]):
+        for column in range(raw.shape[1]):
+            number, low, high = raw[row, column], starts[column], starts[column + 1] - 1
+            if not np.isfinite(number):
+                values[row, column] = np.nan
+            elif high < low:
+                values[row, column] = number
+            elif number <= knots[low]:
+                values[row, column] = scores[low]
+            elif number >= knots[high]:
+                values[row, column] = scores[high]
+            else:
+                while high - low > 1:
+                    middle = (low + high) // 2
+                    if knots[middle] <= number:
+                        low = middle
+                    else:
+                        high = middle
+                share = (number - knots[low]) / (knots[high] - knots[low])
+                values[row, column] = scores[low] + share * (scores[high] - scores[low])
+    return values
+
+
+@njit(cache=True, nogil=True)
+def to_design(values: Floats, sources: Indexes, shapes: Indexes, centres: Floats) -> Floats:
+    """A piecewise-linear embedding of each number, one-hot categories and missing flags, all centred."""
+    design = np.empty((values.shape[0], len(sources)), np.float32)
+    for row in range(values.shape[0]):
+        for column in range(len(sources)):
+            design[row, column] = _term(values[row, sources[column]], shapes[column], centres[column])
+    return design
+
+
+@njit(cache=True, inline="always")
+def _term(value: float, shape: int, centre: float) -> float:
+    if shape == MISSING:
+        return np.isnan(value) - centre
+    if shape >= EQUALS:
+        return (value == shape - EQUALS) - centre
+    if np.isnan(value):
+        return 0.0
+    if shape == LINE:
+        return value - centre
+    if shape == BEND:
+        return abs(value) / 2 - centre
+    return max((value if shape == HIGH_TAIL else -value) - 1, 0) - centre
+
+
+@njit(cache=True, nogil=True)
+def to_probabilities(log_odds: Floats, has_longer: NDArray[np.bool_]) -> Doubles:
+    """A target that has a longer one is a share of it, so that no target is ever likelier than a longer one."""
+    probabilities = np.empty(log_odds.shape)
+    for row in range(log_odds.shape[0]):
+        for column in range(log_odds.shape[1] - 1, -1, -1):
+            share = 1 / (1 + np.exp(-np.float64(log_odds[row, column])))
+            probabilities[row, column] = share * probabilities[row, column + 1] if has_longer[column] else share
+    return probabilities
+
+
+@njit(cache=True, inline="always")
+def _bin(value: float, is_category: bool) -> int:
+    if np.isnan(value):
+        return BINS
+    return int(value) if is_category else min(int((value + LARGEST_SCORE) * (BINS / 2 / LARGEST_SCORE)), BINS - 1)
+
+
+@njit(cache=True, nogil=True)
+def to_bins(values: Floats, is_category: NDArray[np.bool_]) -> NDArray[np.uint8]:
+    bins = np.empty(values.shape, np.uint8)
+    for row in range(values.shape[0]):
+        for column in range(values.shape[1]):
+            bins[row, column] = _bin(values[row, column], is_category[column])
+    return bins
+
+
+@njit(cache=True, nogil=True)
+def with_variants(
+    values: Floats, is_category: NDArray[np.bool_], usual_effects: Floats, reference: Floats, count: int
+) -> tuple[Floats, Indexes]:
+    """Follows each row by `count` copies, each with one of its likeliest reasons set to the reference's value.
+
+    Also gives the input that each copy changes, or -1 once none is left.
+    """
+    variants = np.empty((values.shape[0] * (count + 1), values.shape[1]), np.float32)
+    changed = np.full((values.shape[0], count), -1, np.intp)
+    effects = np.empty(values.shape[1], np.float32)
+    for row in range(values.shape[0]):
+        first = row * (count + 1)
+        for column in range(values.shape[1]):
+            value, usual = values[row, column], reference[column]
+            is_usual = value == usual or (np.isnan(value) and np.isnan(usual))
+            effects[column] = -np.inf if is_usual else usual_effects[column, _bin(value, is_category[column])]
+            for copy in range(count + 1):
+                variants[first + copy, column] = value
+        for copy in range(count):
+            column = int(effects.argmax())
+            if effects[column] > -np.inf:
+                changed[row, copy], variants[first + copy + 1, column] = column, reference[column]
+                effects[column] = -np.inf
+    return variants, changed

@@ -1,0 +1,45 @@
+"""Finds inputs that predict default too well to have been known when the application was made."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lendstream.models.credit import kernels
+from lendstream.models.credit.kernels import Floats
+from lendstream.models.credit.metrics import auc
+
+_LEAK_AUC = 0.95
+# A value that nearly always means default, and that half of all defaults have, is as suspect.
+_LEAK_PRECISION, _LEAK_RECALL = 0.98, 0.5
+# With fewer of either outcome, one input among hundreds can look perfect by chance.
+_LEAST_OF_EACH = 8
+
+
+def leak_evidence(values: Floats, is_category: NDArray[np.bool_], labels: Floats) -> dict[int, str]:
+    """What is suspicious about each suspect, by its column."""
+    if min(labels.sum(), (1 - labels).sum()) < _LEAST_OF_EACH:
+        return {}
+    evidence = {}
+    for index, bins in enumerate(kernels.to_bins(values, is_category).T):
+        counts, defaults = np.bincount(bins), np.bincount(bins, labels)
+        strength = _held_out_auc(bins, labels)
+        if not is_category[index]:
+            for missing in (-kernels.BINS, kernels.BINS):
+                ranked = auc(labels, np.nan_to_num(values[:, index], nan=missing))
+                strength = max(strength, ranked, 1 - ranked)
+        telling = defaults[(defaults >= _LEAK_PRECISION * counts) & (counts >= _LEAST_OF_EACH)].sum()
+        if strength >= _LEAK_AUC:
+            evidence[index] = f"alone it has an AUC of {strength:.3f}"
+        elif telling >= _LEAK_RECALL * labels.sum() and labels.mean() < _LEAK_RECALL:
+            evidence[index] = f"some of its values occur only in defaults, and in {telling / labels.sum():.0%} of them"
+    return evidence
+
+
+def _held_out_auc(bins: NDArray[np.uint8], labels: Floats) -> float:
+    """Scores each half of the loans by the other half's default rate in each bin, so any shape is seen."""
+    halves = np.argsort(labels, kind="stable").argsort() % 2 == 0
+    rates = np.empty(len(labels))
+    for half in (halves, ~halves):
+        defaults = np.bincount(bins[~half], labels[~half], kernels.BINS + 1)
+        counts = np.bincount(bins[~half], minlength=kernels.BINS + 1)
+        rates[half] = ((defaults + labels.mean()) / (counts + 1))[bins[half]]
+    return auc(labels, rates)

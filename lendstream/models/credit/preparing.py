@@ -1,0 +1,66 @@
+"""Decides which targets and inputs a book can teach, and encodes it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lendstream.config.credit import CreditSettings
+from lendstream.history.labels import TARGETS
+from lendstream.models.credit.book import Book
+from lendstream.models.credit.encoder import Encoder
+from lendstream.models.credit.inputs import fit_encoder
+from lendstream.models.credit.leaks import leak_evidence
+from lendstream.models.credit.sample import Sample, deal_folds
+from lendstream.models.credit.targets import DEFAULT, stages_of
+
+LEAST_OF_EACH = 3
+_MOST_ROWS_TO_FIND_LEAKS = 30_000
+_OUTCOME_WORDS = {"credit": ("approved", "rejected"), "draw": ("drawn", "undrawn"), "mob": ("overdue", "good")}
+
+
+@dataclass(frozen=True)
+class Prepared:
+    sample: Sample | None
+    """None if there is nothing to learn, or nothing to learn it from."""
+    unused: dict[str, str]
+    """Why each column that is of no use was left out."""
+    leaks: dict[str, str]
+    """The evidence against each suspected leak, allowed or not."""
+    notes: list[str]
+
+
+def prepare(book: Book, settings: CreditSettings, seed: int) -> Prepared:
+    labels, notes = book.labels, []
+    trainable = []
+    for name, column in zip(TARGETS, labels.T, strict=True):
+        yes, no = int((column == 1).sum()), int((column == 0).sum())
+        if min(yes, no) >= LEAST_OF_EACH:
+            trainable.append(name)
+        elif yes or no:
+            words = _OUTCOME_WORDS[name.rstrip("_0123456789")]
+            notes.append(
+                f"{name} is left out: it takes at least {LEAST_OF_EACH} of each outcome, "
+                f"but the history has {yes:,} {words[0]} and {no:,} {words[1]}."
+            )
+    if not trainable:
+        cause = "no target has mature labels of both kinds" if len(book) else "the history has no applications"
+        return Prepared(None, {}, {}, [*notes, f"No credit model was trained: {cause}."])
+
+    stages = stages_of(trainable)
+    encoder, unused = fit_encoder(book.inputs)
+    leaks = _find_leaks(book, encoder, stages[DEFAULT][-1]) if DEFAULT in stages and encoder.inputs else {}
+    inputs = [item for item in encoder.inputs if item.column not in leaks or item.name in settings.allow_leaks]
+    if not inputs:
+        cause = "no field or feature is left to learn from; each is constant, missing, id-like, excluded or a leak"
+        return Prepared(None, unused, leaks, [*notes, f"No credit model was trained: {cause}."])
+    encoder = Encoder(inputs)
+    folds = deal_folds(book.applicants, labels, seed)
+    return Prepared(Sample(encoder, encoder.values_of_table(book.inputs), labels, folds, stages), unused, leaks, notes)
+
+
+def _find_leaks(book: Book, encoder: Encoder, target: str) -> dict[str, str]:
+    labels = book.outcomes[target].to_numpy().astype(np.float32)
+    rows = np.flatnonzero(~np.isnan(labels))
+    rows = rows[:: 1 + len(rows) // _MOST_ROWS_TO_FIND_LEAKS]
+    evidence = leak_evidence(encoder.values_of_table(book.inputs[rows]), encoder.is_category, labels[rows])
+    return {encoder.inputs[index].column: text for index, text in evidence.items()}

@@ -1,0 +1,73 @@
+"""Encoded applications with their labels, as every learner takes them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logit
+
+from lendstream.history.labels import TARGETS
+from lendstream.models.credit.encoder import Encoder
+from lendstream.models.credit.kernels import Floats, Indexes
+from lendstream.models.credit.targets import Stages
+
+FOLDS = 4
+
+
+@dataclass(frozen=True)
+class Task:
+    """One stage's labelled rows. A loan too young for the longest target counts with the longest that it has."""
+
+    rows: Indexes
+    labels: Floats
+    offsets: Floats
+    """How much lower the log-odds of each row's own target are than those of the longest."""
+    base: float
+    """The log-odds of the longest target."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    encoder: Encoder
+    values: Floats
+    labels: Floats
+    """A column for each of `TARGETS`, with NaN where it is not known."""
+    folds: Indexes
+    stages: Stages
+
+    @property
+    def targets(self) -> list[str]:
+        return [name for targets in self.stages.values() for name in targets]
+
+    @property
+    def last_stage(self) -> str:
+        return list(self.stages)[-1]
+
+    def target(self, name: str) -> Floats:
+        return self.labels[:, TARGETS.index(name)]
+
+    def task(self, stage: str, most_rows: int, seed: int) -> Task:
+        known = np.column_stack([self.target(name) for name in reversed(self.stages[stage])])
+        rows = np.flatnonzero(~np.isnan(known).all(axis=1))
+        if len(rows) > most_rows:
+            rows = np.sort(np.random.default_rng(seed).choice(rows, most_rows, replace=False))
+        horizons = np.isnan(known[rows]).argmin(axis=1)
+        bases = logit(np.nanmean(known, axis=0, dtype=np.float64))
+        return Task(rows, known[rows, horizons], (bases - bases[0]).astype(np.float32)[horizons], float(bases[0]))
+
+    def base_log_odds(self) -> Floats:
+        """For the longest target of a stage, of its rate. For any other, of its share of the next longer one."""
+        log_odds = []
+        for targets in self.stages.values():
+            for name, longer in zip(targets, [*targets[1:], None], strict=True):
+                labels = self.target(name) if longer is None else self.target(name)[self.target(longer) == 1]
+                log_odds.append(np.log(((labels == 1).sum() + 0.5) / ((labels == 0).sum() + 0.5)))
+        return np.array(log_odds, np.float32)
+
+
+def deal_folds(applicants: Indexes, labels: Floats, seed: int) -> Indexes:
+    """Keeps each person in one fold, and deals each mix of outcomes evenly, so that rare defaults reach every fold."""
+    outcomes = np.zeros(applicants.max() + 1)
+    np.maximum.at(outcomes, applicants, (np.nan_to_num(labels, nan=-1) + 1) @ 3 ** np.arange(len(TARGETS)))
+    order = np.lexsort([np.random.default_rng(seed).random(len(outcomes)), outcomes])
+    folds: Indexes = order.argsort()[applicants] % FOLDS
+    return folds

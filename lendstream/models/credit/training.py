@@ -1,0 +1,79 @@
+"""Trains the credit model on a loan book, writes it, and describes the result."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+from threadpoolctl import threadpool_limits
+
+from lendstream.config.credit import CreditSettings
+from lendstream.config.features import FeatureSet
+from lendstream.models.credit.book import Book
+from lendstream.models.credit.description import BLEND, DESCRIPTION, TREES, Description
+from lendstream.models.credit.evaluation import RECIPES, evaluate
+from lendstream.models.credit.explaining import usual_effects, word_inputs
+from lendstream.models.credit.kernels import Doubles
+from lendstream.models.credit.model import Model
+from lendstream.models.credit.preparing import prepare
+from lendstream.models.credit.sample import Sample
+from lendstream.models.credit.targets import DEFAULT, SCORE_NAMES
+from lendstream.models.credit.tree_export import export_trees
+from lendstream.models.export import export_graph
+from lendstream.progress import progress
+from lendstream.reporting import Section
+
+_MOST_DESCRIBED_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class CreditOutcome:
+    trained: bool
+    notes: list[str]
+    sections: list[Section] = field(default_factory=list)
+    summary: dict[str, Any] = field(default_factory=dict)
+    scores: dict[str, Doubles] = field(default_factory=dict)
+    """A sample of each trained score, by its name in the output."""
+
+
+def train_credit(book: Book, features: FeatureSet, settings: CreditSettings, folder: Path, seed: int) -> CreditOutcome:
+    """Writes the model into `folder`, unless the book has too little to learn from."""
+    prepared = prepare(book, settings, seed)
+    notes = [*book.notes, *prepared.notes]
+    if (sample := prepared.sample) is None:
+        return CreditOutcome(False, notes)
+    # On one thread the sums come out the same on any number of cores, and these small products gain little from more.
+    torch.set_num_threads(1)
+    with threadpool_limits(1), progress("Training the credit model", total=4) as advance:
+        evaluation = evaluate(book, sample, settings, seed)
+        advance(2)
+        model = RECIPES[settings.model](sample, seed)
+        advance(1)
+        description = _describe(model, book, sample, features, settings, seed)
+        _save(model, description, sample, folder)
+        rows = slice(None, None, 1 + len(book) // _MOST_DESCRIBED_ROWS)
+        probabilities = model.predict(sample.values[rows])
+    scores = {SCORE_NAMES[stage]: probabilities[targets[-1]] for stage, targets in model.stages.items()}
+    return CreditOutcome(True, notes, [], {}, scores)
+
+
+def _describe(
+    model: Model, book: Book, sample: Sample, features: FeatureSet, settings: CreditSettings, seed: int
+) -> Description:
+    inputs, wordings, effects = model.encoder.inputs, [], []
+    if DEFAULT in model.stages:
+        group = book.inputs.filter(pl.Series(sample.target(sample.targets[-1]) == 0))
+        wordings = word_inputs(inputs, group, features, settings)
+        reference = model.encoder.values_of_rows([[wording.typical for wording in wordings]])[0]
+        effects = usual_effects(model, sample.values, reference, seed).astype(np.float64).round(4).tolist()
+    return Description(name=model.name, stages=model.stages, inputs=inputs, wordings=wordings, usual_effects=effects)
+
+
+def _save(model: Model, description: Description, sample: Sample, folder: Path) -> None:
+    folder.mkdir()
+    (folder / DESCRIPTION).write_text(description.model_dump_json(), encoding="utf-8")
+    export_trees([trees.booster for trees in model.trees], folder / TREES)
+    examples = {"design": torch.zeros(8, len(sample.encoder.sources)), "margins": torch.zeros(8, len(model.trees))}
+    export_graph(model.blend, folder / BLEND, examples, ["log_odds"])

@@ -1,0 +1,61 @@
+"""Exports boosted trees as an ONNX graph. XGBoost's own predictor takes longer for one row than a whole score may."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import xgboost
+from onnx import TensorProto, helper
+
+_LEAF = -1
+
+
+def export_trees(boosters: Sequence[xgboost.Booster], path: Path) -> None:
+    """The graph takes `values`, and gives `margins` with a column for each booster."""
+    attributes: dict[str, list[Any]] = defaultdict(list)
+    trees = (
+        (column, tree)
+        for column, booster in enumerate(boosters)
+        for tree in json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
+    )
+    for number, (column, tree) in enumerate(trees):
+        for node in range(len(tree["left_children"])):
+            for name, value in _describe(tree, number, node, column).items():
+                attributes[name].append(value)
+    ensemble = helper.make_node(
+        "TreeEnsembleRegressor", ["values"], ["margins"], domain="ai.onnx.ml", n_targets=len(boosters), **attributes
+    )
+    graph = helper.make_graph(
+        [ensemble],
+        "trees",
+        [helper.make_tensor_value_info("values", TensorProto.FLOAT, ["rows", boosters[0].num_features()])],
+        [helper.make_tensor_value_info("margins", TensorProto.FLOAT, ["rows", len(boosters)])],
+    )
+    operators = [helper.make_opsetid("", 18), helper.make_opsetid("ai.onnx.ml", 3)]
+    path.write_bytes(helper.make_model_gen_version(graph, opset_imports=operators).SerializeToString())
+
+
+def _describe(tree: dict[str, Any], number: int, node: int, column: int) -> dict[str, Any]:
+    yes, no = tree["left_children"][node], tree["right_children"][node]
+    mode, value, missing_is_yes = "BRANCH_LT", tree["split_conditions"][node], tree["default_left"][node]
+    leaf = {}
+    if yes == _LEAF:
+        leaf = {"target_treeids": number, "target_nodeids": node, "target_ids": column, "target_weights": float(value)}
+        mode, value, yes, no = "LEAF", 0, 0, 0
+    elif tree["split_type"][node]:
+        # XGBoost sends the named category to the right.
+        value = tree["categories"][tree["categories_segments"][tree["categories_nodes"].index(node)]]
+        mode, yes, no, missing_is_yes = "BRANCH_EQ", no, yes, not missing_is_yes
+    return {
+        "nodes_treeids": number,
+        "nodes_nodeids": node,
+        "nodes_featureids": tree["split_indices"][node],
+        "nodes_modes": mode,
+        "nodes_values": float(value),
+        "nodes_truenodeids": yes,
+        "nodes_falsenodeids": no,
+        "nodes_missing_value_tracks_true": int(missing_is_yes),
+        **leaf,
+    }

@@ -1,0 +1,62 @@
+"""Trains both models on a history, and writes them as one bundle."""
+
+from pathlib import Path
+
+import polars as pl
+
+from lendstream.config import Config
+from lendstream.features.defaults import default_features
+from lendstream.features.table import feature_table
+from lendstream.history.reader import History
+from lendstream.models import manifest
+from lendstream.models.bundle import CONTENTS, CREDIT, DROPOFF, REFERENCE, Bundle, Contents
+from lendstream.models.credit.book import Book, read_book
+from lendstream.models.credit.training import train_credit
+from lendstream.models.dropoff.training import train_dropoff
+from lendstream.models.reference import Distribution, Reference
+from lendstream.progress import progress
+from lendstream.reporting import Section, bullets, write_report
+from lendstream.staging import staged
+from lendstream.times import format_time
+
+
+def train_bundle(history: History, config: Config, out: Path, seed: int = 0, overwrite: bool = False) -> Bundle:
+    """A model that the history has no labels for is left out, and the bundle's notes say why."""
+    with staged(out, overwrite=overwrite) as draft:
+        draft.mkdir()
+        with progress("Computing features"):
+            features = config.features
+            if features is None:
+                features = default_features(history, config.credit.excludes)
+            book = read_book(history, config, features, feature_table(history, features))
+        credit = train_credit(book, features, config.credit, draft / CREDIT, seed)
+        dropoff = train_dropoff(history, config, draft / DROPOFF, seed)
+
+        outcomes = {CREDIT: (credit.trained, credit.summary), DROPOFF: (dropoff.trained, dropoff.summary)}
+        summary = {name: figures for name, (trained, figures) in outcomes.items() if trained}
+        notes = [*history.notes, *credit.notes, *dropoff.notes]
+        contents = Contents(
+            features=features, labels=config.labels, trained=list(summary), notes=notes, summary=summary
+        )
+        (draft / CONTENTS).write_text(contents.model_dump_json(indent=2), encoding="utf-8")
+        scores = {**credit.scores, **({"p_dropoff": dropoff.scores} if dropoff.trained else {})}
+        reference = _reference(book, {name: pl.Series(values) for name, values in scores.items()})
+        (draft / REFERENCE).write_text(reference.model_dump_json(), encoding="utf-8")
+
+        sections = [*credit.sections, *dropoff.sections]
+        if notes:
+            sections.append(Section("What was left out", [bullets(notes)]))
+        until = format_time(history.complete_until_ms)[:10]
+        subtitle = f"Bundle {manifest.version_of(draft)}, trained on history up to {until}"
+        write_report(draft / manifest.REPORT, "Model report", sections, subtitle)
+        manifest.seal(draft)
+    return Bundle.load(out)
+
+
+def _reference(book: Book, scores: dict[str, pl.Series]) -> Reference:
+    inputs: dict[str, dict[str, Distribution]] = {"field": {}, "feature": {}}
+    for column in book.inputs:
+        source, name = column.name.split(":", 1)
+        inputs[source][name] = Distribution.of(column)
+    distributions = {name: Distribution.of(values) for name, values in scores.items()}
+    return Reference(scores=distributions, fields=inputs["field"], features=inputs["feature"])
