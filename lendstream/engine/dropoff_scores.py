@@ -43,7 +43,7 @@ def publish_risks(context: Context, contacts: Contacts, actions: Sequence[Action
     for index, ((journey, _, step, mode, event, record), risk) in enumerate(zip(actions, risks, strict=True)):
         if mode == SILENT:
             continue
-        fields = {"step": step, "p_dropoff": risk}
+        fields = {"step": step, "action": event.action, "p_dropoff": risk}
         emit(DROPOFF_SCORES, (event.event_id,), event.applicant_id, journey.application_id, event.time, fields)
         issued.append(risk)
         arrivals_ms.append(record.timestamp)

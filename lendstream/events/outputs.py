@@ -51,6 +51,7 @@ class DropoffScore(Output):
     """The risk that a journey is never submitted, after one of its first 30 actions."""
 
     step: int = Field(ge=1, le=MAX_JOURNEY_STEPS)
+    action: str
     p_dropoff: float
 
 

@@ -16,7 +16,7 @@ def output(output_id, **fields):
 
 
 def dropoff_score(output_id, **fields):
-    return output(output_id, step=1, p_dropoff=0.25) | fields
+    return output(output_id, step=1, action="login", p_dropoff=0.25) | fields
 
 
 def credit_score(output_id, **fields):
