@@ -1,12 +1,16 @@
 """Runs a service's coroutines until it is stopped."""
 
 import asyncio
+import logging
 import signal
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
 import uvloop
+from aiokafka.errors import KafkaError
+
+from lendstream.errors import UserError
 
 
 def run_until_stopped(service: Coroutine[Any, Any, None]) -> None:
@@ -19,4 +23,12 @@ def run_until_stopped(service: Coroutine[Any, Any, None]) -> None:
         with suppress(asyncio.CancelledError):
             await task
 
-    uvloop.run(supervise())
+    # It logs each retry, ten times a second while a broker is away. The feed reports an outage once.
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    try:
+        uvloop.run(supervise())
+    except (ExceptionGroup, KafkaError) as error:
+        cause: Exception = error
+        while isinstance(cause, ExceptionGroup):
+            cause = cause.exceptions[0]
+        raise (UserError(f"Kafka failed a request: {cause}") if isinstance(cause, KafkaError) else cause) from None

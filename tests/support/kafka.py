@@ -35,16 +35,26 @@ def broker(tmp_path_factory):
     local_broker.kill()
 
 
-@pytest.fixture
-def bare_settings(broker):
-    """A fresh prefix with no topics yet. Those that the test creates are deleted after it."""
+@contextmanager
+def fresh_prefix(broker, partitions=None):
+    """Yields settings, with topics if `partitions` is given, and deletes the prefix's topics afterwards."""
     from lendstream.streams.connecting import open_admin
+    from lendstream.streams.topics import ensure_topics
 
     settings = KafkaSettings(broker=broker.address, prefix=f"test-{uuid.uuid4().hex[:12]}")
+    if partitions:
+        ensure_topics(settings, partitions)
     yield settings
     with open_admin(settings) as admin:
         if names := [name for name in admin.list_topics() if name.startswith(settings.prefix)]:
             admin.delete_topics(names)
+
+
+@pytest.fixture
+def bare_settings(broker):
+    """A fresh prefix with no topics yet."""
+    with fresh_prefix(broker) as settings:
+        yield settings
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""Posts interventions to the lender's webhook."""

@@ -1,0 +1,143 @@
+"""Keeps a service's view of some topics up to date, and lets it wait until the view is current."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Protocol, TypeVar
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.errors import KafkaError
+
+from lendstream.config.kafka import KafkaSettings
+from lendstream.events.topics import CONTROL
+from lendstream.progress import notice
+from lendstream.streams.connecting import MAX_RECORD_BYTES
+from lendstream.streams.reading import Message
+from lendstream.streams.topics import TopicLayout
+from lendstream.times import HOUR_MS, now_ms
+
+_CHECK_EVERY_S = 2
+_STALE_AFTER_S = 10
+_CLOSE_TIMEOUT_S = 5
+
+Client = TypeVar("Client", AIOKafkaConsumer, AIOKafkaProducer)
+
+
+class View(Protocol):
+    def note(self, topic: str, record: Message) -> None:
+        """Takes in one committed record. The topic has no prefix."""
+
+    def forget(self, before_ms: int) -> None:
+        """Drops what came from records with earlier Kafka timestamps."""
+
+
+@asynccontextmanager
+async def started(client: Client) -> AsyncIterator[Client]:
+    try:
+        await client.start()
+        yield client
+    finally:
+        # Stopping waits for a broker that may be gone.
+        with suppress(TimeoutError):
+            await asyncio.wait_for(client.stop(), _CLOSE_TIMEOUT_S)
+
+
+def async_consumer(settings: KafkaSettings, **options: Any) -> AIOKafkaConsumer:
+    defaults = {"isolation_level": "read_committed", "enable_auto_commit": False, "auto_offset_reset": "earliest"}
+    return AIOKafkaConsumer(**settings.aiokafka() | defaults | options)
+
+
+def async_producer(settings: KafkaSettings) -> AIOKafkaProducer:
+    return AIOKafkaProducer(**settings.aiokafka(), enable_idempotence=True, max_request_size=MAX_RECORD_BYTES)
+
+
+class Feed:
+    def __init__(
+        self, settings: KafkaSettings, view: View, memory_ms: int, records: AIOKafkaConsumer, ends: AIOKafkaConsumer
+    ) -> None:
+        self._settings = settings
+        self._view = view
+        self._memory_ms = memory_ms
+        self._records = records
+        # On its own connection, where a question does not queue behind a waiting fetch.
+        self._ends = ends
+        self._current_at = 0.0
+        self._asking = asyncio.Lock()
+
+    def is_healthy(self) -> bool:
+        return time.monotonic() - self._current_at < _STALE_AFTER_S
+
+    async def catch_up(self) -> None:
+        """Returns once the view holds every record that was committed before the call. Waits out an outage."""
+        called_at = time.monotonic()
+        async with self._asking:
+            while self._current_at <= called_at:
+                asked_at = time.monotonic()
+                try:
+                    ends = await self._ends.end_offsets(list(self._records.assignment()))
+                except KafkaError:
+                    await asyncio.sleep(0.5)
+                    continue
+                for partition, end in ends.items():
+                    while await self._records.position(partition) < end:
+                        await asyncio.sleep(0.005)
+                self._current_at = asked_at
+
+    async def rewind(self, partitions: list[TopicPartition]) -> None:
+        self._records.assign(partitions)
+        # A command holds however old it is.
+        recent = [partition for partition in partitions if partition.topic != self._settings.topic(CONTROL)]
+        ends = await self._records.end_offsets(recent)
+        firsts = await self._records.offsets_for_times(dict.fromkeys(recent, max(0, now_ms() - self._memory_ms)))
+        for partition in recent:
+            self._records.seek(partition, first.offset if (first := firsts[partition]) else ends[partition])
+
+    async def follow(self) -> None:
+        prefix = self._settings.topic("")
+        while True:
+            # Nothing is awaited between taking records and noting them, so positions never run ahead of the view.
+            for partition, records in (await self._records.getmany(timeout_ms=1000)).items():
+                topic = partition.topic.removeprefix(prefix)
+                for record in records:
+                    self._view.note(topic, record)
+
+    async def watch(self) -> None:
+        """Reports outages, and keeps the view within its memory."""
+        swept_ms = now_ms()
+        while True:
+            await asyncio.sleep(_CHECK_EVERY_S)
+            try:
+                await asyncio.wait_for(self.catch_up(), _STALE_AFTER_S)
+            except TimeoutError:
+                notice(f"Cannot keep up with Kafka at {self._settings.broker}; it may be down. Still trying.")
+                await self.catch_up()
+                notice("Caught up with Kafka again.")
+            if now_ms() - swept_ms > min(HOUR_MS, self._memory_ms):
+                swept_ms = now_ms()
+                self._view.forget(swept_ms - self._memory_ms)
+
+
+@asynccontextmanager
+async def open_feed(
+    settings: KafkaSettings, layout: TopicLayout, topics: Iterable[str], view: View, memory_ms: int
+) -> AsyncIterator[Feed]:
+    """Fills the view with the last `memory_ms` of those topics, then follows them during the block."""
+    partitions = [
+        TopicPartition(settings.topic(topic), number)
+        for topic in topics
+        for number in range(layout.topics[topic].partition_count)
+    ]
+    async with (
+        started(async_consumer(settings)) as records,
+        started(async_consumer(settings, request_timeout_ms=5000)) as ends,
+        asyncio.TaskGroup() as tasks,
+    ):
+        feed = Feed(settings, view, memory_ms, records, ends)
+        await feed.rewind(partitions)
+        following = tasks.create_task(feed.follow())
+        await feed.catch_up()
+        watching = tasks.create_task(feed.watch())
+        yield feed
+        following.cancel()
+        watching.cancel()

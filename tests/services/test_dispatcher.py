@@ -1,0 +1,185 @@
+import json
+import threading
+
+import httpx
+import pytest
+from standardwebhooks import Webhook as Verifier
+
+from lendstream.events import DeadLetter
+from lendstream.events.control import Pause
+from lendstream.streams.publishing import send_command
+from lendstream.streams.subscriber import Subscriber
+from lendstream.times import SECOND_MS, format_time, now_ms
+from tests.support.kafka import as_bytes, fresh_prefix, produce, records_of, transactions
+from tests.support.messages import event, intervention
+from tests.support.services import WEBHOOK_SECRET, Webhook, running
+from tests.support.workers import wait_until
+
+pytestmark = [pytest.mark.kafka, pytest.mark.xdist_group("dispatcher")]
+
+
+class Bench:
+    def __init__(self, settings, webhook):
+        self.settings, self.webhook = settings, webhook
+
+    def dispatcher(self, *arguments):
+        return running("dispatch", self.settings, "--url", self.webhook.url, "--backoff", "0.05", *arguments)
+
+    def issue(self, *interventions, **options):
+        produce(self.settings, "interventions", *interventions, **options)
+
+    def receipts(self, *ids):
+        """The (status, reason, attempts) of each, once they all have one."""
+
+        def found():
+            receipts = [json.loads(record.value) for record in records_of(self.settings, "deliveries")]
+            by_id = {each["id"]: (each["status"], each["reason"], each["attempts"]) for each in receipts}
+            assert len(by_id) == len(receipts)
+            return by_id.keys() >= set(ids) and [by_id[name] for name in ids]
+
+        return wait_until(found, f"receipts for {ids}")
+
+    def hold(self, name, answer=200):
+        """Keeps that intervention's next call open until the returned event is set."""
+        release = threading.Event()
+        self.webhook.script[name].append(lambda: release.wait(60) and answer)
+        return release
+
+    def wait_for_call(self, name):
+        wait_until(lambda: self.webhook.calls[name], f"a call for {name}")
+
+    def dead_letters(self):
+        with Subscriber(DeadLetter, self.settings, follow=False) as letters:
+            return {letter.original: letter for letter in letters}
+
+
+@pytest.fixture(scope="module")
+def bench(broker):
+    with fresh_prefix(broker, partitions=2) as settings, Webhook() as webhook:
+        bench = Bench(settings, webhook)
+        with bench.dispatcher("--attempts", "3", "--timeout", "30") as bench.service:
+            yield bench
+
+
+@pytest.fixture
+def idle_bench(kafka_settings):
+    with Webhook() as webhook:
+        yield Bench(kafka_settings, webhook)
+
+
+def test_a_delivery_is_signed_and_keyed_by_its_id(bench):
+    message = intervention("signed", reason="žádost")
+    bench.issue(message, message)
+    assert bench.receipts("signed") == [("delivered", None, 1)]
+
+    [call] = bench.webhook.calls["signed"]
+    assert Verifier(WEBHOOK_SECRET).verify(call.body, call.headers) == message
+    assert call.headers["webhook-id"] == call.headers["idempotency-key"] == "signed"
+    assert 'lendstream_deliveries_total{reason="",status="delivered"}' in httpx.get(f"{bench.service.url}/metrics").text
+
+
+def test_history_and_what_was_not_to_be_sent_contact_nobody(bench):
+    with transactions(bench.settings) as write:
+        write("interventions", intervention("aborted"), end="abort")
+    bench.issue(
+        intervention("replayed", replayed=True),
+        intervention("holdout", status="holdout"),
+        intervention("suppressed", status="suppressed"),
+        intervention("backlog", expires=format_time(now_ms() - SECOND_MS)),
+        intervention("fresh"),
+    )
+    assert bench.receipts("backlog", "fresh") == [("skipped", "expired", 0), ("delivered", None, 1)]
+    assert not any(bench.webhook.calls[name] for name in ("aborted", "replayed", "holdout", "suppressed", "backlog"))
+
+
+def test_retries_honour_retry_after_and_failures_become_dead_letters(bench):
+    bench.webhook.script |= {
+        "flaky": [503, (429, {"Retry-After": "1"})],
+        "down": [500] * 9,
+        "refused": [400],
+        "moved": [(307, {"Location": "/elsewhere"})],
+        "later": [(503, {"Retry-After": "86400"})],
+    }
+    messages = {name: as_bytes(intervention(name)) for name in ("flaky", "down", "refused", "moved", "later", "a\nb")}
+    bench.issue(b"not json", *messages.values())
+
+    assert bench.receipts(*messages) == [
+        ("delivered", None, 3),
+        ("failed", "HTTP 500", 3),
+        ("failed", "HTTP 400", 1),
+        ("failed", "HTTP 307, and redirects are not followed", 1),
+        ("failed", "HTTP 503, and it expires before the next attempt", 1),
+        ("failed", "its id cannot go in an HTTP header", 0),
+    ]
+    assert bench.webhook.calls["flaky"][2].at - bench.webhook.calls["flaky"][1].at >= 1
+    assert [call.path for call in bench.webhook.calls["moved"]] == ["/hook"]
+    letters = bench.dead_letters()
+    assert letters.keys() == {b"not json", *messages.values()} - {messages["flaky"]}
+    assert (letters[messages["down"]].topic, letters[messages["down"]].applicant_id) == ("interventions", "u1")
+
+
+def test_a_slow_call_holds_up_no_other(bench):
+    release = bench.hold("slow")
+    bench.issue(intervention("slow"), *(intervention(f"quick{i}") for i in range(100)))
+    assert set(bench.receipts(*(f"quick{i}" for i in range(100)))) == {("delivered", None, 1)}
+    release.set()
+    assert bench.receipts("slow") == [("delivered", None, 1)]
+
+
+@pytest.mark.parametrize(
+    ("topic", "news", "reason"),
+    [
+        ("applicants", {"consent": {"sms": False}}, "opted out"),
+        ("applicants", {"erase": True}, "erased"),
+        ("applications", {"application_id": "a1"}, "submitted"),
+    ],
+)
+def test_news_between_two_attempts_stops_the_second(bench, topic, news, reason):
+    name = reason.replace(" ", "-")
+    release = bench.hold(name, answer=503)
+    bench.issue(intervention(name, applicant_id=name))
+    bench.wait_for_call(name)
+    produce(bench.settings, topic, event(applicant_id=name, **news), partition=1)
+    release.set()
+    assert bench.receipts(name) == [("skipped", reason, 1)]
+
+
+def test_a_pause_stops_contacts_but_not_staff_alerts(bench):
+    send_command(bench.settings, Pause(paused=True))
+    bench.issue(intervention("paused"), intervention("alert", trigger="review", arm=None))
+    assert bench.receipts("paused", "alert") == [("skipped", "paused", 0), ("delivered", None, 1)]
+    send_command(bench.settings, Pause(paused=False))
+    bench.issue(intervention("resumed"))
+    assert bench.receipts("resumed") == [("delivered", None, 1)]
+
+
+def test_a_kill_repeats_only_the_call_under_way_and_a_stop_repeats_none(idle_bench):
+    bench, calls = idle_bench, idle_bench.webhook.calls
+    cut_off, finishing = bench.hold("cut-off"), bench.hold("finishing")
+    bench.issue(intervention("cut-off"), intervention("done"))
+    with bench.dispatcher() as killed:
+        bench.wait_for_call("cut-off")
+        bench.receipts("done")
+        killed.process.kill()
+    cut_off.set()
+
+    bench.issue(intervention("finishing"))
+    with bench.dispatcher() as stopped:
+        bench.wait_for_call("finishing")
+        bench.receipts("cut-off")
+        stopped.process.terminate()
+        finishing.set()
+        assert stopped.process.wait() == 0
+
+    hanging = bench.hold("timed-out")
+    bench.issue(intervention("timed-out"))
+    with bench.dispatcher("--timeout", "0.5", "--attempts", "1"):
+        assert bench.receipts("timed-out") == [("failed", "no answer in 0.5 s", 1)]
+    hanging.set()
+    assert {name: len(made) for name, made in calls.items()} == {
+        "cut-off": 2,
+        "done": 1,
+        "finishing": 1,
+        "timed-out": 1,
+    }
+    assert {call.headers["idempotency-key"] for call in calls["cut-off"]} == {"cut-off"}

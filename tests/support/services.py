@@ -1,0 +1,100 @@
+"""Real gateway and dispatcher processes, and a real webhook for the dispatcher to call."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import defaultdict
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.support.kafka import kafka_arguments
+from tests.support.workers import wait_until
+
+WEBHOOK_SECRET = "whsec_" + "c2VjcmV0" * 4
+
+
+class Service(NamedTuple):
+    process: subprocess.Popen
+    log_file: Path
+
+    @property
+    def log(self):
+        return self.log_file.read_text()
+
+    @property
+    def url(self):
+        return re.search(r"http://[\d.]+:\d+", self.log)[0]
+
+
+@contextmanager
+def running(command, settings, *arguments, environment=None):
+    """Yields the service once it is ready. It must print no traceback."""
+    with tempfile.NamedTemporaryFile() as log:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "lendstream", command, "--port", "0", *arguments, *kafka_arguments(settings)],
+            stdout=log,
+            stderr=log,
+            env=os.environ | {"LENDSTREAM_WEBHOOK_SECRET": WEBHOOK_SECRET} | (environment or {}),
+        )
+        service = Service(process, Path(log.name))
+        try:
+            wait_until(lambda: "Ctrl-C" in service.log or process.poll() is not None, lambda: service.log)
+            assert process.poll() is None, service.log
+            yield service
+        finally:
+            process.kill()
+            process.wait()
+            print(service.log)
+        assert "Traceback" not in service.log
+
+
+class Call(NamedTuple):
+    path: str
+    headers: dict
+    body: bytes
+    at: float
+
+
+class Webhook(ThreadingHTTPServer):
+    """Answers 200, unless `script[id]` has a next answer: a status, (status, headers), or a function giving one."""
+
+    request_queue_size = 256
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/hook"
+        self.script = defaultdict(list)
+        self.calls = defaultdict(list)
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["content-length"]))
+        message_id = json.loads(body)["id"]
+        self.server.calls[message_id].append(Call(self.path, dict(self.headers), body, time.monotonic()))
+        answer = self.server.script[message_id].pop(0) if self.server.script[message_id] else 200
+        answer = answer() if callable(answer) else answer
+        status, headers = answer if isinstance(answer, tuple) else (answer, {})
+        with suppress(ConnectionError):
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name, value)
+            self.end_headers()
+
+    def log_message(self, *_):
+        pass
