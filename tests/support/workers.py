@@ -23,19 +23,25 @@ def wait_until(condition, what, timeout_s=PATIENCE_S):
     return value
 
 
+def run_command(arguments, log_file):
+    with log_file.open("wb") as log:
+        return subprocess.Popen([sys.executable, "-m", "lendstream", *arguments], stdout=log, stderr=log)
+
+
 class WorkerProcess:
     """Its standard error goes to a file beside its state folder."""
 
-    def __init__(self, settings, bundle, data_dir, *arguments, launcher=("-m", "lendstream"), env=None):
+    def __init__(self, settings, bundle, data_dir, *arguments, launch=run_command):
         self.data_dir = data_dir
         self._log_file = data_dir.with_name(f"{data_dir.name}-{time.time_ns()}.log")
         self._log_file.parent.mkdir(parents=True, exist_ok=True)
+        self._log_file.touch()
         command = [
-            *(sys.executable, *launcher, "worker", "--broker", settings.broker, "--prefix", settings.prefix),
-            *("--bundle", bundle, "--data-dir", data_dir, "--port", 0, *arguments),
+            *("worker", "--broker", settings.broker, "--prefix", settings.prefix),
+            *("--bundle", bundle, "--data-dir", data_dir, *arguments),
+            *(() if "--port" in arguments else ("--port", 0)),
         ]
-        with self._log_file.open("wb") as log:
-            self.process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env=env)
+        self.process = launch(list(map(str, command)), self._log_file)
 
     @property
     def log(self):
@@ -143,11 +149,16 @@ def wait_until_processed(settings, *workers):
 
 
 def committed(settings, topic):
+    return list(each_committed(settings, topic))
+
+
+def each_committed(settings, topic):
     """Every committed record of a topic, as kafka-python gives them, once the transactions now open have ended."""
     from lendstream.streams.reading import Reader
 
     with _uncommitted_reader(settings, [topic]) as ends, Reader(settings, [topic]) as reader:
-        return [record for batch in reader.read(ends.extents()) for record in batch]
+        for batch in reader.read(ends.extents()):
+            yield from batch
 
 
 def write_feature_bundle(path, features):

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 
@@ -122,12 +122,19 @@ class Shift:
                 if not reader.behind and (rest_s := polled_at + POLL_SPACING_S - time.monotonic()) > 0:
                     await asyncio.sleep(rest_s)
         except asyncio.CancelledError:
-            with suppress(Interrupted, TimeoutError):
-                async with asyncio.timeout(LAST_COMMIT_TIMEOUT_S):
-                    await ledger.close()
+            await self._commit_last()
             raise
         finally:
             ledger.abandon()
+
+    async def _commit_last(self) -> None:
+        try:
+            async with asyncio.timeout(LAST_COMMIT_TIMEOUT_S):
+                await self._ledger.close()
+        except Interrupted as interruption:
+            self._place.metrics.note_interruption(interruption)
+        except TimeoutError:
+            self._place.metrics.note_interruption(Interrupted("Kafka did not answer in time"))
 
     def _step(self, news: list[Fetched]) -> None:
         try:

@@ -1,10 +1,12 @@
 import json
+from functools import partial
 
 import pytest
 
 from lendstream.streams.connecting import open_producer
 from lendstream.streams.publishing import open_publisher
 from lendstream.times import now_ms
+from tests.faults.launcher import Forked
 from tests.support.workers import committed, wait_until_processed, write_feature_bundle
 
 LOGINS = {"logins": {"aggregate": "count", "window": "7d"}}
@@ -48,6 +50,9 @@ class Lender:
 
     def outputs(self, topic, *workers):
         wait_until_processed(self.settings, *workers)
+        return self.committed(topic)
+
+    def committed(self, topic):
         return [json.loads(record.value) for record in committed(self.settings, topic)]
 
     def logins(self, *workers):
@@ -63,4 +68,9 @@ def lender(kafka_settings):
 
 @pytest.fixture
 def start(start_worker, kafka_settings, counting_bundle):
-    return lambda *arguments, **options: start_worker(kafka_settings, counting_bundle, *arguments, **options)
+    """Forked, to spare each test the imports. `prepare` runs in the worker before its command."""
+
+    def start(*arguments, settings=kafka_settings, bundle=counting_bundle, prepare=None, name="a"):
+        return start_worker(settings, bundle, *arguments, name=name, launch=partial(Forked, prepare=prepare))
+
+    return start

@@ -1,0 +1,77 @@
+"""The reader against a real broker, with messages slipped in between its fetches."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+
+from lendstream.streams.worker.cluster import Cluster
+from lendstream.streams.worker.sources import SourceReader, source_lanes
+from lendstream.times import NEVER
+
+pytestmark = pytest.mark.kafka
+
+ACTIVITY, APPLICATIONS = ("activity", 0), ("applications", 0)
+
+
+@asynccontextmanager
+async def reading(settings):
+    cluster = Cluster(settings)
+    await cluster.connect()
+    await cluster.refresh_leaders()
+    reader = SourceReader(cluster, dict.fromkeys(source_lanes([0]), 0))
+    seen = set()
+    while len(seen) < len(source_lanes([0])):
+        seen |= {fetched.topic for fetched in await reader.poll(set()) if fetched.stable_offset == 0}
+    yield reader
+    await cluster.close()
+
+
+def values(news):
+    return {fetched.topic: [record.value for record in fetched.records] for fetched in news if fetched.records}
+
+
+def test_an_application_never_comes_before_activity_that_its_fetch_missed(lender):
+    async def scenario():
+        async with reading(lender.settings) as reader:
+            fetch = reader.fetcher.fetch
+
+            async def fetch_then_add_activity(**options):
+                reader.fetcher.fetch = fetch
+                news = await fetch(**options)
+                lender.send_raw(*ACTIVITY, b"login")
+                return news
+
+            lender.send_raw(*APPLICATIONS, b"application")
+            reader.fetcher.fetch = fetch_then_add_activity
+            assert values(await reader.poll(set())) == {"activity": [b"login"], "applications": [b"application"]}
+            assert await reader.poll(set()) == []
+
+    asyncio.run(scenario())
+
+
+def test_a_paused_lane_is_unreadable_until_it_is_fetched_again(lender):
+    async def scenario():
+        async with reading(lender.settings) as reader:
+            assert await reader.poll({ACTIVITY}) == [(*ACTIVITY, (), 0, NEVER, NEVER)]
+            assert await reader.poll(set()) == [(*ACTIVITY, [], 0, 0, 0)]
+            await reader.poll({ACTIVITY})
+            lender.send_raw(*ACTIVITY, b"login")
+            assert await reader.poll({ACTIVITY}) == []
+            assert values(await reader.poll(set())) == {"activity": [b"login"]}
+
+    asyncio.run(scenario())
+
+
+def test_a_session_that_the_broker_forgot_is_made_again(lender):
+    async def scenario():
+        async with reading(lender.settings) as reader:
+            for session in reader.fetcher._sessions.values():
+                session.id ^= 1
+            lender.send_raw(*ACTIVITY, b"login")
+            assert {fetched.stable_offset for fetched in await reader.poll(set())} == {NEVER}
+            news = await reader.poll(set())
+            assert values(news) == {"activity": [b"login"]}
+            assert sorted(fetched.stable_offset for fetched in news) == [0, 0, 0, 0, 0, 1]
+
+    asyncio.run(scenario())
