@@ -10,8 +10,10 @@ from lendstream.config import Config
 from lendstream.errors import UserError
 from lendstream.history.reader import History
 from lendstream.history.writer import write_history
+from lendstream.models.bundle import Bundle
 from lendstream.monitor.lift import measure_lift
 from lendstream.monitor.lift.estimate import Arm, Stratum, compare, people_needed
+from lendstream.simulator.local_replay import replay_in_process
 from lendstream.times import DAY_MS, HOUR_MS
 
 START_MS = 1_700_000_000_000
@@ -79,8 +81,19 @@ def test_the_command_reproduces_the_hillstrom_trial(public_data, tmp_path, capsy
     assert "contact raises the completion rate, by 7.66 points" in printed
 
 
+def test_the_engines_own_arms_are_alike_when_nobody_is_contacted(history, tmp_path):
+    opened = History.open(history)
+    replay_in_process(opened, Bundle(version="rules-only", features={}), Config(), tmp_path / "replay")
+    file = tmp_path / "replay" / "interventions.jsonl"
+    result = measure_lift(opened, Config(), file, include_replayed=True).goals["completion"]
+    counted = result.assigned.contact_people + result.assigned.holdout_people
+    assert counted + result.too_recent == pl.read_ndjson(file)["applicant_id"].n_unique()
+    assert result.past_gate.contact_people < result.assigned.contact_people
+    assert result.past_gate.holdout_people < result.assigned.holdout_people
+    assert result.assigned.low < 0 < result.assigned.high
+
+
 def test_the_interval_is_newcombes():
-    # The first worked example of Newcombe's paper on differences of proportions.
     result = compare([Stratum(Arm(70, 56), Arm(80, 48))], 0.03, 0.1)
     assert (result.lift, result.low, result.high) == pytest.approx((0.2, 0.0524, 0.3339), abs=1e-4)
 

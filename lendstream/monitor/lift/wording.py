@@ -8,6 +8,7 @@ from lendstream.reporting.tables import MISSING, percent
 from lendstream.terminal import text_table
 
 _TITLES = {"completion": "Completion of applications", "draw": "Drawing of approved loans"}
+_EARLY = "\nThe interval excludes 0, but so early a verdict takes p < 0.001: repeated looks find chance effects."
 _HEADERS = "people", "contact arm", "rate", "holdout", "rate", "lift, points", "95% interval"
 
 
@@ -46,10 +47,11 @@ def _row(name: str, row: Comparison) -> list[str]:
 def _verdict(goal: str, result: Comparison, smallest_lift: float) -> str:
     people, wanted = result.contact_people + result.holdout_people, f"{100 * smallest_lift:g} points"
     if result.verdict == "not enough data":
+        hinted = result.low is not None and result.high is not None and not result.low <= 0 <= result.high
         return (
             f"Verdict: not enough data. About {result.people_needed:,} people are needed "
             f"to see a lift of {wanted}; there are {people:,}."
-        )
+        ) + (_EARLY if hinted else "")
     if result.verdict == "no clear effect":
         return f"Verdict: no clear effect, although {people:,} people would usually show a lift of {wanted}."
     return f"Verdict: contact {result.verdict} the {goal} rate, by {_points(result.lift).lstrip('+-')} points."

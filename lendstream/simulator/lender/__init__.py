@@ -44,10 +44,10 @@ def simulate(
     _check(applicants, seed, days, end_ms)
     period = Period(days, end_ms, steady)
     with (
-        staged(truth_folder(out), overwrite=overwrite) as truth_draft,
         staged(out, overwrite=overwrite) as history_draft,
+        staged(truth_folder(out), overwrite=overwrite) as truth_draft,
         tempfile.TemporaryDirectory(dir=history_draft.parent) as scratch,
-        progress("Simulating", 2 * applicants) as advance,
+        progress("Simulating", 2 * applicants) as advance,  # The second half is sorting and writing.
     ):
         history_parts, truth_parts = Parts(Path(scratch, "history")), Parts(Path(scratch, "truth"))
         for first in range(0, applicants, _CHUNK):
