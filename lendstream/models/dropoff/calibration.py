@@ -12,8 +12,9 @@ from lendstream.events.outputs import MAX_JOURNEY_STEPS
 
 Floats = NDArray[np.float64]
 
-# Late steps have few journeys, so each step leans on its neighbours, and all lean a little on a slope of one.
-_NEIGHBOUR_WEIGHT, _SLOPE_WEIGHT = 300.0, 1.0
+# Late steps have few journeys, and the same ones, so each step leans hard on its neighbours.
+# All lean a little on a slope of one.
+_NEIGHBOUR_WEIGHT, _SLOPE_WEIGHT = 1000.0, 1.0
 _MOST_ROWS = 300_000
 
 

@@ -5,13 +5,13 @@ import torch
 
 from lendstream.models.dropoff.codes import CODE_COUNT, FIRST_ATTRIBUTE, GAP, UNKNOWN, Codes
 
-_RAMPS = 5
+_RAMPS = 8
 
 
 def fit_curves(codes: Codes, number_count: int) -> torch.Tensor:
-    """For each ordered column and code: ramps between the column's quantiles, then a mark for "unknown".
+    """For each ordered column and code: ramps between the column's quantiles, a mark for "unknown", and a one.
 
-    Quantiles make the same network fit journeys of minutes and of weeks.
+    Quantiles make the same network fit journeys of minutes and of weeks. The one stands in for the layers' biases.
     """
     curves = []
     for column in codes.T[GAP : FIRST_ATTRIBUTE + number_count]:
@@ -23,4 +23,4 @@ def fit_curves(codes: Codes, number_count: int) -> torch.Tensor:
         curve = np.pad(ramps - (shares[:, None] * ramps).sum(axis=0), ((0, 0), (0, 1)))
         curve[UNKNOWN] = np.eye(_RAMPS + 1)[-1]
         curves.append(curve)
-    return torch.tensor(np.array(curves), dtype=torch.float32)
+    return torch.tensor(np.pad(curves, ((0, 0), (0, 0), (0, 1)), constant_values=1), dtype=torch.float32)

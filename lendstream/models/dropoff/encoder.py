@@ -88,7 +88,7 @@ class Encoder:
     def adopt(self, trails: Records, foreign: list[int]) -> tuple[NDArray[np.int64], Codes]:
         """Takes over trails that another model wrote. Returns their past actions, as far as the GRU reads them."""
         theirs = trails[foreign]
-        # Attributes move to this model's slots. One that the other model did not keep is missing until it is sent again.
+        # Attributes move to this model's slots. One that the other did not keep is missing until it is sent again.
         same = theirs["names"][:, None, :] == self._names[None, :, None]
         slots = len(self._names)
         trails["names"][foreign] = trails["values"][foreign] = 0

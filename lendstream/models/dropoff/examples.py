@@ -20,7 +20,7 @@ class Examples:
     journeys: pl.DataFrame
     """In order of `journey`: `applicant_id`, `dropped`, `label`, `length`, `duration_ms` and `last_action`."""
     steps: pl.DataFrame
-    """Those journeys' first rows of `journey_steps`."""
+    """Those journeys' first rows of `journey_steps`, with their `label`."""
     notes: list[str]
 
 
@@ -45,5 +45,7 @@ def read_examples(history: History, settings: LabelSettings) -> Examples:
         notes.append(f"The drop-off model reads the latest {_MOST_JOURNEYS:,} of {len(journeys):,} journeys.")
         journeys = journeys.tail(_MOST_JOURNEYS)
     labels, contact_notes = uncontacted_labels(journeys)
-    steps = steps.filter(pl.col("step") <= MAX_JOURNEY_STEPS, journey.is_in(journeys["journey"].implode()))
-    return Examples(journeys.with_columns(label=labels), steps, notes + contact_notes)
+    journeys = journeys.with_columns(label=labels)
+    steps = steps.filter(pl.col("step") <= MAX_JOURNEY_STEPS).drop("dropped", "contacted", "held_out")
+    steps = steps.join(journeys.select("journey", "label"), on="journey", maintain_order="left")
+    return Examples(journeys, steps, notes + contact_notes)

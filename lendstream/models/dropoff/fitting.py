@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from copy import deepcopy
 from itertools import islice
 
 import numpy as np
@@ -9,7 +10,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
-from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from lendstream.config.dropoff import DropoffSettings
 from lendstream.models.dropoff.codes import ACTION, HOUR, UNKNOWN
@@ -17,14 +17,13 @@ from lendstream.models.dropoff.network import MEMBERS, Network
 from lendstream.models.dropoff.prefixes import Indices, Prefixes
 from lendstream.progress import progress
 
-_LEARNING_RATE, _WEIGHT_DECAY = 0.01, 0.1
-_BATCH_JOURNEYS = 128
-_EPOCHS, _FEWEST_UPDATES, _MOST_ROWS = 12, 150, 3_500_000
+_LEARNING_RATE, _WEIGHT_DECAY = 0.008, 0.05
+_BATCH_ROWS = 1800
+_UPDATES_PER_JOURNEY, _FEWEST_UPDATES, _MOST_UPDATES = 0.09, 80, 1600
+# The running average of the weights looks back over about this share of the updates.
 _AVERAGED_SHARE = 0.1
-_CHECKS, _PATIENCE = 12, 4
-_MISSING_ATTRIBUTE_SHARE = 0.1
-_UNKNOWN_ACTION_SHARE = 0.02
-_MOST_CHECKED_JOURNEYS = 3000
+_CHECKS, _PATIENCE, _MOST_CHECKED_JOURNEYS = 8, 2, 3000
+_UNKNOWN_ACTION_SHARE, _MISSING_VALUE_SHARE = 0.02, 0.1
 
 
 class _Objective:
@@ -60,13 +59,12 @@ def fit(
 ) -> None:
     """Leaves each member with the running average of its weights that did best on its fold."""
     objective = _Objective(prefixes, labels, folds, settings)
-    network.output.bias.data += objective.base_log_odds
-    rows_per_batch = _BATCH_JOURNEYS * prefixes.lengths.mean()
-    updates = max(min(_EPOCHS * len(prefixes.codes), _MOST_ROWS) / rows_per_batch, _FEWEST_UPDATES)
-    optimizer = torch.optim.AdamW(network.parameters(), _LEARNING_RATE, weight_decay=_WEIGHT_DECAY, fused=True)
-    average = AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(1 - 1 / (_AVERAGED_SHARE * updates)))
+    network.base_log_odds.data += objective.base_log_odds
+    updates = min(max(_UPDATES_PER_JOURNEY * len(labels), _FEWEST_UPDATES), _MOST_UPDATES)
+    optimizer = torch.optim.AdamW(network.learned(), _LEARNING_RATE, weight_decay=_WEIGHT_DECAY, fused=True)
+    averaged = deepcopy(network)
     checked = random.permutation(np.flatnonzero(folds < MEMBERS))[:_MOST_CHECKED_JOURNEYS]
-    best_weights = [weights.detach().clone() for weights in network.parameters()]
+    best_weights = [weights.detach().clone() for weights in network.learned()]
     best_losses, stale_checks = torch.full([MEMBERS], math.inf), 0
     batches = _batches(prefixes, random)
     with progress("Training the drop-off model", _CHECKS) as advance:
@@ -75,28 +73,30 @@ def fit(
                 optimizer.zero_grad()
                 objective.losses(network(codes, step_sizes), rows, held_back=False).sum().backward()
                 optimizer.step()
-                average.update_parameters(network)
-            rows, logits = member_logits(average.module, prefixes, checked)
+                for mean, weights in zip(averaged.learned(), network.learned(), strict=True):
+                    mean.data.lerp_(weights.data, 1 / (_AVERAGED_SHARE * updates))
+            rows, logits = member_logits(averaged, prefixes, checked)
             losses = objective.losses(logits, rows, held_back=True)
             better = losses < best_losses
-            for best, weights in zip(best_weights, average.parameters(), strict=True):
+            for best, weights in zip(best_weights, averaged.learned(), strict=True):
                 best[better] = weights.detach()[better]
             best_losses = torch.minimum(losses, best_losses)
             stale_checks = 0 if better.any() else stale_checks + 1
             advance(1)
             if stale_checks == _PATIENCE:
                 break
-    for weights, best in zip(network.parameters(), best_weights, strict=True):
+    for weights, best in zip(network.learned(), best_weights, strict=True):
         weights.data = best
 
 
 def _batches(prefixes: Prefixes, random: np.random.Generator) -> Iterator[tuple[Indices, Tensor, list[int]]]:
     count = len(prefixes.lengths)
+    batch_count = math.ceil(len(prefixes.codes) / _BATCH_ROWS)
     while True:
-        for journeys in np.array_split(random.permutation(count), math.ceil(count / _BATCH_JOURNEYS)):
+        for journeys in np.array_split(random.permutation(count), batch_count):
             rows, step_sizes = prefixes.pack(journeys)
             codes = prefixes.codes[rows]
             # Hiding some inputs teaches the network what to make of unknown actions and missing attributes.
             codes[random.random(len(rows)) < _UNKNOWN_ACTION_SHARE, ACTION] = UNKNOWN
-            codes[:, HOUR:][random.random(codes[:, HOUR:].shape) < _MISSING_ATTRIBUTE_SHARE] = UNKNOWN
+            codes[:, HOUR:][random.random(codes[:, HOUR:].shape) < _MISSING_VALUE_SHARE] = UNKNOWN
             yield rows, torch.from_numpy(codes), step_sizes

@@ -13,74 +13,73 @@ MEMBERS = 3
 _ACTION_SIZE, _CATEGORY_SIZE, _HEAD_SIZE = 16, 4, 32
 
 
-class Dense(nn.Module):
-    """Each member's own linear layer, over [member, row, input]."""
+def _layer(inputs: int, outputs: int) -> nn.Parameter:
+    return nn.Parameter(torch.empty(MEMBERS, inputs, outputs).uniform_(-(inputs**-0.5), inputs**-0.5))
 
-    def __init__(self, inputs: int, outputs: int) -> None:
+
+class _Lookup(nn.Module):
+    """Sets the vectors of some columns' codes side by side, from a table of [member, column, code, size]."""
+
+    def __init__(self, table: Tensor, first_column: int, *, learned: bool) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.empty(MEMBERS, inputs, outputs).uniform_(-(inputs**-0.5), inputs**-0.5))
-        self.bias = nn.Parameter(torch.zeros(MEMBERS, 1, outputs))
+        members, columns, _, size = table.shape
+        self.width = columns * size
+        self.table = nn.Parameter(table.flatten(1, 2), requires_grad=learned)
+        self._shape = members, -1, self.width
+        self._columns = slice(first_column, first_column + columns)
+        self._offsets = CODE_COUNT * torch.arange(columns, dtype=torch.int32)
 
-    def forward(self, rows: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias, rows, self.weight)
+    def forward(self, codes: Tensor) -> Tensor:
+        return self.table.index_select(1, (codes[:, self._columns] + self._offsets).view(-1)).view(self._shape)
 
 
 class Network(nn.Module):
-    curves: Tensor
-    offsets: Tensor
+    """Tensors are [member, row, size] unless it says otherwise."""
 
     def __init__(self, action_count: int, curves: Tensor, category_count: int, units: int) -> None:
-        """`curves[column, code]` is the fixed vector that stands for a code of an ordered column, from the gap on."""
+        """`curves` covers the ordered columns of the codes, from the gap on. Categories follow them."""
         super().__init__()
+        ordered_count, _, self._curve_size = curves.shape
         self.units = units
-        self._ordered, _, self._curve_size = curves.shape
-        self._category_count = category_count
-        self.register_buffer("curves", curves.flatten(0, 1))
-        self.register_buffer("offsets", CODE_COUNT * torch.arange(self._ordered + category_count, dtype=torch.int32))
         self.actions = nn.Parameter(0.5 * torch.randn(MEMBERS, 1 + action_count, _ACTION_SIZE))
-        self.categories = nn.Parameter(torch.zeros(MEMBERS, category_count * CODE_COUNT, _CATEGORY_SIZE))
-        self.input_gates = Dense(_ACTION_SIZE + self._curve_size, 3 * units)
-        self.state_gates = Dense(units, 3 * units)
-        context_size = _ACTION_SIZE + self._ordered * self._curve_size + category_count * _CATEGORY_SIZE
-        self.hidden = Dense(units + context_size, _HEAD_SIZE)
-        self.output = Dense(_HEAD_SIZE, 1)
+        self.curves = _Lookup(curves[None], GAP, learned=False)
+        categories = torch.zeros(MEMBERS, category_count, CODE_COUNT, _CATEGORY_SIZE)
+        self.categories = _Lookup(categories, GAP + ordered_count, learned=True)
+        self.input_gates = _layer(_ACTION_SIZE + self._curve_size, 3 * units)
+        self.state_gates = _layer(units, 3 * units)
+        self.hidden = _layer(units + _ACTION_SIZE + self.curves.width + self.categories.width, _HEAD_SIZE)
+        self.output = _layer(_HEAD_SIZE, 1)
+        self.base_log_odds = nn.Parameter(torch.zeros(MEMBERS, 1, 1))
+
+    def learned(self) -> list[nn.Parameter]:
+        return [weights for weights in self.parameters() if weights.requires_grad]
 
     def embed(self, codes: Tensor) -> tuple[Tensor, list[Tensor]]:
         """Each action's input to the gates, and the parts of its input to the head."""
-        places = codes[:, GAP:] + self.offsets
         actions = self.actions.index_select(1, codes[:, ACTION])
-        curves = self.curves.index_select(0, places[:, : self._ordered].flatten())
-        curves = curves.view(1, -1, self._ordered * self._curve_size).expand(MEMBERS, -1, -1)
-        context = [actions, curves]
-        if self._category_count:
-            categories = (places[:, self._ordered :] - self._ordered * CODE_COUNT).flatten()
-            context.append(
-                self.categories.index_select(1, categories).view(MEMBERS, -1, self._category_count * _CATEGORY_SIZE)
-            )
-        return self.input_gates(torch.cat([actions, curves[:, :, : self._curve_size]], dim=2)), context
+        curves = self.curves(codes).expand(MEMBERS, -1, -1)
+        context = [actions, curves, self.categories(codes)] if self.categories.width else [actions, curves]
+        return torch.cat([actions, curves[:, :, : self._curve_size]], dim=2).bmm(self.input_gates), context
 
     def advance(self, gates: Tensor, state: Tensor) -> Tensor:
         """One GRU step, as `torch.nn.GRUCell` takes it."""
         sizes = [2 * self.units, self.units]
-        (input_gates, input_news), (state_gates, state_news) = (
-            gates.split(sizes, 2),
-            self.state_gates(state).split(sizes, 2),
-        )
-        reset, keep = torch.sigmoid(input_gates + state_gates).split(self.units, 2)
+        input_gates, input_news = gates.split(sizes, dim=2)
+        state_gates, state_news = state.bmm(self.state_gates).split(sizes, dim=2)
+        reset, keep = torch.sigmoid(input_gates + state_gates).split(self.units, dim=2)
         news = torch.tanh(input_news + reset * state_news)
         return news + keep * (state - news)
 
     def judge(self, states: Tensor, context: list[Tensor]) -> Tensor:
         """Each member's log-odds of dropping off, as [member, row]."""
-        hidden = torch.relu(self.hidden(torch.cat([states, *context], dim=2)))
-        return self.output(hidden).squeeze(2)  # type: ignore[no-any-return]
+        hidden = torch.relu(torch.cat([states, *context], dim=2).bmm(self.hidden))
+        return (hidden.bmm(self.output) + self.base_log_odds).view(MEMBERS, -1)
 
     def forward(self, codes: Tensor, step_sizes: list[int]) -> Tensor:
         """Whole journeys, longest first, packed: all first actions, then all second ones, and so on."""
         gates, context = self.embed(codes)
         states = [torch.zeros(MEMBERS, step_sizes[0], self.units)]
-        for step_gates in gates.split(step_sizes, dim=1):
+        for step_gates, size in zip(gates.split(step_sizes, dim=1), step_sizes, strict=True):
             state = states[-1]
-            size = step_gates.shape[1]
             states.append(self.advance(step_gates, state if size == state.shape[1] else state[:, :size]))
         return self.judge(torch.cat(states[1:], dim=1), context)

@@ -73,7 +73,7 @@ def _class_weights(peaks: pl.DataFrame) -> Section:
         "Drop-off: class weights",
         [
             "Counting each leaver w times in training multiplies the predicted odds by w. Cutting that model at 50% is "
-            "the same as cutting the calibrated one at 1 / (1 + w), which is how these confusion matrices are computed. "
+            "the same as cutting the calibrated one at 1 / (1 + w), which is how these confusion matrices are made. "
             "To get a row, set the rule's `missed_cost` to w times its `needless_cost`; nothing needs retraining.",
             tables.table(["Class weight", "Threshold", *matrix, "Precision", "Leavers reached"], rows),
         ],

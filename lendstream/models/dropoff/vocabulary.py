@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from lendstream.config.dropoff import MAX_JOURNEY_ATTRIBUTES
 from lendstream.errors import UserError
-from lendstream.history.columns import attributes_among
+from lendstream.history.columns import attribute_column, attributes_among
 from lendstream.models.dropoff.codes import CODE_COUNT
 from lendstream.models.dropoff.encoder import Vocabulary
 
@@ -23,29 +24,29 @@ _LEAST_EVIDENCE = 2.0
 def choose_vocabulary(
     steps: pl.DataFrame, wanted: list[str] | None, excludes: Callable[[str], bool]
 ) -> tuple[Vocabulary, list[str]]:
-    """`steps` are labelled rows of `journey_steps`. Also returns notes on what was left out."""
-    found = attributes_among(steps.columns)
-    _check_wanted(wanted or [], {name for _, name in found}, excludes)
-    sent = [(kind, name) for kind, name in found if steps[f"{kind}:{name}"].count()]
+    """`steps` are those of `Examples`. Also returns notes on what was left out."""
+    sent = [pair for pair in attributes_among(steps.columns) if steps[attribute_column(*pair)].count()]
+    _check_wanted(wanted or [], {name for _, name in sent}, excludes)
     candidates = [(kind, name) for kind, name in sent if not excludes(name) and (wanted is None or name in wanted)]
+    outcomes = steps["label"].filter(steps["step"] == 1)
     levels: dict[str, list[str | bool]] = {}
     evidence: dict[tuple[bool, str], float] = {}
     for kind, name in candidates:
-        column = f"{kind}:{name}"
-        rows = steps.select("journey", "applicant_id", "dropped", value=column).drop_nulls("value")
+        column = attribute_column(kind, name)
+        rows = steps.select("journey", "applicant_id", "label", value=column).drop_nulls("value")
         if kind != "number":
             common = _common(rows, "value", "applicant_id", _FEWEST_APPLICANTS_PER_CATEGORY, CODE_COUNT - 3)
             levels.setdefault(name, []).extend(common)
             rows = rows.filter(pl.col("value").is_in(common))
         if len(rows):
             key = kind == "number", name
-            evidence[key] = max(evidence.get(key, -math.inf), _evidence(rows))
+            evidence[key] = max(evidence.get(key, -math.inf), _evidence(rows, outcomes))
 
     ranked = sorted(evidence, key=lambda key: (-evidence[key], key))
     chosen = [key for key in ranked if wanted or evidence[key] >= _LEAST_EVIDENCE][:MAX_JOURNEY_ATTRIBUTES]
     vocabulary = Vocabulary(
-        actions=_common(steps, "action", "journey", _FEWEST_JOURNEYS_PER_ACTION, _MOST_ACTIONS),  # type: ignore[arg-type]
-        numbers={name: _edges(steps[f"number:{name}"]) for is_number, name in chosen if is_number},
+        actions=_common(steps, "action", "journey", _FEWEST_JOURNEYS_PER_ACTION, _MOST_ACTIONS),
+        numbers={name: _edges(steps[attribute_column("number", name)]) for is_number, name in chosen if is_number},
         categories={name: levels[name] for is_number, name in chosen if not is_number},
     )
     left_out = {
@@ -60,7 +61,7 @@ def _check_wanted(wanted: list[str], found: set[str], excludes: Callable[[str], 
     for name in wanted:
         if name not in found:
             raise UserError(
-                f"dropoff.attributes: expected attributes of `activity` ({_listed(found) or 'it has none'}), "
+                f"dropoff.attributes: expected attributes of journeys' actions ({_listed(found) or 'there are none'}), "
                 f"found {name!r}. Correct the name or remove it."
             )
         if excludes(name):
@@ -75,23 +76,26 @@ def _listed(names: set[str]) -> str:
     return ", ".join(shown) + (f" and {len(names) - len(shown):,} more" if len(names) > len(shown) else "")
 
 
-def _common(rows: pl.DataFrame, column: str, among: str, fewest: int, most: int) -> list[str | bool]:
+def _common(rows: pl.DataFrame, column: str, among: str, fewest: int, most: int) -> list[Any]:
     counts = rows.group_by(column).agg(count=pl.col(among).n_unique()).filter(pl.col("count") >= fewest)
     return counts.sort("count", column, descending=[True, False])[column].head(most).to_list()
 
 
-def _evidence(rows: pl.DataFrame) -> float:
-    """How far the drop-off rate varies with a journey's last value: chi-squared, in standard deviations above chance."""
+def _evidence(rows: pl.DataFrame, outcomes: pl.Series) -> float:
+    """How far the drop-off rate varies with a journey's last value: chi-squared, in deviations above chance."""
     last = rows.unique("journey", keep="last")
     value = pl.col("value")
     level = value.rank("min") * _SCREENING_BINS // (pl.len() + 1) if last["value"].dtype.is_numeric() else value
-    sizes, drops = (
-        last.group_by(level).agg(pl.len(), pl.col("dropped").sum()).sort("value").to_numpy().T[1:].astype(float)
-    )
+    counts = last.group_by(level).agg(pl.len(), pl.col("label").sum()).sort("value").drop("value").to_numpy()
+    # Being sent at all mostly tells how far a journey got, so it counts only where there is nothing else to compare.
+    if len(counts) == 1 and len(last) < len(outcomes):
+        counts = np.array([counts[0], np.array([len(outcomes), outcomes.sum()]) - counts[0]])
+    sizes, drops = counts.T
     rate, freedom = drops.sum() / sizes.sum(), len(sizes) - 1
     if not freedom or rate in (0, 1):
         return -math.inf
-    return float((((drops - rate * sizes) ** 2 / sizes).sum() / (rate * (1 - rate)) - freedom) / math.sqrt(2 * freedom))
+    chi_squared = ((drops - rate * sizes) ** 2 / sizes).sum() / (rate * (1 - rate))
+    return float((chi_squared - freedom) / math.sqrt(2 * freedom))
 
 
 def _edges(values: pl.Series) -> list[float]:

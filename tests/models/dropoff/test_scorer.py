@@ -52,11 +52,11 @@ def test_serving_step_by_step_equals_the_network_on_whole_sequences(trained, tmp
 
 
 def test_each_member_is_a_standard_gru():
-    network, cell = Network(3, torch.zeros(4, 256, 6), 0, units=5), torch.nn.GRUCell(22, 5)
+    torch.manual_seed(0)
+    network, cell = Network(3, torch.zeros(4, 256, 6), 0, units=5), torch.nn.GRUCell(22, 5, bias=False)
     inputs, state = torch.randn(MEMBERS, 4, 22), torch.rand(MEMBERS, 4, 5)
-    for member, advanced in enumerate(network.advance(network.input_gates(inputs), state)):
-        cell.weight_ih.data, cell.bias_ih.data = network.input_gates.weight[member].T, torch.zeros(15)
-        cell.weight_hh.data, cell.bias_hh.data = network.state_gates.weight[member].T, torch.zeros(15)
+    for member, advanced in enumerate(network.advance(inputs.bmm(network.input_gates), state)):
+        cell.weight_ih.data, cell.weight_hh.data = network.input_gates[member].T, network.state_gates[member].T
         torch.testing.assert_close(advanced, cell(inputs[member], state[member]))
 
 
