@@ -1,0 +1,41 @@
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+
+from lendstream.cli.kafka_options import DEFAULT_KAFKA, KafkaOptions
+
+
+def run(
+    *,
+    port: int = 8080,
+    host: str = "127.0.0.1",
+    wait: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=60))] = 2,
+    memory: str = "7d",
+    kafka: KafkaOptions = DEFAULT_KAFKA,
+) -> None:
+    """Take events and applications over HTTP, and answer each application with its score.
+
+    Parameters
+    ----------
+    port
+        The port to listen on.
+    host
+        The address to listen on. Any but loopback needs a token in LENDSTREAM_TOKEN.
+    wait
+        Seconds to wait for a score before answering `pending`, unless the request has its own `?wait=`.
+    memory
+        How long a retry or a GET finds an application's score.
+    """
+    from lendstream.errors import UserError
+    from lendstream.services.gateway.service import serve_gateway
+    from lendstream.services.http import Listener
+    from lendstream.services.running import run_until_stopped
+    from lendstream.times import HOUR_MS, parse_duration
+
+    try:
+        memory_ms = parse_duration(memory)
+    except ValueError as error:
+        raise UserError(f"--memory: {error}") from None
+    if memory_ms < HOUR_MS:
+        raise UserError(f"--memory is {memory}; expected at least 1h, so that a retry finds its score.")
+    run_until_stopped(serve_gateway(kafka.settings(), Listener(host=host, port=port), wait, memory_ms))

@@ -1,0 +1,1 @@
+"""An HTTP front for a backend that has no Kafka client."""

@@ -1,0 +1,164 @@
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from lendstream.events.partitioning import partition_of
+from lendstream.services.gateway.register import _SCORES_AT_HAND
+from lendstream.times import DAY_MS, HOUR_MS, now_ms
+from tests.support.kafka import fresh_prefix, produce, records_of
+from tests.support.messages import credit_score, event
+from tests.support.services import running
+from tests.support.workers import WorkerProcess, committed, write_feature_bundle
+
+pytestmark = [pytest.mark.kafka, pytest.mark.xdist_group("gateway")]
+LOGINS = {"logins": {"aggregate": "count", "window": "1d", "where": {"action": "login"}}}
+
+
+def application(name, **fields):
+    return event(f"apply-{name}", f"u-{name}", application_id=name) | fields
+
+
+def login(name, number=0):
+    return event(f"login-{name}-{number}", f"u-{name}", action="login", time=now_ms() - HOUR_MS)
+
+
+def client_of(gateway):
+    return httpx.Client(base_url=gateway.url, timeout=90)
+
+
+@pytest.fixture(scope="module")
+def logins_bundle(tmp_path_factory):
+    return write_feature_bundle(tmp_path_factory.mktemp("gateway") / "bundle", LOGINS)
+
+
+@pytest.fixture(scope="module")
+def settings(broker):
+    with fresh_prefix(broker, partitions=2) as settings:
+        yield settings
+
+
+@pytest.fixture(scope="module")
+def client(settings, logins_bundle):
+    worker = WorkerProcess(settings, logins_bundle, logins_bundle.with_name("state"))
+    try:
+        with running("gateway", settings, "--wait", "60") as gateway, client_of(gateway) as client:
+            yield client
+    finally:
+        worker.kill()
+
+
+def published(settings, topic, name):
+    return [record for record in records_of(settings, topic) if record.key == f"u-{name}".encode()]
+
+
+def test_an_application_is_answered_with_its_committed_score(client, settings):
+    accepted = client.post("/events", json={"activity": [login("ann", 1), login("ann", 2)]})
+    assert (accepted.status_code, accepted.json()) == (202, {"accepted": 2})
+    answer = client.post("/applications", json=application("ann"))
+
+    assert (answer.status_code, answer.json()["features"]) == (200, {"logins": 2})
+    assert [record.value for record in published(settings, "credit-scores", "ann")] == [answer.content]
+    assert {record.partition for record in published(settings, "activity", "ann")} == {partition_of(b"u-ann", 2)}
+
+
+def test_a_retry_or_a_get_gives_the_same_score_and_other_content_is_a_conflict(client, settings):
+    name = "2027/1 ž?#"
+    first = client.post("/applications", json=application(name, attributes={"amount": 900, "term": 6}))
+    retry = application(name, event_id="new", attributes={"term": 6, "amount": 900, "income": None})
+    assert client.post("/applications", json=retry).content == first.content
+    assert client.get("/applications/2027%2F1%20%C5%BE%3F%23").content == first.content
+
+    for other in (retry | {"attributes": {"amount": 9000}}, retry | {"applicant_id": "someone else"}):
+        assert client.post("/applications", json=other).status_code == 409
+    assert len(published(settings, "applications", name)) == 1
+    assert client.get("/applications/never-sent").status_code == 404
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "code", "complaint"),
+    [
+        ("/applications", b"{", 422, "truncated"),
+        ("/applications", event(), 422, "application_id"),
+        ("/applications", application("bad", time=now_ms() + DAY_MS), 422, "ahead of now"),
+        ("/applications?wait=nan", application("bad"), 422, "wait"),
+        ("/events", [login("bad")], 422, "with any of the keys"),
+        ("/events", {"control": []}, 422, "found 'control'"),
+        ("/events", {"activity": [login("bad"), event()]}, 422, "activity[1]: Object missing required field `action`"),
+        ("/events", {"activity": [{}] * 10_001}, 413, "the limit is 10,000"),
+        ("/events", b" " * (2 * 2**20 + 1), 413, "Too Large"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_request_publishes_nothing(client, settings, path, body, code, complaint):
+    answer = client.post(path, content=body if isinstance(body, bytes) else json.dumps(body))
+    assert (answer.status_code, complaint in answer.text) == (code, True), answer.text
+    assert published(settings, "activity", "bad") == published(settings, "applications", "bad") == []
+
+
+def test_the_workers_refusal_is_passed_on_and_can_be_mended(client):
+    for name in ("ann", "bob", "cy", "di"):
+        client.post("/applications", json=application(f"clock-{name}"))
+    refused = client.post("/applications", json=application("late", time=now_ms() - 30 * DAY_MS))
+    assert (refused.status_code, "too old" in refused.text) == (422, True)
+    assert client.get("/applications/late").status_code == 422
+    assert client.post("/applications", json=application("late")).status_code == 200
+
+
+def test_an_erased_applicants_score_is_not_served(client):
+    assert client.post("/applications", json=application("gone")).status_code == 200
+    client.post("/events", json={"applicants": [event("erase", "u-gone", erase=True)]})
+    assert client.get("/applications/gone").status_code == 410
+
+
+def test_openapi_is_whole_and_metrics_name_no_application(client):
+    client.get("/applications/private-id")
+    description = client.get("/openapi.json")
+    assert description.json()["paths"].keys() == {"/events", "/applications", "/applications/{application_id}"}
+    referenced = set(re.findall(r"#/components/schemas/(\w+)", description.text))
+    assert {"Batch", "Application", "CreditScore"} <= referenced <= description.json()["components"]["schemas"].keys()
+
+    metrics = client.get("/metrics").text
+    assert 'request_duration_seconds_count{code="404",operation="get_score"}' in metrics
+    assert "private-id" not in metrics
+
+
+def test_a_new_gateway_knows_what_the_last_one_took(kafka_settings):
+    scores = [credit_score(f"s{i}", application_id=f"a{i}") for i in range(_SCORES_AT_HAND + 1)]
+    produce(kafka_settings, "credit-scores", *scores, credit_score("revised", application_id="a0"))
+    with running("gateway", kafka_settings) as gateway, client_of(gateway) as client:
+        pending = client.post("/applications?wait=0", json=application("waiting"))
+        assert (pending.status_code, pending.json()) == (202, {"status": "pending", "application_id": "waiting"})
+        gateway.process.terminate()
+        assert gateway.process.wait() == 0
+
+    with running("gateway", kafka_settings) as gateway, client_of(gateway) as client:
+        assert client.get(pending.headers["location"]).json() == pending.json()
+        assert client.get("/applications/a0").json() == scores[0]
+
+
+def test_no_application_is_lost_or_scored_twice_through_a_failover(kafka_settings, logins_bundle, start_worker):
+    workers = [start_worker(kafka_settings, logins_bundle, "--session-timeout", 3, name=name) for name in "ab"]
+    names = [f"n{i}" for i in range(60)]
+    with running("gateway", kafka_settings) as gateway, client_of(gateway) as client, ThreadPoolExecutor(8) as pool:
+        for worker in workers:
+            worker.wait_until_ready()
+        client.post("/events", json={"activity": [login(name) for name in names]})
+
+        def apply(name):
+            if name == names[20]:
+                workers[0].kill()
+            return client.post("/applications?wait=0.2", json=application(name))
+
+        firsts = list(pool.map(apply, names))
+        retries = list(pool.map(lambda name: client.post("/applications?wait=60", json=application(name)), names))
+
+    assert {first.status_code for first in firsts} == {200, 202}
+    assert all(
+        first.content == retry.content for first, retry in zip(firsts, retries, strict=True) if first.status_code == 200
+    )
+    assert [retry.json()["features"] for retry in retries] == [{"logins": 1}] * len(names)
+    scores = [record.value for record in committed(kafka_settings, "credit-scores")]
+    assert sorted(scores) == sorted(retry.content for retry in retries)
