@@ -11,7 +11,7 @@ from lendstream.events import topics
 from lendstream.events.inputs import MAX_AHEAD_MS
 from lendstream.history.columns import EVENT_COLUMNS
 from lendstream.history.folder import topic_files
-from lendstream.history.parts import Part, read_parts
+from lendstream.history.parts import Part, PartReader
 from lendstream.times import now_ms
 
 _ROW, _TIME = pl.col("row"), pl.col("time")
@@ -50,20 +50,23 @@ class Audit:
     def _read(self, topic: str, folders: Sequence[Path]) -> TopicAudit:
         parts: list[Part] = []
         invalid = [_NO_ROWS]
+        reader = PartReader(topic)
         for folder in folders:
-            for path in topic_files(folder, topic):
-                if pieces := list(read_parts(topic, path, parts[-1].last_row if parts else 0)):
-                    invalid.append(self._check_file(folder, pieces))
-                    parts += pieces
+            if found := list(reader.read(topic_files(folder, topic))):
+                problems = self._check_times(folder, found)
+                self._explain(topic, problems, reader)
+                invalid.append(problems["row"])
+                parts += found
         empty = pl.LazyFrame(schema={"row": pl.Int64(), **EVENT_COLUMNS[topic]})
         return TopicAudit(
             parts, pl.concat([empty, *(part.events for part in parts)], how="diagonal"), pl.concat(invalid)
         )
 
-    def _check_file(self, folder: Path, pieces: list[Part]) -> pl.Series:
-        problems = pl.concat(piece.problems for piece in pieces)
-        times = without_rows(pl.concat(piece.events.select("row", "time") for piece in pieces), problems["row"])
-        ahead = now_ms() + MAX_AHEAD_MS < _TIME
+    def _check_times(self, folder: Path, parts: list[Part]) -> pl.DataFrame:
+        """Notes the span of the valid events, and returns every problem."""
+        problems = pl.concat(part.problems for part in parts)
+        times = without_rows(pl.concat(part.events.select("row", "time") for part in parts), problems["row"])
+        ahead = pl.col("time") > now_ms() + MAX_AHEAD_MS
         future, span = pl.collect_all(
             [
                 times.filter(ahead).select("row", problem=pl.lit("`time` is over five minutes ahead of now")),
@@ -74,19 +77,23 @@ class Audit:
         if first is not None:
             known = self.spans.get(folder, (first, last))
             self.spans[folder] = min(first, known[0]), max(last, known[1])
-        problems = pl.concat([problems, future])
+        return pl.concat([problems, future])
+
+    def _explain(self, topic: str, problems: pl.DataFrame, reader: PartReader) -> None:
         causes = problems.group_by("problem").agg(_ROW.min(), pl.len()).sort("len", "row", descending=[True, False])
-        if len(problems):
-            examples = "; ".join(
-                f"{count:,} like row {row - pieces[0].rows_before:,}: {problem}"
-                for problem, row, count in causes.head(3).iter_rows()
-            )
-            self.notes.append(f"{pieces[0].path}: left out {len(problems):,} invalid rows ({examples}).")
-        return problems["row"]
+        lines = [
+            f"{count:,} like {reader.locate(row)}: {problem}" for problem, row, count in causes.head(5).iter_rows()
+        ]
+        if lines:
+            self.notes.append("\n  ".join([f"Left out {len(problems):,} invalid rows of {topic}:", *lines]))
 
     def _leave_out_erased(self) -> None:
         if len(self.erasures):
-            erased = self._keys().join(self.erasures.lazy(), on="applicant_id").filter(pl.col("erased_until") >= _TIME)
+            erased = (
+                self._keys()
+                .join(self.erasures.lazy(), on="applicant_id")
+                .filter(pl.col("time") <= pl.col("erased_until"))
+            )
             self._leave_out(erased.select("topic", "row").collect(), "of people who asked to be erased")
 
     def _leave_out_repeats(self) -> None:

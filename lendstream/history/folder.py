@@ -1,7 +1,7 @@
 """The files of a history's folder."""
 
 import codecs
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from lendstream.config import read_toml
 from lendstream.config.section import Section
 from lendstream.errors import UserError
 from lendstream.events import topics
+from lendstream.history.spool import height, scan_parquet
 from lendstream.times import to_datetime
 
 FORMAT = 1
@@ -68,12 +69,25 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
                 yield number, line
 
 
+def parquet_groups(paths: Iterable[Path]) -> list[dict[Path, int]]:
+    """The row counts of the Parquet files that have rows, grouped by schema: one scan of many files is far quicker."""
+    groups: dict[str, dict[Path, int]] = {}
+    for path in paths:
+        if path.suffix == ".parquet" and path.stat().st_size:
+            with reading(path):
+                file = scan_parquet(path)
+                if count := height(file):
+                    groups.setdefault(repr(file.collect_schema()), {})[path] = count
+    return list(groups.values())
+
+
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(*paths: Path) -> Iterator[None]:
     try:
         yield
     except pl.exceptions.PolarsError as error:
-        raise UserError(f"{path} cannot be read: {str(error).splitlines()[0]}. Write the file again.") from None
+        where = paths[0] if len(paths) == 1 else f"A file in {paths[0].parent}"
+        raise UserError(f"{where} cannot be read: {str(error).splitlines()[0]}. Write the file again.") from None
 
 
 def epoch_ms(path: Path, column: str, dtype: pl.DataType) -> pl.Expr:

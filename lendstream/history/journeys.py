@@ -5,12 +5,12 @@ import polars as pl
 from lendstream.config.labels import JOURNEY_MEMORY_MS, LabelSettings
 from lendstream.events import topics
 from lendstream.history.labels import first_applications
-from lendstream.history.reader import History
+from lendstream.history.reader import EventSource
 
 _TIME, _SUBMITTED_AT = pl.col("time"), pl.col("submitted_at")
 
 
-def journey_steps(history: History, settings: LabelSettings) -> pl.LazyFrame:
+def journey_steps(history: EventSource, settings: LabelSettings) -> pl.LazyFrame:
     """The activity columns of every journey's actions, sorted by `journey` and `step`.
 
     `journey` numbers the journeys from 0; one that resumes after it was forgotten gets a new number and starts at
@@ -36,7 +36,7 @@ def _position_in_run(key: pl.Expr) -> pl.Expr:
     return index - pl.when(key.ne_missing(key.shift())).then(index).forward_fill() + 1
 
 
-def _journey_actions(history: History) -> pl.LazyFrame:
+def _journey_actions(history: EventSource) -> pl.LazyFrame:
     submitted = first_applications(history).select("application_id", submitted_at="time", submitted_as="event_id")
     same_moment = (_TIME == _SUBMITTED_AT) & (pl.col("event_id") < pl.col("submitted_as"))
     return (
@@ -47,7 +47,7 @@ def _journey_actions(history: History) -> pl.LazyFrame:
     )
 
 
-def journey_ends(history: History, settings: LabelSettings) -> pl.LazyFrame:
+def journey_ends(history: EventSource, settings: LabelSettings) -> pl.LazyFrame:
     """How each application's journey ended, and whether it was contacted."""
     abandoned = history.scan(topics.OUTCOMES).filter(pl.col("outcome") == "abandoned")
     trials = (

@@ -6,7 +6,7 @@ import polars as pl
 
 from lendstream.config.labels import LabelSettings
 from lendstream.events import topics
-from lendstream.history.reader import History
+from lendstream.history.reader import EventSource
 from lendstream.times import DAY_MS
 
 TARGETS = ("credit", "draw_30", "draw_90", "mob1", "mob3", "mob6")
@@ -27,13 +27,13 @@ class CreditLabels:
     notes: list[str]
 
 
-def first_applications(history: History) -> pl.LazyFrame:
+def first_applications(history: EventSource) -> pl.LazyFrame:
     """Each application as it was first submitted, in (time, event_id) order."""
     ordered = history.scan(topics.APPLICATIONS).sort("time", "event_id", "applicant_id")
     return ordered.unique("application_id", keep="first", maintain_order=True)
 
 
-def credit_labels(history: History, settings: LabelSettings) -> CreditLabels:
+def credit_labels(history: EventSource, settings: LabelSettings) -> CreditLabels:
     outcomes = _outcomes_by_application(history).collect()
     applications = first_applications(history).select("application_id", "applicant_id", "time").collect()
     drawn = pl.col("drawn_at").is_not_null() | _CLOSED
@@ -54,7 +54,7 @@ def credit_labels(history: History, settings: LabelSettings) -> CreditLabels:
     return CreditLabels(loans.with_columns(targets).select(*applications.columns, *TARGETS), notes)
 
 
-def _outcomes_by_application(history: History) -> pl.LazyFrame:
+def _outcomes_by_application(history: EventSource) -> pl.LazyFrame:
     outcome, period = pl.col("outcome"), pl.col("period")
     firsts = {
         f"{name}_at": pl.when(outcome == name).then("time").min() for name in ("approved", "drawn", "overdue", "repaid")
@@ -79,7 +79,7 @@ def _count(loans: pl.DataFrame, condition: pl.Expr) -> int:
 
 
 def _draw_labels(
-    history: History, settings: LabelSettings, loans: pl.DataFrame, notes: list[str]
+    history: EventSource, settings: LabelSettings, loans: pl.DataFrame, notes: list[str]
 ) -> dict[str, pl.Expr]:
     dated = pl.col("drawn_at").is_not_null()
     if not _count(loans, dated):
@@ -87,7 +87,7 @@ def _draw_labels(
         return {}
     if undated := _count(loans, _DRAWN & ~dated):
         notes.append(f"draw_30, draw_90: {undated:,} loans are left out, as they closed with no `drawn` outcome.")
-    labels = {}
+    labels: dict[str, pl.Expr] = {}
     for target, horizon_ms in (("draw_30", settings.draw_30_ms), ("draw_90", settings.draw_90_ms)):
         due_ms = _APPROVAL_MS + horizon_ms
         undrawn, passed = _APPROVED & ~_DRAWN, due_ms <= history.watched_until(_APPROVAL_MS)
@@ -101,11 +101,13 @@ def _draw_labels(
 
 
 def _default_labels(
-    history: History, settings: LabelSettings, loans: pl.DataFrame, notes: list[str]
+    history: EventSource, settings: LabelSettings, loans: pl.DataFrame, notes: list[str]
 ) -> dict[str, pl.Expr]:
     if not _count(loans, _CLOSED):
         notes.append("mob1, mob3 and mob6 are left out: the history has no `overdue` or `repaid` outcome.")
         return {}
+    if not _count(loans, _DRAWN & ~_OVERDUE):
+        notes.append("mob1, mob3, mob6: only overdue loans are known. Good ones need a `drawn` or a `repaid` outcome.")
     all_closed = not _count(loans, _DRAWN & ~_CLOSED)
     if all_closed:
         notes.append(
@@ -120,7 +122,7 @@ def _default_labels(
             notes.append("mob1 and mob3 are left out: no `overdue` outcome has a `period`.")
         else:
             notes.append(f"mob1, mob3: {without_period:,} loans are left out, as their `overdue` has no `period`.")
-    labels = {}
+    labels: dict[str, pl.Expr] = {}
     draw_ms = pl.coalesce("drawn_at", _APPROVAL_MS)
     for target, last_period in periods.items():
         age_ms = last_period * settings.instalment_ms + settings.overdue_after_ms

@@ -3,11 +3,13 @@
 import json
 
 import polars as pl
+from polars.datatypes import DataTypeClass
 
 from lendstream.events import INPUT_SCHEMAS
 from lendstream.history.columns import kind_of, struct_fields
 
 _OBJECTS = ("attributes", "consent")
+_ESCAPES = {character: json.dumps(character)[1:-1] for character in ('"', "\\", *map(chr, range(32)))}
 
 
 def message_json(topic: str, schema: pl.Schema) -> pl.Expr:
@@ -48,12 +50,16 @@ def _key(name: str) -> str:
     return json.dumps(name, ensure_ascii=False) + ":"
 
 
-def _member(key: pl.Expr, value: pl.Expr, dtype: pl.DataType | type[pl.DataType]) -> pl.Expr:
+def _member(key: pl.Expr, value: pl.Expr, dtype: pl.DataType | DataTypeClass) -> pl.Expr:
+    """Null if the value is."""
     value = _encodable(value, dtype)
+    if dtype == pl.String:
+        # Faster than the general encoder.
+        return pl.concat_str(key + '"', value.str.replace_many(_ESCAPES), pl.lit('"'))
     return key + (value.cast(pl.String) if dtype.is_numeric() or dtype == pl.Boolean else _json(value))
 
 
-def _encodable(value: pl.Expr, dtype: pl.DataType | type[pl.DataType]) -> pl.Expr:
+def _encodable(value: pl.Expr, dtype: pl.DataType | DataTypeClass) -> pl.Expr:
     if dtype.is_float() or dtype.is_decimal():
         return finite(value)
     if dtype == pl.Binary:

@@ -1,6 +1,6 @@
 """Reads the scores and interventions that a history holds, whether recorded or written by the lender."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
@@ -11,7 +11,7 @@ import polars as pl
 
 from lendstream.errors import UserError
 from lendstream.events import OUTPUT_SCHEMAS
-from lendstream.history.folder import epoch_ms, numbered_lines, reading
+from lendstream.history.folder import epoch_ms, numbered_lines, parquet_groups, reading
 from lendstream.history.messages import object_json
 from lendstream.history.spool import BATCH_ROWS, scan_parquet, spool
 from lendstream.times import to_ms
@@ -30,35 +30,34 @@ def output_schema(topic: str) -> pl.Schema:
     return pl.Schema({name: _PYTHON_TYPES.get(name, str) for name in OUTPUT_SCHEMAS[topic].model_fields})
 
 
-def scan_outputs(topic: str, paths: Iterable[Path]) -> pl.LazyFrame:
+def scan_outputs(topic: str, paths: Sequence[Path]) -> pl.LazyFrame:
     """Absent fields are null. A record that was stored twice comes once."""
     schema = output_schema(topic)
-    tables = [pl.LazyFrame(schema=schema)]
-    for path in paths:
-        if path.suffix != ".parquet":
-            tables += map(spool, _decode_lines(path, schema))
-        elif path.stat().st_size:
-            tables.append(_scan_table(path, schema))
+    tables = [
+        pl.LazyFrame(schema=schema),
+        *(_scan_table(list(group), schema) for group in parquet_groups(paths)),
+        *map(spool, _decode_lines([path for path in paths if path.suffix != ".parquet"], schema)),
+    ]
     return pl.concat(tables, how="diagonal").filter(pl.col("id").is_null() | pl.col("id").is_first_distinct())
 
 
-def _scan_table(path: Path, schema: pl.Schema) -> pl.LazyFrame:
+def _scan_table(paths: list[Path], schema: pl.Schema) -> pl.LazyFrame:
     def column(name: str, found: pl.DataType) -> pl.Expr:
         if name in _NESTED:
             return object_json(name, found)
         if name in _TIMES and found == pl.String:
             return pl.col(name).str.to_datetime("%+", time_zone="UTC").dt.epoch("ms")
-        return epoch_ms(path, name, found).cast(schema[name])
+        return epoch_ms(paths[0], name, found).cast(schema[name])
 
-    with reading(path):
-        file = scan_parquet(path)
+    with reading(*paths):
+        file = scan_parquet(*paths)
         found = {name: dtype for name, dtype in file.collect_schema().items() if name in schema}
         table = file.select(column(name, dtype).alias(name) for name, dtype in found.items())
         # A column of another type is converted now, while an error can still name the file.
         return table if all(schema[name] == dtype for name, dtype in found.items()) else spool(table)
 
 
-def _decode_lines(path: Path, schema: pl.Schema) -> Iterator[pl.DataFrame]:
+def _decode_lines(paths: list[Path], schema: pl.Schema) -> Iterator[pl.DataFrame]:
     moment = int | Annotated[datetime, msgspec.Meta(tz=True)] | None
     fields: list[Any] = [
         (name, moment if name in _TIMES else Any if name in _NESTED else _PYTHON_TYPES.get(name, str) | None, None)
@@ -66,13 +65,13 @@ def _decode_lines(path: Path, schema: pl.Schema) -> Iterator[pl.DataFrame]:
     ]
     decoder = msgspec.json.Decoder(msgspec.defstruct("Record", fields, gc=False))
 
-    def decode(number: int, line: bytes) -> Any:
+    def decode(path: Path, number: int, line: bytes) -> Any:
         try:
             return decoder.decode(line)
         except (ValueError, RecursionError) as error:
             raise UserError(f"{path} line {number:,}: {error}. Mend or remove the line.") from None
 
-    lines = numbered_lines(path)
+    lines = ((path, *line) for path in paths for line in numbered_lines(path))
     while records := [decode(*line) for line in islice(lines, BATCH_ROWS)]:
         yield pl.DataFrame({name: _cells(name, records) for name in schema}, schema=schema)
 

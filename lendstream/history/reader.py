@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
 import polars as pl
 
@@ -17,6 +17,14 @@ from lendstream.times import DAY_MS, NEVER, format_time, now_ms, to_ms
 # Histories that are further apart than this may have missed outcomes in between.
 _LONGEST_GAP_MS = DAY_MS
 _TIME = pl.col("time")
+
+
+class EventSource(Protocol):
+    """All that labels need, so that the monitor can apply the same rules to live events."""
+
+    def scan(self, topic: str) -> pl.LazyFrame: ...
+    def outputs(self, topic: str) -> pl.LazyFrame: ...
+    def watched_until(self, time_ms: pl.Expr) -> pl.Expr: ...
 
 
 @dataclass(frozen=True)
@@ -107,4 +115,4 @@ class History:
         return self._cut(self._outputs[topic, paths])
 
     def _cut(self, table: pl.LazyFrame) -> pl.LazyFrame:
-        return table if self.before_ms == NEVER else table.filter(self.before_ms > _TIME)
+        return table if self.before_ms == NEVER else table.filter(pl.col("time") < self.before_ms)

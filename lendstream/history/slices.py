@@ -9,7 +9,7 @@ from lendstream.events import topics
 from lendstream.history.audit import TopicAudit, without_rows
 from lendstream.history.ordering import merge_by_time, sort_by_time
 from lendstream.history.reader import History
-from lendstream.history.spool import in_batches
+from lendstream.history.spool import height, in_batches
 
 _TOPIC = pl.Enum(topics.INPUT_TOPICS)
 _TIME = pl.col("time")
@@ -42,9 +42,9 @@ def slices(history: History, rows: int = 20_000) -> Iterator[Slice]:
 
 def count_rows(history: History) -> int:
     """How many rows `slices` gives."""
+    audits = history.audit.topics.values()
     return sum(
-        len(audit.invalid) + _times(audit).filter(history.before_ms > _TIME).select(pl.len()).collect().item()
-        for audit in history.audit.topics.values()
+        len(audit.invalid) + height(_times(audit).filter(pl.col("time") < history.before_ms)) for audit in audits
     )
 
 
@@ -78,7 +78,7 @@ def _valid_rows(topic: str, audit: TopicAudit, before_ms: int) -> Iterator[pl.Da
     batches = (
         without_rows(batch.lazy(), audit.invalid)
         .select("row", ids, _TIME.cast(pl.Int64), part.message, topic=pl.lit(topic, _TOPIC))
-        .filter(before_ms > _TIME)
+        .filter(pl.col("time") < before_ms)
         .collect(engine="in-memory")
         for part in audit.parts
         for batch in in_batches(part.source)

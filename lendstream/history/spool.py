@@ -24,8 +24,12 @@ def spool(table: pl.DataFrame | pl.LazyFrame) -> pl.LazyFrame:
     return scan_parquet(path)
 
 
-def scan_parquet(path: Path) -> pl.LazyFrame:
-    return pl.scan_parquet(path, glob=False, hive_partitioning=False)
+def scan_parquet(*paths: Path) -> pl.LazyFrame:
+    return pl.scan_parquet(list(paths), glob=False, hive_partitioning=False)
+
+
+def height(table: pl.LazyFrame) -> int:
+    return int(table.select(pl.len()).collect().item())
 
 
 def in_batches(table: pl.LazyFrame, rows: int = BATCH_ROWS // 4) -> Iterator[pl.DataFrame]:

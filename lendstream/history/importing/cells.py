@@ -77,11 +77,17 @@ class Cells:
             return text
         if kind == "flag":
             return self.flags([column], text)
-        values = self.compute(number(pl.col(cell(column)), self.decimal, self.table.settings.strip))
+        decimal = "." if column in self.table.computed else self.decimal
+        if decimal == "," and self.table.typed:
+            doubtful = text.str.contains(r"^[+-]?[0-9]+\.[0-9]+$")
+            self.refuse(
+                [column], doubtful, "a decimal comma", 'If the cells hold numbers, set decimal = "." for this table.'
+            )
+        values = self.compute(number(pl.col(cell(column)), decimal, self.table.settings.strip))
         self.refuse(
             [column],
             values.is_null() & ~text.is_in(NO_VALUE),
-            f'a number with "{self.decimal}" before its decimals',
+            f'a number with "{decimal}" before its decimals',
             'Mend it, read the column as "text", or set `decimal`, `missing` (words for no value) '
             'or `strip` (signs such as "$" and "%").',
         )

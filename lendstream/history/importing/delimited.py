@@ -92,7 +92,7 @@ def separator_of(file: File, settings: TableSettings) -> str:
     if settings.separator:
         return settings.separator
     sample = "".join(line[:2000].rstrip("\r\n") + "\n" for line in _head(file, settings))
-    dialect = clevercsv.Detector().detect(sample, delimiters=_SEPARATORS) if sample.strip() else None
+    dialect = clevercsv.Detector().detect(sample.replace("\0", ""), delimiters=_SEPARATORS) if sample.strip() else None
     return dialect.delimiter if dialect and dialect.delimiter in _SEPARATORS else ","
 
 

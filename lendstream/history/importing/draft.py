@@ -61,7 +61,7 @@ def draft_mapping(paths: Sequence[Path], folder: Path, encoding: str) -> str:
 
 def _sections(sample: Sample) -> Iterator[str]:
     fields = sample.fields
-    whose = [field for field in ("applicant_id", "visitor_id", "application_id") if field in fields]
+    whose: list[str] = [field for field in ("applicant_id", "visitor_id", "application_id") if field in fields]
     if whose == ["applicant_id", "visitor_id"] and "action" not in fields and len(sample.values) <= 3:
         yield from _section("visitors", sample, whose)
     elif is_activity(sample):

@@ -57,7 +57,7 @@ def open_file(path: Path, settings: TableSettings) -> Iterator[File]:
                 stream = stack.enter_context(archive.open(name))
             if not (format := settings.format or _FORMATS.get(Path(name).suffix.lower())):
                 raise UserError(
-                    f"{path}: the name does not tell the format. Set `format` to one of {get_args(Format)}."
+                    f"{path}: the name does not tell the format. Set `format` to one of {', '.join(get_args(Format))}."
                 )
             yield File(path, format, stream, raw.tell)
     except (gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:

@@ -1,7 +1,6 @@
 """The steps that need all of an applicant's events at once. They run on a share of the applicants at a time."""
 
 from collections import Counter
-from collections.abc import Iterator
 
 import polars as pl
 
@@ -9,27 +8,8 @@ from lendstream.events import topics
 from lendstream.history.columns import EVENT_COLUMNS, attribute_column, attributes_among
 from lendstream.history.importing.ids import with_event_ids
 from lendstream.history.importing.sessions import cut_journeys, form_journeys
-from lendstream.history.spool import in_batches, spool
 
-# Bounds the memory of an import.
-SHARE_CELLS = 4_000_000
 _TIME, _STATUS = pl.col("time"), pl.col("status")
-
-
-def share_count(events: dict[str, pl.LazyFrame]) -> int:
-    cells = sum(table.select(pl.len()).collect().item() * len(table.collect_schema()) for table in events.values())
-    return int(cells // SHARE_CELLS + 1)
-
-
-def shares(events: dict[str, pl.LazyFrame], count: int) -> Iterator[dict[str, pl.DataFrame]]:
-    pieces = [{topic: [table.clear()] for topic, table in events.items()} for _ in range(count)]
-    for topic, table in events.items():
-        for batch in in_batches(table, SHARE_CELLS // len(table.collect_schema())):
-            parted = batch.with_columns(share=pl.col("applicant_id").hash() % count)
-            for (share,), piece in parted.partition_by("share", as_dict=True, include_key=False).items():
-                pieces[share][topic].append(spool(piece))
-    for share in pieces:
-        yield {topic: pl.concat(tables).collect() for topic, tables in share.items()}
 
 
 def finish(share: dict[str, pl.DataFrame], end_ms: int | None, counts: Counter[str]) -> dict[str, pl.DataFrame]:

@@ -44,21 +44,36 @@ def _workbook(file: File) -> Iterator[CalamineWorkbook]:
         raise UserError(f"{file.path} cannot be read as a workbook: {error}. Save it again as .xlsx.") from None
 
 
+def _sheet_rows(book: CalamineWorkbook, sheet: str, count: int | None = None) -> list[list[Any]]:
+    return book.get_sheet_by_name(sheet, load_merged_cells=False).to_python(skip_empty_area=False, nrows=count)
+
+
 def filled_sheets(file: File) -> list[str]:
     with _workbook(file) as book:
-        names = book.sheet_names
-        return (
-            names if len(names) == 1 else [name for name in names if book.get_sheet_by_name(name).height] or names[:1]
-        )
+        return [name for name in book.sheet_names if _sheet_rows(book, name, 1)]
+
+
+def _head(book: CalamineWorkbook, sheet: str, settings: TableSettings) -> list[list[str]]:
+    rows = _sheet_rows(book, sheet, 50 + (settings.header_row or 0))
+    return [[_text(cell) or "" for cell in row] for row in rows] or [[]]
 
 
 def _read_workbook(file: File, settings: TableSettings, wanted: Wanted) -> Iterator[Batch]:
     with _workbook(file) as book:
-        sheets = book.sheet_names if settings.sheet else filled_sheets(file)
-        if settings.sheet not in sheets and (settings.sheet or len(sheets) != 1):
-            raise UserError(f"{file.path} has the sheets {', '.join(sheets)}. Set `sheet` to the one to read.")
-        cells = book.get_sheet_by_name(settings.sheet or sheets[0]).to_python(skip_empty_area=False)
-    head = [[_text(cell) or "" for cell in row] for row in cells[: 50 + (settings.header_row or 0)]] or [[]]
+        sheets = [name for name in book.sheet_names if settings.sheet in (None, name)]
+        heads = {name: _head(book, name, settings) for name in sheets}
+        if len(sheets) > 1:
+            # Notes beside the data do no harm, but a choice between two tables is the user's.
+            names = set(map(plain_name, wanted or ()))
+            filled = [name for name in sheets if heads[name] != [[]]]
+            sheets = [
+                name for name in filled if any(names <= set(map(plain_name, row)) for row in heads[name])
+            ] or filled
+        if len(sheets) != 1:
+            raise UserError(
+                f"{file.path} has the sheets {', '.join(book.sheet_names)}. Set `sheet` to the one to read."
+            )
+        head, cells = heads[sheets[0]], _sheet_rows(book, sheets[0])
     first = settings.header_row or header_index(head, wanted or ()) + 1
     positions = locate(file.path, head[first - 1] if first <= len(head) else [], wanted, ", or set `header_row`")
     columns = {
@@ -70,7 +85,7 @@ def _read_workbook(file: File, settings: TableSettings, wanted: Wanted) -> Itera
 
 def _read_parquet(file: File, settings: TableSettings, wanted: Wanted) -> Iterator[Batch]:
     def flat(table: pl.DataFrame) -> dict[str, pl.Series]:
-        columns = {}
+        columns: dict[str, pl.Series] = {}
         for column in table:
             if fields := struct_fields("struct", column.dtype):
                 nested = column.to_frame("struct")
@@ -114,7 +129,7 @@ def _from_records(file: File, records: Iterable[tuple[int, dict[str, Any]]], wan
 
 
 def _flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in record.items():
         if isinstance(value, dict):
             flat |= _flatten(value, f"{prefix}{key}.")

@@ -1,6 +1,7 @@
 """Matches the columns that a mapping names with those that a file has."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from lendstream.errors import UserError
 
 def plain_name(name: str) -> str:
     """Letter case, spaces, hyphens and underscores do not tell columns apart."""
-    return re.sub(r"[\s_\-\ufeff]+", "", name).casefold()
+    return re.sub(r"[\s_\-\ufeff]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
 def header_index(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> int:

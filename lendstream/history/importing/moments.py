@@ -44,13 +44,14 @@ class TimeReader:
         refuse(
             parts["wall_ms"].is_null(),
             "a date or a time",
-            'Mend it, or give its spelling, as in time = { column = "date", format = "%y%m%d" }.',
+            'Mend it, or give its spelling, as in time = { column = "date", format = "%y%m%d" }. '
+            'Numbers take the format "epoch_s", "epoch_ms" or "excel".',
         )
         for amount, unit in shifts:
             refuse(amount.abs() * _UNITS_MS.get(unit, 31 * DAY_MS) > 10**14, "a time after `plus`", "Check `unit`.")
             if unit == "months":
                 refuse(amount % 1 != 0, "whole months to add", 'Use unit = "days".')
-                later = _WALL.cast(pl.Datetime("ms")).dt.offset_by(amount.cast(pl.Int64).cast(pl.String) + "mo")
+                later = _WALL.cast(pl.Datetime("ms")).dt.offset_by(pl.format("{}mo", amount.cast(pl.Int64)))
                 parts = parts.with_columns(later.dt.epoch("ms"))
             elif unit == "days":
                 parts = parts.with_columns(_WALL + (amount * DAY_MS).round().cast(pl.Int64))

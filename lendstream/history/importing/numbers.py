@@ -34,9 +34,10 @@ def number(text: pl.Expr, decimal: str, strip: list[str]) -> pl.Expr:
 
 def decimal_mark(table: Table, columns: Collection[str]) -> str:
     """The mark that the table's numbers bear out. Raises if they read differently under each."""
+    columns = [column for column in dict.fromkeys(columns) if column not in table.computed]
     if table.settings.decimal or not columns:
         return table.settings.decimal or "."
-    texts = {column: _bare(pl.col(cell(column)), table.settings.strip) for column in dict.fromkeys(columns)}
+    texts = {column: _bare(pl.col(cell(column)), table.settings.strip) for column in columns}
     fits = {
         mark: pl.sum_horizontal(text.str.contains(pattern).sum().cast(pl.Int64) for text in texts.values())
         for mark, pattern in _SPELLINGS.items()
@@ -45,7 +46,7 @@ def decimal_mark(table: Table, columns: Collection[str]) -> str:
     if points != commas:
         return "." if points > commas else ","
     for column, text in texts.items():
-        doubtful = text.str.contains(r"^[+-]?[0-9]+[.,][0-9]+$" if table.regional else r"^[+-]?[0-9]+,[0-9]+$")
+        doubtful = text.str.contains(f"^[+-]?[1-9][0-9]{{0,2}}[{'.,' if table.regional else ','}][0-9]{{3}}$")
         if len(row := table.rows.filter(doubtful).head(1).collect()):
             raise table.error(
                 row,

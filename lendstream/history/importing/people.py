@@ -5,58 +5,64 @@ from collections import Counter
 import polars as pl
 
 from lendstream.events import topics
-from lendstream.history.spool import spool
+from lendstream.history.importing.shares import shares
+from lendstream.history.spool import height, spool
 
-_APPLICANT, _VISITOR = pl.col("applicant_id"), pl.col("visitor_id")
+_APPLICANT = pl.col("applicant_id")
 
 
 def assign_applicants(
-    events: dict[str, pl.LazyFrame], links: list[pl.LazyFrame], counts: Counter[str]
+    events: dict[str, pl.LazyFrame], stated_links: list[pl.LazyFrame], counts: Counter[str]
 ) -> dict[str, pl.LazyFrame]:
     """The row's own applicant, or else its visitor's, or else its application's. Failing all, its id stands in."""
-    with_visitors = [topic for topic, table in events.items() if "visitor_id" in table.collect_schema()]
     events = dict(events)
-    if with_visitors:
-        owners = _owners([*links, *(events[topic] for topic in with_visitors)], counts)
-        for topic in with_visitors:
-            events[topic] = _fill(events[topic], owners, "visitor_id")
-    unnamed_applications = _has_gaps(events[topics.APPLICATIONS])
-    events[topics.APPLICATIONS] = _stand_in(events[topics.APPLICATIONS])
-    for topic, table in events.items():
-        if topic != topics.APPLICATIONS and _has_gaps(table):
-            applications = events[topics.APPLICATIONS]
-            if unnamed_applications:
-                applications = applications.filter(pl.col("application_id") != _APPLICANT)
-            owners = applications.group_by("application_id").agg(owner=_APPLICANT.min())
-            events[topic] = spool(_stand_in(_fill(table, owners, "application_id")))
-    return events
+    if visited := {topic: table for topic, table in events.items() if "visitor_id" in table.collect_schema()}:
+        links = _links([*stated_links, *visited.values()], "visitor_id")
+        _count_visitors(list(visited.values()), links, counts)
+        events |= {topic: _fill(table, links, "visitor_id") for topic, table in visited.items()}
+    applications = events.pop(topics.APPLICATIONS)
+    # A journey's rows from before the person logged in, and an application that names nobody, join the named rows.
+    named = _links([events[topics.ACTIVITY]], "application_id")
+    applications = _stand_in(_fill(applications, named, "application_id"))
+    submitted = _links([applications], "application_id")
+    return {topics.APPLICATIONS: applications} | {
+        topic: _stand_in(_fill(_fill(table, submitted, "application_id"), named, "application_id"))
+        if topic != topics.APPLICANTS
+        else table
+        for topic, table in events.items()
+    }
 
 
-def _owners(tables: list[pl.LazyFrame], counts: Counter[str]) -> pl.LazyFrame:
-    """A visitor who is linked to several applicants, as on a shared device, belongs to none."""
-    pairs = pl.concat(table.select("visitor_id", "applicant_id") for table in tables).drop_nulls("visitor_id")
-    visitors = spool(
-        pairs.group_by("visitor_id").agg(owner=_APPLICANT.min(), shared=_APPLICANT.min() != _APPLICANT.max())
+def _links(tables: list[pl.LazyFrame], key: str) -> pl.LazyFrame:
+    return pl.concat(table.select(key, "applicant_id") for table in tables).drop_nulls()
+
+
+def _owners(links: pl.DataFrame, key: str) -> pl.DataFrame:
+    """What is linked to several applicants, as a shared device is, has a null owner."""
+    only = pl.when(_APPLICANT.min() == _APPLICANT.max()).then(_APPLICANT.min())
+    return links.group_by(key).agg(owner=only)
+
+
+def _fill(table: pl.LazyFrame, links: pl.LazyFrame, key: str) -> pl.LazyFrame:
+    unnamed = _APPLICANT.is_null() & pl.col(key).is_not_null()
+    if not height(links.head(1)) or not height(table.filter(unnamed).head(1)):
+        return table
+    joined = (
+        share["events"].join(_owners(share["links"], key), on=key, how="left")
+        for share in shares({"events": table.filter(unnamed), "links": links}, key)
     )
-    seen = visitors.join(
-        pl.concat(table.select("visitor_id") for table in tables if "time" in table.collect_schema()).unique(),
-        on="visitor_id",
-    )
-    shared = pl.col("shared")
-    found = seen.select(visitors=pl.len(), matched_visitors=(~shared).sum(), shared_visitors=shared.sum()).collect()
-    counts.update(found.row(0, named=True))
-    return visitors.filter(~shared).select("visitor_id", "owner")
+    filled = [spool(rows.with_columns(applicant_id="owner").drop("owner")) for rows in joined]
+    return pl.concat([table.filter(~unnamed), *filled])
 
 
-def _has_gaps(table: pl.LazyFrame) -> bool:
-    return bool(table.select(_APPLICANT.is_null().any()).collect().item())
-
-
-def _fill(table: pl.LazyFrame, owners: pl.LazyFrame, key: str) -> pl.LazyFrame:
-    joined = table.join(owners, on=key, how="left", build_side="force_right")
-    return joined.with_columns(_APPLICANT.fill_null(pl.col("owner"))).drop("owner")
+def _count_visitors(tables: list[pl.LazyFrame], links: pl.LazyFrame, counts: Counter[str]) -> None:
+    visitors = pl.concat(table.select("visitor_id") for table in tables).drop_nulls()
+    for share in shares({"visitors": visitors, "links": links}, "visitor_id"):
+        seen = share["visitors"].unique()
+        owners = seen.join(_owners(share["links"], "visitor_id"), on="visitor_id")["owner"]
+        counts.update(visitors=len(seen), matched_visitors=owners.count(), shared_visitors=owners.null_count())
 
 
 def _stand_in(table: pl.LazyFrame) -> pl.LazyFrame:
-    visitor = ["visitor:" + _VISITOR] if "visitor_id" in table.collect_schema() else []
+    visitor = ["visitor:" + pl.col("visitor_id")] if "visitor_id" in table.collect_schema() else []
     return table.with_columns(pl.coalesce(_APPLICANT, *visitor, "application_id"))

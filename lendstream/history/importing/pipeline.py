@@ -9,13 +9,14 @@ import polars as pl
 from lendstream.errors import UserError
 from lendstream.events import topics
 from lendstream.history.columns import EVENT_COLUMNS
-from lendstream.history.importing.finishing import finish, share_count, shares
+from lendstream.history.importing.finishing import finish
 from lendstream.history.importing.mapping import Events, Mapping
 from lendstream.history.importing.numbers import decimal_mark
 from lendstream.history.importing.people import assign_applicants
 from lendstream.history.importing.sections import SectionReader
+from lendstream.history.importing.shares import shares
 from lendstream.history.importing.tables import Table, load_table
-from lendstream.history.spool import in_batches, spool
+from lendstream.history.spool import height, in_batches, spool
 from lendstream.history.writer import write_history
 from lendstream.progress import progress
 from lendstream.times import to_ms
@@ -53,12 +54,11 @@ def import_history(mapping: Mapping, data: Path, out: Path, *, dry_run: bool = F
     stated_ms = to_ms(mapping.complete_until) if mapping.complete_until else None
     events = assign_applicants(events, pieces[_LINKS], findings.counts)
     finished: dict[str, list[pl.LazyFrame]] = defaultdict(list)
-    count = share_count(events)
-    with progress("Writing the history", count + 1) as advance:
-        for share in shares(events, count):
+    with progress("Writing the history", sum(map(height, events.values()))) as advance:
+        for share in shares(events, "applicant_id"):
             for topic, table in finish(share, max(latest_ms, stated_ms or latest_ms), findings.counts).items():
                 finished[topic].append(spool(table))
-            advance(1)
+            advance(sum(map(len, share.values())))
         mapped = dict.fromkeys(section.topic for section in mapping.events())
         write_history(out, {topic: pl.concat(finished[topic]) for topic in mapped}, stated_ms)
     return findings

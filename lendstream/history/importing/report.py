@@ -9,12 +9,15 @@ from lendstream.config.labels import LabelSettings
 from lendstream.events import topics
 from lendstream.history.importing.mapping import Events
 from lendstream.history.importing.pipeline import Findings
+from lendstream.history.importing.shares import shares
 from lendstream.history.journeys import journey_ends
 from lendstream.history.labels import TARGETS, credit_labels
 from lendstream.history.reader import History
+from lendstream.history.spool import height
 from lendstream.times import format_time
 
 _TIME = pl.col("time")
+_MOST_TO_LABEL = 1_500_000
 _COUNTS = {
     "identical": "Identical rows, kept as separate events (map `event_id` to drop repeats)",
     "not_first": "Later events left out by `once`",
@@ -37,7 +40,7 @@ def describe_import(findings: Findings, history: History) -> str:
     return "\n".join(title + "".join(f"\n  {line}" for line in lines) for title, lines in parts.items())
 
 
-def _share(part: int, whole: int) -> str:
+def _rate(part: int, whole: int) -> str:
     return f"{part:,} of {whole:,} ({part / (whole or 1):.1%})"
 
 
@@ -70,40 +73,55 @@ def _checks(findings: Findings, history: History) -> Iterator[str]:
     listed = ", ".join(f"{value!r} ({count:,})" for value, count in unknown.most_common(30))
     yield f"Unknown outcomes: {unknown.total():,}{f', namely {listed}' if unknown else ''}"
     yield f"Repeats of an event_id, which are ignored: {history.audit.repeats:,}"
-    applications = history.scan(topics.APPLICATIONS).group_by("application_id").agg(pl.len(), submitted_at=_TIME.min())
-    applications = applications.collect().lazy()
-    yield _examples("Applications that were submitted more than once", applications.filter(pl.col("len") > 1))
-    outcomes = history.scan(topics.OUTCOMES).filter(pl.col("outcome") != "abandoned").select("application_id", "time")
-    outcomes = outcomes.join(applications, on="application_id", how="left")
-    yield _examples("Orphans, or outcomes of no known application", outcomes.filter(pl.col("len").is_null()))
-    yield _examples("Outcomes dated before their application", outcomes.filter(pl.col("submitted_at") > _TIME))
+    yield from _application_checks(history)
     yield from (f"{text}: {counts[name]:,}" for name, text in _COUNTS.items() if counts[name])
-    known = history.scan(topics.APPLICATIONS).select("applicant_id").unique().collect().lazy()
-    active = history.scan(topics.ACTIVITY).select("applicant_id").unique().collect().lazy()
-    if (total := _count(known)) and _count(active):
-        yield f"Applicants with activity: {_share(_count(known.join(active, on='applicant_id')), total)}"
+    people = {topic: history.scan(topic).select("applicant_id") for topic in (topics.APPLICATIONS, topics.ACTIVITY)}
+    if all(map(height, people.values())):
+        applied = active = 0
+        for share in shares(people, "applicant_id"):
+            applicants = share[topics.APPLICATIONS].unique()
+            applied += len(applicants)
+            active += len(applicants.join(share[topics.ACTIVITY], on="applicant_id", how="semi"))
+        yield f"Applicants with activity: {_rate(active, applied)}"
     if "visitors" in counts:
-        yield f"Visitors matched to an applicant: {_share(counts['matched_visitors'], counts['visitors'])}"
+        yield f"Visitors matched to an applicant: {_rate(counts['matched_visitors'], counts['visitors'])}"
         yield f"Visitors linked to several applicants, and so to none: {counts['shared_visitors']:,}"
     if "visits" in counts:
-        yield f"Visits matched to an application: {_share(counts['matched_visits'], counts['visits'])}"
-        yield f"Applications matched to a visit: {_share(counts['matched_applications'], _count(applications))}"
+        yield f"Visits matched to an application: {_rate(counts['matched_visits'], counts['visits'])}"
+        applications = height(people[topics.APPLICATIONS])
+        yield f"Applications matched to a visit: {_rate(counts['matched_applications'], applications)}"
     yield from history.notes
 
 
-def _count(table: pl.LazyFrame) -> int:
-    return int(table.select(pl.len()).collect().item())
-
-
-def _examples(title: str, table: pl.LazyFrame) -> str:
-    ids = table.select("application_id").collect().to_series()
-    return f"{title}: {len(ids):,}" + (f", such as {', '.join(map(repr, ids.unique().sort()[:3]))}" if len(ids) else "")
+def _application_checks(history: History) -> Iterator[str]:
+    outcomes = history.scan(topics.OUTCOMES).filter(pl.col("outcome") != "abandoned")
+    tables = {"applications": history.scan(topics.APPLICATIONS), "outcomes": outcomes}
+    counts: Counter[str] = Counter()
+    examples: dict[str, list[str]] = {}
+    for share in shares(
+        {name: table.select("application_id", "time") for name, table in tables.items()}, "application_id"
+    ):
+        applications = share["applications"].group_by("application_id").agg(pl.len(), submitted_at=_TIME.min())
+        joined = share["outcomes"].join(applications, on="application_id", how="left")
+        for title, rows in {
+            "Applications that were submitted more than once": applications.filter(pl.col("len") > 1),
+            "Orphans, or outcomes of no known application": joined.filter(pl.col("len").is_null()),
+            "Outcomes dated before their application": joined.filter(pl.col("time") < pl.col("submitted_at")),
+        }.items():
+            counts[title] += len(rows)
+            examples[title] = sorted({*examples.get(title, ()), *rows["application_id"].bottom_k(3)})[:3]
+    for title, ids in examples.items():
+        yield f"{title}: {counts[title]:,}" + (f", such as {', '.join(map(repr, ids))}" if ids else "")
 
 
 def _labels(history: History) -> Iterator[str]:
+    scans = (history.scan(topic) for topic in (topics.ACTIVITY, topics.APPLICATIONS, topics.OUTCOMES))
+    if sum(height(table.drop_nulls("application_id")) for table in scans) > _MOST_TO_LABEL:
+        yield "Not counted for a history this large, to keep memory low. `lendstream train` reports them."
+        return
     labels = credit_labels(history, LabelSettings())
     dropped = journey_ends(history, LabelSettings()).select("dropped").collect().to_series()
     for column in (dropped.alias("drop-off"), *(labels.table[target] for target in TARGETS)):
         if known := column.count():
-            yield f"{column.name}: {_share(int(column.sum()), known)}"
+            yield f"{column.name}: {_rate(int(column.sum()), known)}"
     yield from labels.notes

@@ -75,7 +75,7 @@ class SectionReader:
             remedy = "Say in `outcome.values` what it means; [] means nothing yet. --dry-run lists all such values."
             cells.refuse(source.column, unknown, "a known outcome", remedy)
         table = pl.DataFrame(
-            [(key, outcome, len(outcomes) > 1) for key, outcomes in meanings.items() for outcome in outcomes or [None]],
+            [(key, outcome, len(outcomes) > 1) for key, outcomes in meanings.items() for outcome in outcomes],
             schema={"status": pl.String, "outcome": pl.String, "one_of_many": pl.Boolean},
             orient="row",
         )

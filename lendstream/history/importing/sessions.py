@@ -56,7 +56,7 @@ def cut_journeys(
     endings = (applications, outcomes.filter(pl.col("outcome") == "abandoned"))
     ends = pl.concat(table.select("application_id", "time") for table in endings).group_by("application_id")
     joined = activity.join(ends.agg(end_ms=_TIME.min()), on="application_id", how="left")
-    kept = joined.filter((pl.col("end_ms") - pl.col("cut_ms") > _TIME).fill_null(True)).drop("end_ms")
+    kept = joined.filter((pl.col("time") < pl.col("end_ms") - pl.col("cut_ms")).fill_null(True)).drop("end_ms")
     counts["cut"] += len(activity) - len(kept)
     return kept
 

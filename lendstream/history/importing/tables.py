@@ -34,6 +34,10 @@ class Table:
     empty_rows: int
     # Whether the files are of a kind that is saved with decimal commas, so that 1.234 may be a whole number.
     regional: bool
+    # Whether cells may have been numbers already, which are written here with a decimal point.
+    typed: bool
+    # The derived columns that hold numbers.
+    computed: frozenset[str]
 
     def error(self, row: pl.DataFrame, columns: Collection[str], problem: str) -> UserError:
         """Says where the first of these rows is."""
@@ -44,14 +48,22 @@ class Table:
 def load_table(name: str, settings: TableSettings, folder: Path, columns: Collection[str]) -> Table:
     paths = find_files(folder, settings.file)
     formulas = {column: _formula(name, column, sql) for column, sql in settings.derive.items()}
+    for index, (column, formula) in enumerate(formulas.items()):
+        if early := set(formula.meta.root_names()) & set(list(formulas)[index:]):
+            raise UserError(
+                f"tables.{name}.derive.{column} uses {early.pop()!r} before it is derived. Rename or move it."
+            )
     needed = [*columns, *(root for formula in formulas.values() for root in formula.meta.root_names())]
     wanted = [column for column in dict.fromkeys(needed) if column not in formulas and column != ROW_NUMBER]
     schema = {"file": pl.Int32, "row": pl.Int64, **{cell(column): pl.String for column in wanted}}
-    pieces, row_count, empty_rows, regional = [pl.LazyFrame(schema=schema)], 0, 0, False
+    pieces = [pl.LazyFrame(schema=schema)]
+    row_count = empty_rows = 0
+    regional = typed = False
     with progress(f"Reading {name}", sum(path.stat().st_size for path in paths)) as advance:
         for index, path in enumerate(paths):
             with open_file(path, settings) as file:
                 regional |= file.format == "csv" and separator_of(file, settings) != ","
+                typed |= file.format != "csv"
                 position = 0
                 for batch in READERS[file.format](file, settings, wanted):
                     rows = tidy(batch, settings)
@@ -62,9 +74,13 @@ def load_table(name: str, settings: TableSettings, folder: Path, columns: Collec
     table = pl.concat(pieces)
     if ROW_NUMBER in needed:
         table = table.with_row_index("count", 1).with_columns(pl.col("count").cast(pl.String).alias(cell(ROW_NUMBER)))
+    computed = set()
     for column, formula in formulas.items():
         table = _derive(name, table, column, formula)
-    return Table(name, settings, paths, table, row_count, empty_rows, regional)
+        if table.collect_schema()[cell(column)].is_numeric():
+            computed.add(column)
+        table = table.cast({cell(column): pl.String})
+    return Table(name, settings, paths, table, row_count, empty_rows, regional, typed, frozenset(computed))
 
 
 def tidy(batch: Batch, settings: TableSettings) -> pl.DataFrame:
@@ -86,12 +102,12 @@ def _formula(table: str, column: str, sql: str) -> pl.Expr:
 def _derive(name: str, table: pl.LazyFrame, column: str, formula: pl.Expr) -> pl.LazyFrame:
     inputs = {root: pl.col(cell(root)) for root in formula.meta.root_names()}
     try:
-        derived = table.select(pl.col("row").alias(cell(ROW_NUMBER)), **inputs).with_columns(
-            formula.alias(cell(column))
-        )
-        return spool(pl.concat([table, derived.select(pl.col(cell(column)).cast(pl.String))], how="horizontal"))
+        derived = table.select(pl.col("row").alias(cell(column)), **inputs).with_columns(formula.alias(cell(column)))
+        values = spool(derived.select(cell(column)))
+        values.cast(pl.String).head(1).collect()
     except pl.exceptions.PolarsError as error:
         raise _formula_error(name, column, error) from None
+    return pl.concat([table, values], how="horizontal")
 
 
 def _formula_error(table: str, column: str, error: Exception) -> UserError:

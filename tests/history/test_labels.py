@@ -1,0 +1,96 @@
+import pytest
+from pydantic import ValidationError
+
+from lendstream.config.labels import LabelSettings
+from lendstream.history.labels import TARGETS, credit_labels
+from lendstream.history.reader import History
+from tests.support.histories import DAY_MS, START_MS, event, write_lines
+
+_ = None
+# An old book, so that the history has draws, defaults and an open loan whatever the case adds.
+BOOK = {"open": [(-900, "drawn")], "bad": [(-900, "drawn"), (-800, "overdue", 2)]}
+
+
+def loans(book):
+    return {
+        "applications": [
+            event(min([0, *(o[0] for o in outcomes)]), application_id=name) for name, outcomes in book.items()
+        ],
+        "outcomes": [
+            event(day, application_id=name, outcome=outcome, period=period[0] if period else None)
+            for name, outcomes in book.items()
+            for day, outcome, *period in outcomes
+        ],
+    }
+
+
+def labels_of(history, settings=None):
+    labels = credit_labels(history, settings or LabelSettings())
+    return {row["application_id"]: [row[target] for target in TARGETS] for row in labels.table.to_dicts()}
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "until_day", "expected"),
+    [
+        ([], 999, [_, _, _, _, _, _]),
+        ([(1, "abandoned")], 999, [_, _, _, _, _, _]),
+        ([(0, "rejected")], 999, [0, _, _, _, _, _]),
+        ([(0, "rejected"), (1, "approved")], 2, [1, _, _, _, _, _]),
+        ([(0, "approved"), (1, "rejected")], 999, [0, _, _, _, _, _]),
+        ([(5, "approved")], 34.9, [1, _, _, _, _, _]),
+        ([(5, "approved")], 35, [1, 0, _, _, _, _]),
+        ([(5, "approved")], 95, [1, 0, 0, _, _, _]),
+        ([(5, "approved"), (6, "drawn")], 7, [1, 1, 1, _, _, _]),
+        ([(5, "approved"), (35, "drawn")], 40, [1, 1, 1, _, _, _]),
+        ([(5, "approved"), (36, "drawn")], 40, [1, 0, 1, _, _, _]),
+        ([(1, "drawn")], 60.9, [1, 1, 1, _, _, _]),
+        ([(1, "drawn")], 61, [1, 1, 1, 0, _, _]),
+        ([(1, "drawn")], 211, [1, 1, 1, 0, 0, 0]),
+        # A young cohort's early defaults and early repayments wait with its open loans.
+        ([(0, "drawn"), (60, "overdue", 1)], 100, [1, 1, 1, 1, _, _]),
+        ([(0, "drawn"), (10, "repaid")], 100, [1, 1, 1, 0, _, _]),
+        ([(0, "drawn"), (120, "overdue", 3), (150, "overdue", 4)], 999, [1, 1, 1, 0, 1, 1]),
+        ([(0, "drawn"), (240, "overdue", 7)], 999, [1, 1, 1, 0, 0, 0]),
+        ([(0, "drawn"), (100, "overdue")], 999, [1, 1, 1, _, _, 1]),
+        ([(100, "repaid")], 999, [1, _, _, 0, 0, 0]),
+    ],
+)
+def test_a_loan(history_of, outcomes, until_day, expected):
+    assert labels_of(history_of(until_day, **loans(BOOK | {"case": outcomes})))["case"] == expected
+
+
+def test_a_closed_book_is_labelled_however_young(history_of):
+    history = history_of(**loans({"good": [(0, "repaid")], "bad": [(0, "overdue")], "no": [(0, "rejected")]}))
+    assert labels_of(history) == {"good": [1, _, _, _, _, 0], "bad": [1, _, _, _, _, 1], "no": [0, _, _, _, _, _]}
+    assert any("lack their open loans" in note for note in credit_labels(history, LabelSettings()).notes)
+
+
+def test_outcomes_that_a_lender_never_records_are_not_taken_as_absent(history_of):
+    assert labels_of(history_of(999, **loans({"a": [(0, "approved")]})))["a"] == [1, _, _, _, _, _]
+    assert labels_of(history_of(999, **loans({"a": [(0, "drawn")]})))["a"] == [1, 1, 1, _, _, _]
+
+
+def test_horizons_are_configurable(history_of):
+    settings = LabelSettings.model_validate({"draw_30": "1d", "instalment": "7d", "overdue_after": "1d"})
+    history = history_of(24, **loans(BOOK | {"case": [(2, "drawn")]}))
+    assert labels_of(history, settings)["case"] == [1, 0, 1, 0, 0, _]
+    with pytest.raises(ValidationError, match="draw_90"):
+        LabelSettings.model_validate({"draw_30": "91d"})
+
+
+def test_an_application_sent_twice_counts_from_the_first(history_of):
+    history = history_of(applications=[event(day, application_id="a") for day in (3, 1)])
+    assert credit_labels(history, LabelSettings()).table["time"].to_list() == [START_MS + DAY_MS]
+
+
+def test_a_view_of_the_past_knows_less(history_of):
+    history = history_of(999, **loans(BOOK | {"case": [(0, "drawn"), (120, "overdue", 3)]}))
+    assert labels_of(history.before(START_MS + 100 * DAY_MS))["case"] == [1, 1, 1, 0, _, _]
+
+
+def test_loans_do_not_mature_across_a_gap_between_histories(tmp_path):
+    old = write_lines(tmp_path / "old", **loans(BOOK | {"case": [(0, "drawn")]}))
+    new = write_lines(tmp_path / "new", activity=[event(400, action="login")])
+    history = History.open(new, old)
+    assert labels_of(history)["case"] == [1, 1, 1, _, _, _]
+    assert "No history covers" in history.notes[0]

@@ -1,0 +1,244 @@
+import json
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import polars as pl
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pyarrow import parquet
+
+from lendstream.errors import UserError
+from lendstream.events.decoding import InvalidEventError, event_decoder
+from lendstream.history.reader import History
+from lendstream.history.slices import slices
+from lendstream.history.writer import write_history
+from lendstream.times import now_ms
+from tests.support.histories import DAY_MS, START_MS, event, write_lines
+
+ROW = {"event_id": ["e"], "applicant_id": ["u"], "time": [START_MS], "action": ["login"]}
+
+
+def events_of(history, topic="activity"):
+    rows = history.scan(topic).sort("time", "event_id").collect().to_dicts()
+    return [{name: value for name, value in row.items() if value is not None} for row in rows]
+
+
+def ids_of(history, topic="activity"):
+    return [row["event_id"] for row in events_of(history, topic)]
+
+
+def open_table(folder, topic="activity", **columns):
+    parquet.write_table(pa.table(ROW | columns), folder / f"{topic}.parquet")
+    return History.open(folder)
+
+
+def test_json_lines_may_mix_spellings_and_kinds(tmp_path):
+    lines = [
+        event(0, action="a", event_id="1", time="2020-09-13T14:26:40+02:00", attributes={"x": 1, "ok": True}),
+        event(1, action="a", event_id="2", attributes={"x": "one", "gone": None}),
+    ]
+    (tmp_path / "activity.jsonl").write_text("\ufeff" + "\r\n \r\n".join(map(json.dumps, lines)), newline="")
+    history = History.open(tmp_path)
+    assert history.attributes("activity") == {"ok": {"flag"}, "x": {"number", "text"}}
+    first, second = events_of(history)
+    assert (first["time"], first["number:x"], first["flag:ok"], second["text:x"]) == (START_MS, 1, True, "one")
+    assert (history.start_ms, history.complete_until_ms, history.notes) == (START_MS, START_MS + DAY_MS, [])
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        [{"amount": 1.5, "nan": float("nan"), "inf": float("inf")}],
+        pa.array([{"amount": 1.5}], pa.struct({"amount": pa.float32(), "nothing": pa.null()})),
+        [{"amount": Decimal("1.50")}],
+        pa.array([[("amount", 1.5), ("gone", None)]], pa.map_(pa.string(), pa.float64())),
+        ['{"amount": 1.5}'],
+    ],
+)
+def test_attributes_in_parquet(tmp_path, attributes):
+    history = open_table(tmp_path, attributes=attributes)
+    assert history.attributes("activity") == {"amount": {"number"}}
+    assert events_of(history)[0]["number:amount"] == 1.5
+    (piece,) = slices(history)
+    assert json.loads(piece.messages["activity"]["message"][0])["attributes"] == {"amount": 1.5}
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        ["2020-09-13T12:26:40Z"],
+        pa.array([START_MS * 10**6 + 999], pa.timestamp("ns", "Asia/Tokyo")),
+        pa.array([START_MS], pa.uint64()),
+    ],
+)
+def test_times_in_parquet(tmp_path, time):
+    assert events_of(open_table(tmp_path, time=time))[0]["time"] == START_MS
+
+
+def test_a_time_without_a_zone_is_refused(tmp_path):
+    with pytest.raises(UserError, match=r"activity\.parquet.*zone"):
+        open_table(tmp_path, time=pa.array([START_MS], pa.timestamp("ms")))
+
+
+def test_attribute_names_are_not_patterns(tmp_path):
+    history = open_table(tmp_path, attributes=[{"*": 1, "^.*$": "a", 'q"\n': True}], row=[7])
+    assert history.attributes("activity") == {"*": {"number"}, "^.*$": {"text"}, 'q"\n': {"flag"}}
+
+
+def test_json_text_cannot_replace_a_field(tmp_path):
+    assert events_of(open_table(tmp_path, attributes=['{}, "applicant_id": "other"']))[0]["applicant_id"] == "u"
+
+
+def test_periods_written_by_pandas(tmp_path):
+    table = pl.DataFrame([event(0, application_id="a", outcome="overdue", period=p) for p in (2.0, float("nan"), 1.5)])
+    write_history(tmp_path, {"outcomes": table})
+    assert [row.get("period") for row in events_of(History.open(tmp_path), "outcomes")] == [2, None]
+
+
+def test_consent_in_parquet_may_have_gaps(tmp_path):
+    rows = [event(0, consent={"sms": True, "email": None}), event(1, time_zone="Nowhere")]
+    write_history(tmp_path, {"applicants": pl.DataFrame(rows)})
+    assert ids_of(History.open(tmp_path), "applicants") == [rows[0]["event_id"]]
+
+
+IDS = st.sampled_from(["a", "b", "c", "é" * 512, "x" * 513, "", None])
+ROWS = st.fixed_dictionaries(
+    {
+        "event_id": IDS,
+        "applicant_id": st.sampled_from(["u", "v", None]),
+        "time": st.sampled_from([START_MS, START_MS + 1, START_MS + 2, -(10**13), 10**14, None]),
+        "action": st.text(max_size=3),
+        "attributes": st.fixed_dictionaries(
+            {
+                "n": st.sampled_from([None, 1, 2**53, 2**53 + 1]),
+                "f": st.none() | st.floats(allow_nan=False, allow_infinity=False),
+                "t": st.none() | st.text(max_size=3) | st.just("x" * 60_000),
+            }
+        ),
+    }
+)
+SCHEMA = {
+    **dict.fromkeys(["event_id", "applicant_id", "action"], pl.String),
+    "time": pl.Int64,
+    "attributes": pl.Struct({"n": pl.Int64, "f": pl.Float64, "t": pl.String}),
+}
+
+
+def accepted(messages):
+    kept = {}
+    for message in messages:
+        try:
+            found = event_decoder("activity")(message)
+        except InvalidEventError:
+            continue
+        key = found.applicant_id, found.event_id
+        if found.time < now_ms() and (key not in kept or found.time < kept[key][2]):
+            kept[key] = (*key, found.time, found.action, *map((found.attributes or {}).get, "nft"))
+    return set(kept.values())
+
+
+@settings(max_examples=15)
+@given(st.lists(ROWS, min_size=1, max_size=25))
+def test_scan_and_slices_hold_what_the_decoder_accepts(tmp_path_factory, rows):
+    typed = tmp_path_factory.mktemp("typed")
+    pl.DataFrame(rows, schema=SCHEMA).write_parquet(typed / "activity.parquet")
+    expected = accepted(json.dumps(row).encode() for row in rows)
+    names = "applicant_id", "event_id", "time", "action", "number:n", "number:f", "text:t"
+    for folder in (typed, write_lines(tmp_path_factory.mktemp("lines"), activity=rows)):
+        history = History.open(folder)
+        assert {tuple(map(row.get, names)) for row in events_of(history)} == expected
+        messages = [message for piece in slices(history) for message in piece.messages["activity"]["message"]]
+        assert len(messages) == len(rows)
+        assert accepted(messages) == expected
+
+
+@pytest.mark.parametrize("columns", [{"event_id": [7]}, {"attributes": [{"deep": {"x": 1}}]}, {"action": [None]}])
+def test_wrongly_typed_parquet_is_left_out_with_its_cause(tmp_path, capsys, columns):
+    assert events_of(open_table(tmp_path, **columns)) == []
+    assert next(iter(columns)) in capsys.readouterr().err
+
+
+def test_the_user_is_told_the_line_and_the_cause(history_of):
+    history = history_of(activity=[event(0, action="a"), event(0), event(0, action="a", time=now_ms() + 400_000)])
+    (note,) = history.notes
+    assert "row 2: Object missing required field `action`" in note
+    assert "row 3: `time` is over five minutes ahead" in note
+    assert history.complete_until_ms == START_MS
+
+
+def test_repeats_are_per_applicant_across_topics(history_of):
+    history = history_of(
+        activity=[event(2, event_id="x", action="late"), event(3, "other", event_id="x", action="kept")],
+        applications=[event(1, event_id="x", application_id="a")],
+    )
+    assert [row["action"] for row in events_of(history)] == ["kept"]
+    assert ids_of(history, "applications") == ["x"]
+
+
+def test_erased_people_are_left_out_up_to_their_request(history_of):
+    history = history_of(
+        activity=[event(day, who, action=f"{who}{day}", event_id=f"{day % 2}") for day, who in enumerate("uvu")],
+        applicants=[event(1, erase=True), event(1, "v", erase=False)],
+        interventions=[event(0, id="gone"), event(2, id="kept")],
+    )
+    assert [row["action"] for row in events_of(history)] == ["v1", "u2"]
+    assert history.outputs("interventions").collect()["id"].to_list() == ["kept"]
+
+
+def test_parts_and_several_histories_read_as_one(tmp_path):
+    shared = event(1, action="both")
+    old = write_lines(tmp_path / "old[1]", activity=[event(0, action="old", attributes={"x": 1}), shared])
+    parts = write_lines(tmp_path / "new" / "activity" / "day", first=[shared], _draft=[event(5, action="draft")])
+    pl.DataFrame([event(2, action="new", attributes={"x": "a"})]).write_parquet(parts / "second.parquet")
+    history = History.open(old, tmp_path / "new")
+    assert [row["action"] for row in events_of(history)] == ["old", "both", "new"]
+    assert history.attributes("activity") == {"x": {"number", "text"}}
+    assert history.spans == ((START_MS, START_MS + 2 * DAY_MS),)
+    assert history.before(START_MS + DAY_MS).attributes("activity") == {"x": {"number"}}
+
+
+def test_outputs_read_alike_from_both_formats(tmp_path):
+    score = {"id": "s", "applicant_id": "u", "time": "2020-09-13T12:26:40.000Z", "p_default": 0.5, "features": {"n": 1}}
+    lines = write_lines(tmp_path / "lines", **{"credit-scores": [score, score]})
+    table = pl.DataFrame([score | {"time": datetime(2020, 9, 13, 12, 26, 40, tzinfo=UTC)}])
+    write_history(tmp_path / "table", {"credit-scores": table})
+    for folder in (lines, tmp_path / "table"):
+        found = History.open(folder).outputs("credit-scores").select("time", "p_default", "features", "model")
+        assert found.collect().rows() == [(START_MS, 0.5, '{"n":1}', None)]
+
+
+def test_empty_and_absent_files(tmp_path):
+    (tmp_path / "activity.jsonl").touch()
+    (tmp_path / "outcomes.parquet").touch()
+    history = History.open(tmp_path)
+    assert [events_of(history, topic) for topic in ("activity", "applications", "outcomes")] == [[], [], []]
+    assert list(slices(history)) == []
+
+
+@pytest.mark.parametrize("spelt", ["2020-09-13T12:26:40Z", '"2020-09-13T14:26:40+02:00"', str(START_MS)])
+def test_complete_until(tmp_path, spelt):
+    write_lines(tmp_path, activity=[event(-9, action="a")])
+    (tmp_path / "history.toml").write_text(f"complete_until = {spelt}")
+    assert History.open(tmp_path).complete_until_ms == START_MS
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("loans.csv", "a", "not a history"),
+        ("history.toml", "format = 2", "Upgrade"),
+        ("history.toml", "complete_until = 2020-01-01T00:00:00", "timezone"),
+        ("activity.parquet", "not Parquet, but long enough", "cannot be read"),
+    ],
+)
+def test_folders_that_cannot_be_read(tmp_path, name, content, message):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(UserError, match=message):
+        History.open(tmp_path)
+
+
+def test_the_size_limit_applies_to_the_escaped_message(tmp_path):
+    assert len(events_of(open_table(tmp_path, attributes=[{"text": "x" * 200_000}]))) == 1
+    assert "the limit is" in open_table(tmp_path, attributes=[{"text": "\0" * 200_000}]).notes[0]
