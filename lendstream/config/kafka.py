@@ -118,17 +118,10 @@ class KafkaSettings(BaseSettings):
             arguments |= {
                 "sasl_mechanism": self.sasl_mechanism,
                 "sasl_plain_username": self.sasl_username,
-                "sasl_plain_password": _Unprintable(self.sasl_password.get_secret_value()),
+                "sasl_plain_password": self.sasl_password.get_secret_value(),
             }
         return arguments
 
     def aiokafka(self) -> dict[str, Any]:
         """Keyword arguments for any aiokafka client, which spells them as kafka-python does."""
         return self.kafka_python()
-
-
-class _Unprintable(str):
-    """kafka-python writes its whole configuration to the debug log."""
-
-    def __repr__(self) -> str:
-        return "'**********'"

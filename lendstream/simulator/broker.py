@@ -2,6 +2,7 @@
 
 import base64
 import fcntl
+import os
 import re
 import shutil
 import socket
@@ -125,7 +126,8 @@ class LocalBroker:
             try:
                 socket.create_server((LOOPBACK, port)).close()
             except OSError as error:
-                raise UserError(f"cannot listen on port {port}: {error.strerror}. Choose another --port.") from None
+                reason = os.strerror(error.errno or 0)
+                raise UserError(f"cannot listen on port {port}: {reason}. Choose another --port.") from None
 
     def _lock_folder(self, stack: ExitStack) -> None:
         self.data_dir.mkdir(parents=True, exist_ok=True)

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
-from kafka.errors import KafkaError
+from kafka.errors import KafkaError, KafkaTimeoutError
 
 from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
@@ -18,31 +18,38 @@ MAX_RECORD_BYTES = 16 * 2**20
 Client = TypeVar("Client")
 
 
-class _LastComplaint(logging.Handler):
-    """kafka-python reports a refused password or certificate only to its log, then times out."""
+class _Complaints(logging.Handler):
+    """kafka-python reports a refused certificate or connection only to its log, then times out."""
 
-    text = "no answer"
+    def __init__(self) -> None:
+        super().__init__()
+        self.errors: list[Exception] = []
 
     def emit(self, record: logging.LogRecord) -> None:
-        arguments = record.args if isinstance(record.args, tuple) else ()
-        if errors := [argument for argument in arguments if isinstance(argument, Exception)]:
-            self.text = self.text if "Unable to bootstrap" in str(errors[0]) else str(errors[0])
+        self.errors += [argument for argument in record.args or () if isinstance(argument, Exception)]
 
 
 def connect(client: Callable[..., Client], settings: KafkaSettings, **options: Any) -> Client:
-    complaint, log = _LastComplaint(), logging.getLogger("kafka.net.manager")
-    log.addHandler(complaint)
+    if settings.sasl_password and logging.getLogger("kafka").isEnabledFor(logging.DEBUG):
+        # Its debug log holds the password, in the configuration and in the bytes on the wire.
+        logging.getLogger("kafka").setLevel(logging.INFO)
+    complaints, log = _Complaints(), logging.getLogger("kafka.net.manager")
+    log.addHandler(complaints)
     try:
         defaults = {"bootstrap_timeout_ms": CONNECT_TIMEOUT_MS, "reconnect_backoff_max_ms": 1000}
         return client(**settings.kafka_python() | defaults | options)
-    except KafkaError:
+    except KafkaError as error:
+        cause = next(iter(complaints.errors), error) if isinstance(error, KafkaTimeoutError) else error
+        remedy = (
+            "Check --broker, the user name and password, and the other LENDSTREAM_SASL* and LENDSTREAM_TLS* settings."
+            if settings.sasl_mechanism
+            else "Check --broker and the LENDSTREAM_TLS* settings, or start a local broker with `lendstream broker`."
+        )
         raise UserError(
-            f"cannot connect to Kafka at {settings.broker} with {settings.security_protocol} ({complaint.text}). "
-            "Check --broker and the LENDSTREAM_TLS* and LENDSTREAM_SASL* settings, or start a local broker with "
-            "`lendstream broker`."
+            f"cannot connect to Kafka at {settings.broker} with {settings.security_protocol} ({cause}). {remedy}"
         ) from None
     finally:
-        log.removeHandler(complaint)
+        log.removeHandler(complaints)
 
 
 @contextmanager

@@ -1,14 +1,20 @@
 """How far the workers are behind, from Kafka alone: it needs no worker to be up."""
 
+import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Self
+
+from kafka import TopicPartition
+from kafka.errors import RetriableError
 
 from lendstream.config.kafka import KafkaSettings
 from lendstream.events.topics import SOURCE_TOPICS
 from lendstream.streams.connecting import explained, open_admin
 from lendstream.streams.reading import Reader
 from lendstream.times import SECOND_MS, now_ms
+
+_COORDINATOR_TIMEOUT_S = 10
 
 
 @dataclass(frozen=True)
@@ -43,9 +49,7 @@ class LagMeter:
 
     def measure(self) -> list[Lag]:
         """One entry for each partition of each topic that the workers read."""
-        with explained(self._settings):
-            offsets = self._admin.list_group_offsets(self._settings.group)[self._settings.group]
-        committed = {partition: entry.offset for partition, entry in offsets.items() if entry.offset >= 0}
+        committed = self._committed()
         extents = self._reader.extents()
         oldest = self._reader.first_records(
             {
@@ -64,6 +68,19 @@ class LagMeter:
             )
             for partition, extent in extents.items()
         ]
+
+    def _committed(self) -> dict[TopicPartition, int]:
+        """A new or restarting broker has no coordinator for the group at first."""
+        group, deadline = self._settings.group, time.monotonic() + _COORDINATOR_TIMEOUT_S
+        with explained(self._settings):
+            while True:
+                try:
+                    offsets = self._admin.list_group_offsets(group)[group]
+                    return {partition: entry.offset for partition, entry in offsets.items() if entry.offset >= 0}
+                except RetriableError:
+                    if time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.1)
 
 
 def measure_lag(settings: KafkaSettings) -> list[Lag]:

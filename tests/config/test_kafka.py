@@ -42,4 +42,4 @@ def test_mistakes_are_named_and_the_password_is_not(given, complaint):
 
 def test_printing_the_settings_shows_no_password():
     settings = KafkaSettings.load(**SASL)
-    assert "hunter2" not in f"{settings} {settings.model_dump_json()} {settings.kafka_python()}"
+    assert "hunter2" not in f"{settings} {settings.model_dump_json()} {settings!r}"
