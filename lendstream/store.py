@@ -7,7 +7,7 @@ from typing import Protocol
 class Store(Protocol):
     """Reads see all earlier writes. The host decides when writes become durable."""
 
-    def get(self, key: bytes) -> bytes | None: ...
+    def get(self, key: bytes, /) -> bytes | None: ...
 
     def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]: ...
 
@@ -18,3 +18,17 @@ class Store(Protocol):
     def scan(self, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
         """The first `limit` entries with `start <= key < stop`, in key order. Slow: keep it off hot paths."""
         ...
+
+
+class MemoryStore(dict[bytes, bytes]):
+    def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        return [self.get(key) for key in keys]
+
+    def put(self, key: bytes, value: bytes) -> None:
+        self[key] = value
+
+    def delete(self, key: bytes) -> None:
+        self.pop(key, None)
+
+    def scan(self, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+        return sorted((key, value) for key, value in self.items() if start <= key < stop)[:limit]

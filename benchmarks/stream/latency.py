@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.stream.checks import check_outputs, expected_outputs
-from benchmarks.stream.rig import Rig
+from benchmarks.stream.rig import Rig, new_producer
 from lendstream.events.topics import ACTIVITY, CREDIT_SCORES, DROPOFF_SCORES, INPUT_TOPICS
 from lendstream.times import format_time
 
@@ -41,7 +41,7 @@ def under_load(rig: Rig, events: pl.DataFrame, rate: int, seconds: int) -> dict[
         figures = {"first_score_s": time.monotonic() - launched}
         starts_at = time.time() + 2.5
         names = {topic: rig.settings.topic(topic) for topic in INPUT_TOPICS}
-        load = multiprocessing.get_context("spawn").Process(target=_send, args=(rig, names, events, rate, starts_at))
+        load = multiprocessing.get_context("spawn").Process(target=_send, args=(rig.settings.broker, names, events, rate, starts_at))
         load.start()
         timed_from, timed_to, cpu = starts_at + WARM_UP_S, starts_at + WARM_UP_S + seconds, []
         while len(receipts) + 1 < expected and (now := time.time()) < timed_to + GRACE_S:
@@ -75,8 +75,8 @@ def under_load(rig: Rig, events: pl.DataFrame, rate: int, seconds: int) -> dict[
     return figures
 
 
-def _send(rig: Rig, names: dict[str, str], events: pl.DataFrame, rate: int, starts_at: float) -> None:
-    producer = rig.producer(linger_ms=2)
+def _send(broker: str, names: dict[str, str], events: pl.DataFrame, rate: int, starts_at: float) -> None:
+    producer = new_producer(broker, linger_ms=2)
     producer.list_topics(timeout=10)
     for index, (topic, key, head, tail) in enumerate(
         events.select("topic", "applicant_id", "head", "tail").iter_rows()

@@ -1,5 +1,8 @@
 """The parts of erasing a person that reach beyond their own record."""
 
+from collections.abc import Collection
+from typing import Any
+
 import msgspec
 
 from lendstream.engine import keys
@@ -8,7 +11,7 @@ from lendstream.engine.context import Context
 from lendstream.engine.messages import Forget
 from lendstream.engine.reach import wait_after
 from lendstream.features.entities import entity_key
-from lendstream.features.tape import Tape, Tapes
+from lendstream.features.tape import Tape
 from lendstream.store import Store
 from lendstream.times import NEVER
 
@@ -18,11 +21,11 @@ def erased_until(store: Store, applicant_id: str) -> int:
     return -NEVER if stored is None else msgspec.msgpack.decode(stored, type=int)
 
 
-def entities_touched(own: Tapes, entities: list[str], tape: Tape, key: bytes, store: Store) -> dict[bytes, int]:
-    """The keys of the other entities that hold this applicant's rows, each with the time of the latest."""
+def entities_touched(own_rows: list[dict[str, Any]], entities: Collection[str]) -> dict[bytes, int]:
+    """The keys of the other entities that hold an applicant's rows, each with the time of the latest."""
     return {
         keys.entity(by, value): row["time"]
-        for row in own.export(tape, key, store)
+        for row in own_rows
         for by in entities
         if (value := entity_key(row["fields"].get(by))) is not None
     }
@@ -30,9 +33,6 @@ def entities_touched(own: Tapes, entities: list[str], tape: Tape, key: bytes, st
 
 def erase_elsewhere(context: Context, arrival: Arrival, key: bytes, tape: Tape) -> None:
     time_ms, event_id, _, _, _, mode, event, record = arrival
-    recording = context.roster.recording
-    for entity, latest_ms in entities_touched(recording.own, list(recording.others), tape, key, context.store).items():
-        after_ms = wait_after(mode, record.timestamp)
-        context.send_to_owner(
-            entity, Forget(entity, max(time_ms, latest_ms), mode, after_ms, event.applicant_id, event_id)
-        )
+    recording, after_ms = context.roster.recording, wait_after(mode, record.timestamp)
+    for entity, latest_ms in entities_touched(recording.own.export(tape, key, context.store), recording.others).items():
+        context.send_to_owner(entity, Forget(entity, max(time_ms, latest_ms), mode, after_ms, event.applicant_id, event_id))

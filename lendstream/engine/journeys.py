@@ -72,7 +72,7 @@ class Journeys:
         if person.journey is not None:
             self._forget(person, applicant_id, person.journey)
         if person.other_journeys:
-            start, stop = keys.journeys_of(applicant_id)
+            start, stop = keys.span(keys.journey(applicant_id, ""))
             stored = {key for key, _ in self._context.store.scan(start, stop, NEVER)}
             for key in stored.union(key for key in self._others.open if start <= key < stop):
                 if journey := self._others.get(key):

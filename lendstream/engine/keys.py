@@ -54,6 +54,6 @@ def split(key: bytes) -> tuple[str, bytes]:
     return first.decode(), rest
 
 
-def journeys_of(applicant_id: str) -> tuple[bytes, bytes]:
-    start = journey(applicant_id, "")
-    return start, start + _END
+def span(prefix: bytes) -> tuple[bytes, bytes]:
+    """The range of the keys that go on from this prefix with text."""
+    return prefix, prefix + _END

@@ -12,7 +12,7 @@ from lendstream.features.entities import entity_key
 from lendstream.features.ratios import with_ratios
 from lendstream.features.tape import Sizes, Tape, Tapes
 from lendstream.history.reader import History
-from tests.support.memory_store import MemoryStore
+from lendstream.store import MemoryStore
 
 START_MS = 1_700_000_000_000
 TOPICS = ("activity", "applications", "outcomes")

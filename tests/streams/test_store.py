@@ -4,8 +4,8 @@ from contextlib import closing
 
 import pytest
 
+from lendstream.store import MemoryStore
 from lendstream.streams.store import RocksStore, open_database
-from tests.support.memory_store import MemoryStore
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -7,8 +7,8 @@ from collections import defaultdict, namedtuple
 from lendstream.events import topics
 from lendstream.events.control import REPLAYED_HEADER, WARM_HEADER
 from lendstream.events.partitioning import partition_of
+from lendstream.store import MemoryStore
 from lendstream.times import NEVER
-from tests.support.memory_store import MemoryStore
 
 Record = namedtuple("Record", "offset timestamp key value headers")
 NOW = 1_800_000_000_000  # 2027-01-15T08:00:00Z

@@ -7,6 +7,9 @@ from lendstream.events import AttributeValue
 
 Values = Mapping[str, AttributeValue]
 
+TIMED_OUT = "a feature did not arrive in time"
+_SEVERITY = ("decline", "refer", "approve")
+
 
 def decide(
     policy: Policy, p_default: float | None, attributes: Values, features: Values, timed_out: bool
@@ -23,15 +26,12 @@ def decide(
         elif p_default >= cutoffs.approve_below:
             findings.append(("refer", f"approve_below: p_default is {cutoffs.approve_below:g} or more"))
         elif timed_out:
-            findings.append(("refer", "a feature did not arrive in time"))
+            findings.append(("refer", TIMED_OUT))
         else:
             findings.append(("approve", f"approve_below: p_default is below {cutoffs.approve_below:g}"))
     elif policy.knockouts and timed_out:
-        findings.append(("refer", "a feature did not arrive in time"))
+        findings.append(("refer", TIMED_OUT))
     return min(findings, key=lambda finding: _SEVERITY.index(finding[0]), default=(None, None))
-
-
-_SEVERITY = ("decline", "refer", "approve")
 
 
 def _knock_out(name: str, rule: Knockout, attributes: Values, features: Values) -> tuple[str, str] | None:
