@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import polars as pl
 import pytest
@@ -124,6 +125,18 @@ def test_without_cutoffs_the_safest_are_approved_at_the_baselines_volume():
     paired, target = paired_decisions(happened, candidate, labels, [])
     assert paired["candidate"].to_list() == ["approve", "decline", "approve", "decline"]
     assert decision_changes(paired, target).auc == {"candidate": 1}
+
+
+@pytest.mark.parametrize(
+    ("trained_days", "since_ms", "fired", "in_sample"),
+    [(-1, None, 2, False), (10, None, 1, False), (400, None, 2, True), (10, START_MS, 2, True)],
+)
+def test_what_a_bundle_was_trained_on_counts_only_with_a_warning(tmp_path, trained_days, since_ms, fired, in_sample):
+    history = write(tmp_path, activity=[("early", 0, {"action": "start"}), ("late", 20 * DAY_MS, {"action": "start"})])
+    trained = replace(NO_MODELS, trained_until_ms=START_MS + trained_days * DAY_MS)
+    report, _ = backtest(history, (NO_MODELS, Config()), baseline=(trained, Config()), since_ms=since_ms)
+    assert report.interventions.rules["candidate"][0].fired == fired
+    assert report.in_sample == ("Warning" in describe_backtest(report)) == in_sample
 
 
 def test_an_empty_history_changes_nothing(tmp_path):

@@ -35,7 +35,7 @@ def run(
     baseline_config
         The baseline's policy. With only --baseline-bundle, it is the candidate's.
     since
-        Count only from this day (UTC), such as the day after a bundle's training data ends.
+        Count only from this day (UTC). By default, from where the bundles' training data ends.
     swaps
         A Parquet file to write, with each application whose decision changes.
     overwrite
@@ -51,12 +51,12 @@ def run(
     from lendstream.simulator.backtest import backtest
     from lendstream.simulator.backtest.wording import describe_backtest
     from lendstream.staging import staged
-    from lendstream.times import NEVER, to_ms
+    from lendstream.times import to_ms
 
     candidate, baseline = (Bundle.load(bundle), load_config(config)), None
     if baseline_bundle or baseline_config:
         baseline = Bundle.load(baseline_bundle or bundle), load_config(baseline_config or config)
-    since_ms = to_ms(datetime.combine(since, time(), UTC)) if since else -NEVER
+    since_ms = to_ms(datetime.combine(since, time(), UTC)) if since else None
     with staged(swaps, overwrite=overwrite) if swaps else nullcontext() as draft:
         report, swapped = backtest(History.open(history, *more_histories), candidate, baseline, since_ms)
         if draft:

@@ -21,19 +21,27 @@ Setup = tuple[Bundle, Config]
 class BacktestReport:
     baseline: str
     candidate: str
+    # Journeys and applications count from this time; null for all.
+    since: str | None
+    # Whether a model is judged on the period that it was trained on.
+    in_sample: bool
     decisions: DecisionChanges
     interventions: ContactChanges
     notes: list[str]
 
 
 def backtest(
-    history: History, candidate: Setup, baseline: Setup | None = None, since_ms: int = -NEVER
+    history: History, candidate: Setup, baseline: Setup | None = None, since_ms: int | None = None
 ) -> tuple[BacktestReport, pl.DataFrame]:
     """The report, and the applications whose decision changes. With no baseline, compares with what happened.
 
-    Journeys and applications from before `since_ms` are replayed, to fill the windows, but not counted.
+    What precedes `since_ms` is replayed, to fill the windows, but not counted. By default that is what the bundles
+    were trained on, if the history goes on after it.
     """
-    if since_ms >= history.complete_until_ms:
+    trained_until_ms = max(bundle.trained_until_ms or -NEVER for bundle, _ in (candidate, baseline or candidate))
+    if since_ms is None:
+        since_ms = trained_until_ms if trained_until_ms < history.complete_until_ms else -NEVER
+    elif since_ms >= history.complete_until_ms:
         raise UserError(
             f"--since: expected a day before the history ends at {format_time(history.complete_until_ms)}, "
             f"found {format_time(since_ms)}."
@@ -46,7 +54,13 @@ def backtest(
     paired, target = paired_decisions(before, after, labels.filter(counted), notes)
     risks = known_risks(history, settings, labels, target, notes).filter(counted)
     report = BacktestReport(
-        before.name, after.name, decision_changes(paired, target), contact_changes(before, after, risks), notes
+        before.name,
+        after.name,
+        format_time(since_ms) if since_ms > history.start_ms else None,
+        max(since_ms, history.start_ms) < trained_until_ms,
+        decision_changes(paired, target),
+        contact_changes(before, after, risks),
+        notes,
     )
     swapped = paired.filter(pl.col("baseline") != pl.col("candidate"))
     return report, swapped.with_columns(pl.col("time").cast(pl.Datetime("ms", "UTC")))

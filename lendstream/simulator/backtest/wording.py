@@ -8,11 +8,19 @@ from lendstream.simulator.backtest.contacts import ContactChanges
 from lendstream.simulator.backtest.decisions import DecisionChanges
 from lendstream.terminal import text_table
 
+_IN_SAMPLE = (
+    "Warning: a bundle was trained on this period. If on these events, its AUC, default rates and precision here are "
+    "too good. Its own report has figures on unseen data."
+)
 _LIMIT = "A backtest shows who would be reached, not what reaching them achieves: `lendstream lift` measures that."
 
 
 def describe_backtest(report: BacktestReport) -> str:
     sides = f"Baseline:  {report.baseline}\nCandidate: {report.candidate}"
+    if report.since:
+        sides += f"\nCounted:   from {report.since}; choose another day with --since"
+    if report.in_sample:
+        sides += f"\n{_IN_SAMPLE}"
     parts = sides, *_decisions(report.decisions), *_interventions(report.interventions)
     return "\n\n".join([*parts, "\n".join([*report.notes, _LIMIT])])
 
