@@ -6,11 +6,11 @@ Every input is a small whole number, so no value, however large or odd, can take
 import math
 
 import numpy as np
-from numba import njit
+from numba import float64, from_dtype, int32, int64, njit, uint32
 from numpy.typing import NDArray
 
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
-from lendstream.models.dropoff.memory import Records
+from lendstream.models.dropoff.memory import TRAIL, Records
 from lendstream.times import HOUR_MS
 
 # The columns of the codes. Numeric attributes follow them, then categories.
@@ -48,7 +48,14 @@ def _known_code(ordered: NDArray[np.float64], fingerprint: float) -> int:
     return place if place and ordered[place - 1] == fingerprint else UNKNOWN
 
 
-@njit(cache=True)
+# Spelt out, so that one compilation at import serves every layout of the trails, and none happens in mid-stream.
+_SIGNATURE = (
+    from_dtype(TRAIL)[:], int64[::1], int64[::1], int64[::1], float64[:, ::1],
+    float64[::1], uint32[::1], float64[:, ::1], int64, int32[:, ::1],
+)  # fmt: skip
+
+
+@njit(_SIGNATURE, cache=True, boundscheck=True)
 def extend_trails(
     trails: Records,
     journeys: NDArray[np.int64],

@@ -18,7 +18,10 @@ _MOST_JOURNEYS = 200_000
 @dataclass(frozen=True)
 class Examples:
     journeys: pl.DataFrame
-    """In order of `journey`: `applicant_id`, `dropped`, `label`, `length`, `duration_ms` and `last_action`."""
+    """In order of `journey`: `applicant_id`, `dropped`, `label`, `length`, `duration_ms` and `last_action`.
+
+    `label` is the chance of having dropped off with no contact.
+    """
     steps: pl.DataFrame
     """Those journeys' first rows of `journey_steps`, with their `label`."""
     notes: list[str]

@@ -35,10 +35,7 @@ class DropoffScorer:
     def load(cls, folder: Path) -> Self:
         description = (folder / DESCRIPTION).read_bytes()
         mark = hashlib.blake2b((folder / GRAPH).read_bytes() + description, digest_size=MARK_BYTES).digest()
-        scorer = cls(Graph(folder / GRAPH, row_multiple=16), msgspec.json.decode(description, type=Description), mark)
-        # Loads the kernel now, so that the first applicant does not wait for it.
-        scorer.score([b""], [0], [Event(0, "", "")])
-        return scorer
+        return cls(Graph(folder / GRAPH, row_multiple=16), msgspec.json.decode(description, type=Description), mark)
 
     def score(
         self, memories: Sequence[bytes], journeys: Sequence[int], events: Sequence[Event]

@@ -1,5 +1,6 @@
 """The report's sections on whom a threshold, or a class weight, would have had contacted."""
 
+import numpy as np
 import polars as pl
 
 from lendstream.config.policy import DropoffRiskRule, Policy
@@ -9,6 +10,9 @@ from lendstream.reporting import Section, charts, tables
 from lendstream.reporting.tables import number, percent
 
 _THRESHOLDS = 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9
+_FINE_THRESHOLDS = [step / 100 for step in range(1, 101)]
+# A precision from fewer is too noisy to draw.
+_FEWEST_CONTACTS = 20
 _CLASS_WEIGHTS = 0.5, 1.0, 2.0, 3.06, 4.0, 5.96
 
 
@@ -36,9 +40,12 @@ def _rates(peaks: pl.DataFrame, threshold: float) -> tuple[float, float, float]:
 
 
 def _contacts(peaks: pl.DataFrame, in_force: dict[float, str], scope: str) -> Section:
-    fine = [step / 50 for step in range(1, 50)]
     names = "Contacted", "Precision", "Leavers reached"
-    curves = zip(*(_rates(peaks, threshold) for threshold in fine), strict=True)
+    fine = [threshold for threshold in _FINE_THRESHOLDS if (peaks["p_dropoff"] >= threshold).sum() >= _FEWEST_CONTACTS]
+    rates = [_rates(peaks, threshold) for threshold in fine]
+    curves = {name: (fine, [row[column] for row in rates]) for column, name in enumerate(names)}
+    caught, missed, needless, spared = np.array([confusion(peaks, threshold) for threshold in _FINE_THRESHOLDS]).T
+    roc = map(share, needless, needless + spared), map(share, caught, caught + missed)
     rows = [
         [percent(threshold), *map(percent, _rates(peaks, threshold)), in_force.get(threshold, "")]
         for threshold in sorted({*_THRESHOLDS, *in_force})
@@ -48,14 +55,23 @@ def _contacts(peaks: pl.DataFrame, in_force: dict[float, str], scope: str) -> Se
         [
             scope,
             "Precision is the share of the contacted who went on to leave. Consent, caps and the holdout are not "
-            "applied. What a contact changes can only be measured live, with `lendstream lift`.",
+            "applied. What a contact changes can only be measured live, with the lift command.",
             charts.line(
                 "Contacts and precision",
-                {name: (fine, curve) for name, curve in zip(names, curves, strict=True)},
+                curves,
                 "Threshold",
                 "Share",
                 x_percent=True,
                 y_percent=True,
+            ),
+            charts.line(
+                "ROC curve",
+                {"": roc},
+                "Finishers contacted",
+                "Leavers reached",
+                x_percent=True,
+                y_percent=True,
+                diagonal=True,
             ),
             tables.table(["Threshold", *names, "Rule in force"], rows),
         ],
@@ -74,7 +90,7 @@ def _class_weights(peaks: pl.DataFrame) -> Section:
         [
             "Counting each leaver w times in training multiplies the predicted odds by w. Cutting that model at 50% is "
             "the same as cutting the calibrated one at 1 / (1 + w), which is how these confusion matrices are made. "
-            "To get a row, set the rule's `missed_cost` to w times its `needless_cost`; nothing needs retraining.",
+            "To get a row, set the rule's missed_cost to w times its needless_cost; nothing needs retraining.",
             tables.table(["Class weight", "Threshold", *matrix, "Precision", "Leavers reached"], rows),
         ],
     )

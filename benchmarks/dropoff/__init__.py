@@ -1,0 +1,1 @@
+"""The drop-off model beside its baselines, on public logs."""
