@@ -198,6 +198,7 @@ def test_consent_and_past_interventions(imported):
         (('"UTC"', '"CEST"'), "IANA"),
         (('time = "day"', 'time = "day"\nattributes.x = { kind = "number", column = ["a", "b"] }'), "wide"),
         (('time = "day"', 'time = { column = "day", plus = 1 }'), "`unit`"),
+        (('time = "day"', 'time = { column = "day", format = "%F %Z" }'), "%Z"),
         (('time = "day"', 'tiem = "day"'), "tiem"),
     ],
 )

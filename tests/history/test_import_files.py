@@ -104,6 +104,7 @@ VARIANTS = {
     "xlsx beside notes": ("xlsx", workbook(notes=[["Read me"]], loans=SHEET), ""),
     "xlsx sheet": ("xlsx", workbook(old=SHEET[:-1], new=SHEET), 'sheet = "new"'),
     "parquet": ("parquet", saved(TYPED.write_parquet), ""),
+    "keys in two spellings": ("jsonl", TYPED.write_ndjson().replace("amount", "Amount", 1), ""),
     "json lines": ("jsonl", TYPED.write_ndjson(), ""),
     "xes": ("xes", XES, ""),
 }
@@ -139,6 +140,9 @@ REFUSALS = {
     "long row": ("csv", CLEAN.replace("1200.5", "1200,5"), "row 2: expected 4 cells.*found 5"),
     "short row": ("csv", CLEAN + "009,2024-0", "row 4: expected 4 cells.*found 2"),
     "open quote": ("csv", CLEAN.replace("café", '"café'), "row 2: a quote is not closed"),
+    "stray quotes": ("csv", CLEAN.replace("café", '"café') + '9,2024-01-05,1,"x\n', "row 2: a quote is not closed"),
+    "UTF-16 with no mark": ("csv", CLEAN.replace("é", "e").encode("utf-16-le"), "`encoding`"),
+    "an id as a number": ("csv", CLEAN.replace("1200.5", "9" * 18), "below 2"),
     "row as in a spreadsheet": ("csv", "Title\n" + CLEAN + " \n\n9,2024-01-05,x,\n", 'row 7, column "amount"'),
     "rounded id": ("csv", CLEAN.replace("007", "1.23457E+15"), "spreadsheet has rounded"),
     "no id": ("csv", CLEAN.replace("007", "NULL"), 'unless = { "loan_id" = "NULL" }'),

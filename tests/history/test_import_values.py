@@ -99,9 +99,10 @@ def test_doubtful_times(read, values, setting, message):
         read(values, setting)
 
 
-def test_a_format_with_too_short_a_year_is_refused(read):
+@pytest.mark.parametrize(("value", "spelling"), [("05/01/24", "%d/%m/%Y"), ("9e9", "excel")])
+def test_a_wrong_format_is_refused(read, value, spelling):
     with pytest.raises(UserError, match="between 1900 and now"):
-        read(["05/01/24"], UTC, '{ column = "value", format = "%d/%m/%Y" }')
+        read([value], PRAGUE, f'{{ column = "value", format = "{spelling}" }}')
 
 
 @given(st.dates().filter(lambda day: day.year >= 1000), st.sampled_from("./- "), st.sampled_from(["dmy", "mdy"]))

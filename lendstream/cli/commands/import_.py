@@ -75,6 +75,7 @@ def _import(path: Path, data: Path | None, out: Path, *, dry_run: bool, overwrit
     from lendstream.history.importing.pipeline import import_history
     from lendstream.history.importing.report import describe_import, unknown_outcomes
     from lendstream.history.reader import History
+    from lendstream.progress import progress
     from lendstream.staging import staged
 
     mapping, data = read_toml(path, Mapping), data or path.parent
@@ -83,7 +84,8 @@ def _import(path: Path, data: Path | None, out: Path, *, dry_run: bool, overwrit
             raise UserError(f"{out} holds {source}, which the import reads. Name a new folder for the history.")
     with staged(out, overwrite=overwrite) as folder:
         findings = import_history(mapping, data, folder, dry_run=dry_run)
-        report = describe_import(findings, History.open(folder, tell=lambda note: None))
+        with progress("Checking the history"):
+            report = describe_import(findings, History.open(folder, tell=lambda note: None))
     print(report)
     if unknown_outcomes(findings):
         raise UserError(f"The import would stop at the unknown outcomes. Add them to `outcome.values` in {path}.")

@@ -91,6 +91,9 @@ class Cells:
             'Mend it, read the column as "text", or set `decimal`, `missing` (words for no value) '
             'or `strip` (signs such as "$" and "%").',
         )
+        if (huge := values.abs() >= 2**53).any():
+            whole = text.str.contains("^[0-9]+$")
+            self.refuse([column], huge & whole, "a number below 2^53", 'If it is an id, read the column as "text".')
         return values
 
     def flags(self, columns: Sequence[str], text: pl.Series) -> pl.Series:

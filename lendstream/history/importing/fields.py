@@ -58,6 +58,8 @@ class TimeSource(Source):
     def _check_offset(self) -> Self:
         if (self.plus is None) != (self.unit is None):
             raise ValueError("`plus` and `unit` go together")
+        if "%Z" in (self.format or ""):
+            raise ValueError("%Z would be ignored, as names such as CST are ambiguous. Spell it out, and set time_zone")
         if self.values is not None:
             raise ValueError("a time has no `values`")
         return self

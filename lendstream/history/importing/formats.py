@@ -120,7 +120,9 @@ def _from_records(file: File, records: Iterable[tuple[int, dict[str, Any]]], wan
         seen |= keys
         columns = {}
         for name in keys if wanted is None else wanted:
-            spellings = [name] if name in keys else [key for key in keys if plain_name(key) == plain_name(name)]
+            # A key that is wanted under its own name is another column.
+            others = (key for key in keys if key not in (wanted or keys) and plain_name(key) == plain_name(name))
+            spellings = [name] * (name in keys) + list(others)
             found = (pl.Series([_text(record.get(key)) for _, record in batch], dtype=pl.String) for key in spellings)
             columns[name] = pl.select(pl.coalesce(*found, pl.repeat(None, len(batch), dtype=pl.String))).to_series()
         yield pl.Series([number for number, _ in batch]), columns

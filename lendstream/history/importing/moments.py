@@ -6,10 +6,11 @@ from functools import cached_property
 import polars as pl
 
 from lendstream.errors import UserError
+from lendstream.events.inputs import EARLIEST_MS, LATEST_MS, MAX_AHEAD_MS
 from lendstream.history.importing.dates import DATE_ORDERS, read_date
 from lendstream.history.importing.fields import TimeSource, Unit
 from lendstream.history.importing.tables import Table, cell
-from lendstream.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, format_time
+from lendstream.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, format_time, now_ms
 
 # Raises for the first of the marked rows, given what was expected and what to do.
 Refuse = Callable[[pl.Series, str, str], None]
@@ -47,6 +48,7 @@ class TimeReader:
             'Mend it, or give its spelling, as in time = { column = "date", format = "%y%m%d" }. '
             'Numbers take the format "epoch_s", "epoch_ms" or "excel".',
         )
+        _check_range(parts["wall_ms"], LATEST_MS, refuse)
         for amount, unit in shifts:
             refuse(amount.abs() * _UNITS_MS.get(unit, 31 * DAY_MS) > 10**14, "a time after `plus`", "Check `unit`.")
             if unit == "months":
@@ -59,6 +61,7 @@ class TimeReader:
         for amount, unit in shifts:
             if unit not in ("days", "months"):
                 time_ms += (amount * _UNITS_MS[unit]).round().cast(pl.Int64)
+        _check_range(time_ms, now_ms() + MAX_AHEAD_MS, refuse)
         return time_ms
 
     def _parse(self, text: pl.Series) -> pl.DataFrame:
@@ -155,6 +158,11 @@ class TimeReader:
             'They changed then. Set `clock_change` to "earlier" or "later", or check `time_zone`.',
         )
         return time_ms
+
+
+def _check_range(time_ms: pl.Series, latest_ms: int, refuse: Refuse) -> None:
+    outside = ~time_ms.is_between(EARLIEST_MS, latest_ms)
+    refuse(outside, "a time between 1900 and now", "Mend it, or check `format`, `date_order` and `time_zone`.")
 
 
 def date_part(text: pl.Expr) -> pl.Expr:

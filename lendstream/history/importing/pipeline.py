@@ -52,7 +52,8 @@ def import_history(mapping: Mapping, data: Path, out: Path, *, dry_run: bool = F
         rows = ", ".join(f"{table.name} has {table.row_count:,} rows" for table in findings.tables)
         raise UserError(f"The mapping gives no event with a time ({rows}). Check its files, `where` and `unless`.")
     stated_ms = to_ms(mapping.complete_until) if mapping.complete_until else None
-    events = assign_applicants(events, pieces[_LINKS], findings.counts)
+    with progress("Finding the applicants"):
+        events = assign_applicants(events, pieces[_LINKS], findings.counts)
     finished: dict[str, list[pl.LazyFrame]] = defaultdict(list)
     with progress("Writing the history", sum(map(height, events.values()))) as advance:
         for share in shares(events, "applicant_id"):

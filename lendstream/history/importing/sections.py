@@ -7,14 +7,12 @@ from functools import partial
 
 import polars as pl
 
-from lendstream.events.inputs import EARLIEST_MS, MAX_AHEAD_MS
 from lendstream.history.columns import attribute_column
 from lendstream.history.importing.cells import NO_VALUE, Cells, matches
 from lendstream.history.importing.fields import Source, TimeSource, Unit
 from lendstream.history.importing.mapping import Activity, Applications, Events, Outcomes, Rows
 from lendstream.history.importing.moments import TimeReader
 from lendstream.history.importing.tables import Table
-from lendstream.times import now_ms
 
 _WHOSE = ("applicant_id", "visitor_id", "application_id")
 
@@ -150,11 +148,7 @@ class SectionReader:
             shifts.append((cells.compute(pl.lit(source.plus, pl.Float64)), source.unit))
         if section.wide:
             shifts.append((cells.compute(pl.lit(section.wide.offsets[index], pl.Float64)), section.wide.unit))
-        refuse = partial(cells.refuse, source.column)
-        time_ms = self._times.read(text, shifts, refuse)
-        outside = ~time_ms.is_between(EARLIEST_MS, now_ms() + MAX_AHEAD_MS)
-        refuse(outside, "a time between 1900 and now", "Mend it, or check `format`, `date_order` and `time_zone`.")
-        return time_ms
+        return self._times.read(text, shifts, partial(cells.refuse, source.column))
 
 
 def _hints(section: Events, cells: Cells) -> dict[str, pl.Expr | pl.Series]:
