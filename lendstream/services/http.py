@@ -54,7 +54,7 @@ class Listener:
             family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
             return socket.create_server((self.host, self.port), family=family, backlog=2048)
         except OSError as error:
-            reason = os.strerror(error.errno) if (error.errno or 0) > 0 else "unknown host"
+            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
             raise UserError(f"cannot listen on {self.host}:{self.port}: {reason}. Change --host or --port.") from None
 
 

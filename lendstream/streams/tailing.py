@@ -33,4 +33,4 @@ def _line(record: Message) -> bytes:
         _check_json(message)
     except (ValueError, RecursionError):
         return msgspec.json.encode(message.decode(errors="replace"))
-    return message.translate(None, b"\r\n")
+    return message.replace(b"\n", b"").replace(b"\r", b"")

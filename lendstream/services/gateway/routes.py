@@ -46,7 +46,11 @@ class Problem(BaseModel):
     detail: str
 
 
-def _problems(*codes: int) -> dict[int | str, dict[str, Any]]:
+Responses = dict[int | str, dict[str, Any]]
+_SCORED: Responses = {200: {"model": CreditScore, "description": "The committed score."}, 202: {"model": Pending}}
+
+
+def _problems(*codes: int) -> Responses:
     meanings = {
         404: "No such application within the gateway's memory.",
         409: "The id was submitted with other content.",
@@ -68,7 +72,6 @@ def gateway_app(desk: Desk, wait_s: float) -> FastAPI:
     registry = CollectorRegistry()
     app = new_app("Lendstream gateway", registry, desk.feed.is_healthy)
     published = Counter("lendstream_gateway_events", "Events accepted in batches.", ["topic"], registry=registry)
-    scored = {200: {"model": CreditScore, "description": "The committed score."}, 202: {"model": Pending}}
 
     @app.post(
         "/events", status_code=202, responses=_problems(413), openapi_extra=_body(Batch), operation_id="send_events"
@@ -83,7 +86,7 @@ def gateway_app(desk: Desk, wait_s: float) -> FastAPI:
 
     @app.post(
         "/applications",
-        responses=_problems(409, 410, 413) | scored,
+        responses=_problems(409, 410, 413) | _SCORED,
         openapi_extra=_body(Application),
         operation_id="score_application",
     )
@@ -92,7 +95,7 @@ def gateway_app(desk: Desk, wait_s: float) -> FastAPI:
         application = check_event(APPLICATIONS, await request.body())
         return _answer(application.event.application_id or "", await desk.apply(application, wait))
 
-    @app.get("/applications/{application_id:path}", responses=_problems(404, 410) | scored, operation_id="get_score")
+    @app.get("/applications/{application_id:path}", responses=_problems(404, 410) | _SCORED, operation_id="get_score")
     async def get_score(application_id: str, wait: Wait = 0) -> Response:
         """The score of an application, however it reached Kafka."""
         return _answer(application_id, await desk.look_up(application_id, wait))

@@ -1,0 +1,136 @@
+"""An application's latency through the gateway, beside the same worker's own latency on Kafka.
+
+The load is open-loop: latency counts from when an application was due to be sent. The worker has one core; the
+broker, the gateway and the load share the other. The gateway is not running while the worker's own latency is taken.
+"""
+
+import asyncio
+import gc
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count, cycle, islice
+from pathlib import Path
+
+import aiohttp
+import cyclopts
+import msgspec
+import numpy as np
+import uvloop
+
+from benchmarks.stream.bundles import default_bundle
+from benchmarks.stream.rig import LOAD_CORE, Contender, Rig, new_producer
+from benchmarks.stream.traffic import simulated
+from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES
+from lendstream.simulator.broker import LocalBroker
+from lendstream.times import now_ms
+
+WARM_UP_S = 2
+
+
+class Scored(msgspec.Struct):
+    application_id: str
+    p_default: float
+
+
+read_score = msgspec.json.Decoder(Scored).decode
+
+
+def fresh_applications(samples: list[dict]) -> Iterator[dict]:
+    for number, sample in zip(count(), cycle(samples)):
+        yield sample | {"event_id": f"e{number}", "applicant_id": f"u{number}", "application_id": f"a{number}"}
+
+
+def stamped(application: dict) -> bytes:
+    return msgspec.json.encode(application | {"time": now_ms()})
+
+
+def on_kafka(rig: Rig, applications: list[dict], rate: int) -> list[float]:
+    """From a confluent-kafka producer to a `read_committed` confluent-kafka subscriber."""
+    producer, topic, received = new_producer(rig.settings.broker, 0), rig.settings.topic(APPLICATIONS), {}
+    starts_at = time.perf_counter() + 0.5
+    due = {each["application_id"]: starts_at + index / rate for index, each in enumerate(applications)}
+
+    def send() -> None:
+        for application in applications:
+            time.sleep(max(0, due[application["application_id"]] - time.perf_counter()))
+            producer.produce(topic, stamped(application), application["applicant_id"])
+        producer.flush()
+
+    with rig.consumer() as consumer:
+        consumer.assign(rig.lanes(CREDIT_SCORES))
+        threading.Thread(target=send, daemon=True).start()
+        while len(received) < len(due):
+            if not (message := consumer.poll(1)):
+                rig.check_alive()
+            elif (name := read_score(message.value()).application_id) in due:
+                received[name] = time.perf_counter()
+    return [received[name] - due_at for name, due_at in due.items()]
+
+
+async def over_http(url: str, applications: list[dict], rate: int) -> list[float]:
+    async def apply(application: dict, due_at: float) -> float:
+        async with session.post(f"{url}/applications?wait=30", data=stamped(application)) as answer:
+            assert read_score(await answer.read()).application_id == application["application_id"]
+        return time.perf_counter() - due_at
+
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+        starts_at, calls = time.perf_counter(), []
+        for index, application in enumerate(applications):
+            await asyncio.sleep(starts_at + index / rate - time.perf_counter())
+            calls.append(asyncio.create_task(apply(application, starts_at + index / rate)))
+        return await asyncio.gather(*calls)
+
+
+@contextmanager
+def gateway_for(rig: Rig) -> Iterator[str]:
+    place = "--broker", rig.settings.broker, "--prefix", rig.settings.prefix
+    command = [sys.executable, "-m", "lendstream", "gateway", "--port", "0", *place]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as gateway:
+        try:
+            yield re.search(r"http://[\d.:]+", gateway.stderr.readline())[0]
+        finally:
+            gateway.terminate()
+
+
+def main(
+    *, work: Path | None = None, prepare: bool = False, rate: int = 200, seconds: int = 8, rounds: int = 2
+) -> None:
+    """Each round is one stretch on Kafka and one through the gateway, after a stretch that warms the broker up."""
+    with tempfile.TemporaryDirectory() as scratch:
+        (work := work or Path(scratch)).mkdir(exist_ok=True)
+        bundle, messages = default_bundle(work), simulated(work, 1000).filter(topic=APPLICATIONS)["message"]
+        if prepare:
+            return
+        applications = fresh_applications([msgspec.json.decode(message) for message in messages])
+        sent, skipped = rate * (WARM_UP_S + seconds), rate * WARM_UP_S
+        own, through = [], []
+        with (
+            LocalBroker(Path(scratch, "kafka")) as broker,
+            Rig(Contender("Lendstream", bundle), broker.address, Path(scratch), partitions=4) as rig,
+            rig.running(),
+        ):
+            for process_id in (broker.pid, os.getpid()):
+                subprocess.run(["taskset", "-apc", str(LOAD_CORE), str(process_id)], check=True, capture_output=True)
+            rig.wait_for_log("Ready")
+            gc.disable()
+            on_kafka(rig, list(islice(applications, rate * 4)), rate)
+            for _ in range(rounds):
+                own += on_kafka(rig, list(islice(applications, sent)), rate)[skipped:]
+                with gateway_for(rig) as url:
+                    through += uvloop.run(over_http(url, list(islice(applications, sent)), rate))[skipped:]
+            assert sum(1 for _ in rig.messages(CREDIT_SCORES)) == rate * 4 + 2 * rounds * sent
+    print(f"{rate} applications/s, {len(own):,} timed each way\n{'path':<20}{'p50 ms':>9}{'p99 ms':>9}")
+    for name, latencies in {"worker, on Kafka": own, "through the gateway": through}.items():
+        print(f"{name:<20}{np.median(latencies) * 1000:>9.1f}{np.percentile(latencies, 99) * 1000:>9.1f}")
+    print(f"p99 ratio {np.percentile(through, 99) / np.percentile(own, 99):.2f} (target: at most 1.5)")
+
+
+if __name__ == "__main__":
+    cyclopts.run(main)
