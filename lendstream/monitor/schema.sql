@@ -1,0 +1,44 @@
+-- `person` is a hash of the applicant's id. Every key is made of the message's own ids, so a repeat changes nothing.
+
+CREATE TABLE facts (name TEXT PRIMARY KEY, value NOT NULL) WITHOUT ROWID;
+CREATE TABLE positions (
+    topic TEXT, partition INTEGER, next_offset INTEGER NOT NULL, PRIMARY KEY (topic, partition)
+) WITHOUT ROWID;
+CREATE TABLE erased (person INTEGER PRIMARY KEY, until_ms INTEGER NOT NULL);
+
+CREATE TABLE people (person INTEGER PRIMARY KEY, last_ms INTEGER NOT NULL, applicant_id TEXT NOT NULL);
+
+-- `bins` holds a byte for each field or feature of `bundle`'s reference. The values themselves are never stored.
+CREATE TABLE applications (
+    person INTEGER, time INTEGER, application_id TEXT, event_id TEXT, arrived_ms INTEGER, bundle TEXT, bins BLOB,
+    PRIMARY KEY (person, event_id)
+) WITHOUT ROWID;
+CREATE INDEX applications_by_time ON applications (time);
+
+CREATE TABLE outcomes (
+    person INTEGER, time INTEGER, application_id TEXT, event_id TEXT, outcome TEXT, period INTEGER,
+    PRIMARY KEY (person, event_id)
+) WITHOUT ROWID;
+
+CREATE TABLE credit_scores (
+    person INTEGER, time INTEGER, application_id TEXT, id TEXT, arrived_ms INTEGER, bundle TEXT, bins BLOB,
+    p_approve REAL, p_draw REAL, p_default REAL,
+    credit REAL, draw_30 REAL, draw_90 REAL, mob1 REAL, mob3 REAL, mob6 REAL,
+    decision TEXT, rule TEXT, reasons TEXT,
+    UNIQUE (person, id)
+);
+CREATE INDEX credit_scores_by_time ON credit_scores (time);
+
+CREATE TABLE dropoff_scores (
+    person INTEGER, time INTEGER, application_id TEXT, step INTEGER, bundle TEXT, p_dropoff REAL, action TEXT,
+    -- True for at most one step of a journey, each with the same chance: an independent sample of all steps.
+    picked INTEGER,
+    PRIMARY KEY (person, application_id, step, time)
+) WITHOUT ROWID;
+CREATE INDEX picked_steps_by_time ON dropoff_scores (time) WHERE picked;
+
+CREATE TABLE interventions (
+    person INTEGER, time INTEGER, application_id TEXT, id TEXT, rule TEXT, channel TEXT, status TEXT, reason TEXT,
+    PRIMARY KEY (person, id)
+) WITHOUT ROWID;
+CREATE INDEX interventions_by_time ON interventions (time);

@@ -1,0 +1,67 @@
+// The top of the page: what needs attention, and the headline figures.
+
+import { div, html } from "./elements.js";
+import { TARGETS, count, day, duration, percent, plural } from "./wording.js";
+
+const NAMES_LISTED = 4;
+
+const driftedOf = (assessment) => assessment.drift.filter((one) => one.status === "drifted");
+
+export function findings({ assessment, stream }) {
+  const finding = (tone, lead, rest) => div(`finding ${tone}`, html("strong", {}, lead), " ", rest);
+  const { regimes, drifted, expected_rate } = assessment.approvals;
+  const [before, since] = regimes.slice(-2);
+  const names = driftedOf(assessment).map((one) => one.name);
+  const more = names.length > NAMES_LISTED ? ` and ${count(names.length - NAMES_LISTED)} more` : "";
+  return [
+    stream?.trouble && finding("bad", "Kafka is not answering.", stream.trouble),
+    !assessment.has_reference &&
+      finding(
+        "warn",
+        `Bundle ${assessment.bundle} is scoring, and the monitor does not have it.`,
+        "Restart the monitor with it to measure the drift of its scores and features.",
+      ),
+    names.length > 0 && finding("bad", "Drifted from training:", `${names.slice(0, NAMES_LISTED).join(", ")}${more}.`),
+    drifted &&
+      finding(
+        "warn",
+        `The approval rate ${since.rate < before.rate ? "fell" : "rose"} from ${percent(before.rate)} to ` +
+          `${percent(since.rate)} around ${day(since.from_ms)}.`,
+        expected_rate !== null && `The model expects ${percent(expected_rate)}. If the policy changed, retrain.`,
+      ),
+  ];
+}
+
+export function figures({ assessment, stream }) {
+  const figure = (label, value, detail) =>
+    div("figure", html("dt", {}, label), html("dd", {}, value ?? "–", html("small", {}, detail)));
+  const { with_journey, without_journey } = assessment.funnels.at(-1);
+  const [, submitted, , drawn] = with_journey.map((number, at) => number + without_journey[at]);
+  const regime = assessment.approvals.regimes.at(-1);
+  const judged = Object.keys(TARGETS).flatMap((target) => assessment.accuracy.filter((one) => one.target === target))[0];
+  const measured = assessment.drift.filter((one) => one.status !== "waiting").length;
+  const { latency } = assessment;
+  const lag = stream?.lags.length ? stream.lag_points.at(-1) : null;
+  return [
+    figure("Applications", count(submitted), `${plural(drawn, "loan")} drawn`),
+    figure("Approval rate", regime && percent(regime.rate), regime ? `since ${day(regime.from_ms)}` : "no decisions yet"),
+    figure("Live AUC", judged?.auc.toFixed(2), judged ? TARGETS[judged.target].toLowerCase() : "no cohort is mature yet"),
+    figure(
+      "Drifted",
+      measured ? count(driftedOf(assessment).length) : null,
+      measured ? `of ${count(measured)} scores and inputs` : "too few applications yet",
+    ),
+    stream && [
+      figure(
+        "Workers' lag",
+        lag && duration(1000 * lag.seconds),
+        lag ? `${plural(lag.messages, "message")} waiting` : "unknown",
+      ),
+      figure(
+        "Application to score",
+        latency && duration(latency.median_ms),
+        latency ? `median; p99 ${duration(latency.p99_ms)}` : "no scores yet",
+      ),
+    ],
+  ];
+}
