@@ -10,7 +10,7 @@ import polars as pl
 from lendstream.events import topics
 from lendstream.events.inputs import MAX_AHEAD_MS
 from lendstream.history.columns import EVENT_COLUMNS
-from lendstream.history.folder import topic_files
+from lendstream.history.folder import hold_parts, topic_files
 from lendstream.history.parts import Part, PartReader
 from lendstream.times import now_ms
 
@@ -33,6 +33,8 @@ class TopicAudit:
 
 class Audit:
     def __init__(self, folders: Sequence[Path]) -> None:
+        for folder in folders:
+            hold_parts(folder, self)
         self.notes: list[str] = []
         self.repeats = 0
         # The times of the first and last valid event of each folder that has any.

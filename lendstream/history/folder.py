@@ -1,6 +1,8 @@
 """The files of a history's folder."""
 
 import codecs
+import fcntl
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +19,8 @@ from lendstream.times import to_datetime
 
 FORMAT = 1
 MANIFEST = "history.toml"
+# Readers share this lock. The recorder takes it alone to rewrite parts, which would shift rows under them.
+READERS_LOCK = Path(".recorder", "readers.lock")
 _SUFFIXES = (".parquet", ".jsonl")
 
 
@@ -50,6 +54,14 @@ def read_manifest(folder: Path) -> Manifest:
             "Turn other files into a history with `lendstream import`."
         )
     return Manifest()
+
+
+def hold_parts(folder: Path, reader: object) -> None:
+    """Keeps the recorder from rewriting the folder's parts for as long as `reader` lives."""
+    if (folder / READERS_LOCK).exists():
+        lock = (folder / READERS_LOCK).open("rb")
+        weakref.finalize(reader, lock.close)
+        fcntl.flock(lock, fcntl.LOCK_SH)
 
 
 def topic_files(folder: Path, topic: str) -> list[Path]:

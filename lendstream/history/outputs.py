@@ -1,7 +1,8 @@
 """Reads the scores and interventions that a history holds, whether recorded or written by the lender."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,7 +15,7 @@ from lendstream.events import OUTPUT_SCHEMAS
 from lendstream.history.folder import epoch_ms, numbered_lines, parquet_groups, reading
 from lendstream.history.messages import object_json
 from lendstream.history.spool import BATCH_ROWS, scan_parquet, spool
-from lendstream.times import to_ms
+from lendstream.times import NEVER, to_ms
 
 _TIMES = ("time", "expires")
 _NESTED = ("targets", "features", "incomplete_features", "reasons")
@@ -36,7 +37,7 @@ def scan_outputs(topic: str, paths: Sequence[Path]) -> pl.LazyFrame:
     tables = [
         pl.LazyFrame(schema=schema),
         *(_scan_table(list(group), schema) for group in parquet_groups(paths)),
-        *map(spool, _decode_lines([path for path in paths if path.suffix != ".parquet"], schema)),
+        *map(spool, _decode_lines(topic, [path for path in paths if path.suffix != ".parquet"])),
     ]
     return pl.concat(tables, how="diagonal").filter(pl.col("id").is_null() | pl.col("id").is_first_distinct())
 
@@ -57,23 +58,43 @@ def _scan_table(paths: list[Path], schema: pl.Schema) -> pl.LazyFrame:
         return table if all(schema[name] == dtype for name, dtype in found.items()) else spool(table)
 
 
-def _decode_lines(paths: list[Path], schema: pl.Schema) -> Iterator[pl.DataFrame]:
-    moment = int | Annotated[datetime, msgspec.Meta(tz=True)] | None
+def decode_outputs(topic: str, messages: Iterable[bytes]) -> pl.DataFrame:
+    """Raises ValueError at the first message that is not a record of the topic."""
+    schema, decode = output_schema(topic), _decoder(topic)
+    try:
+        records = list(map(decode, messages))
+    except RecursionError:
+        raise ValueError("JSON is nested too deeply") from None
+    return pl.DataFrame({name: _cells(name, records) for name in schema}, schema=schema)
+
+
+@cache
+def _decoder(topic: str) -> Callable[[bytes], Any]:
+    whole = Annotated[int, msgspec.Meta(ge=-NEVER, le=NEVER)]
+    types: dict[str, Any] = {name: whole if kind is int else kind for name, kind in _PYTHON_TYPES.items()}
+    types |= dict.fromkeys(_TIMES, whole | Annotated[datetime, msgspec.Meta(tz=True)])
     fields: list[Any] = [
-        (name, moment if name in _TIMES else Any if name in _NESTED else _PYTHON_TYPES.get(name, str) | None, None)
-        for name in schema
+        (name, Any if name in _NESTED else types.get(name, str) | None, None) for name in output_schema(topic)
     ]
-    decoder = msgspec.json.Decoder(msgspec.defstruct("Record", fields, gc=False))
+    return msgspec.json.Decoder(msgspec.defstruct("Record", fields, gc=False)).decode
 
-    def decode(path: Path, number: int, line: bytes) -> Any:
-        try:
-            return decoder.decode(line)
-        except (ValueError, RecursionError) as error:
-            raise UserError(f"{path} line {number:,}: {error}. Mend or remove the line.") from None
 
-    lines = ((path, *line) for path in paths for line in numbered_lines(path))
-    while records := [decode(*line) for line in islice(lines, BATCH_ROWS)]:
-        yield pl.DataFrame({name: _cells(name, records) for name in schema}, schema=schema)
+def _decode_lines(topic: str, paths: list[Path]) -> Iterator[pl.DataFrame]:
+    place = ""
+
+    def messages() -> Iterator[bytes]:
+        nonlocal place
+        for path in paths:
+            for number, line in numbered_lines(path):
+                place = f"{path} row {number:,}"
+                yield line
+
+    lines = messages()
+    try:
+        while len(table := decode_outputs(topic, islice(lines, BATCH_ROWS))):
+            yield table
+    except ValueError as error:
+        raise UserError(f"{place}: {error}. Mend or remove the row.") from None
 
 
 def _cells(name: str, records: list[Any]) -> list[Any]:

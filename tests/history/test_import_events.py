@@ -211,3 +211,8 @@ def test_mistakes_in_a_mapping(imported, change, message):
 def test_mistakes_in_a_formula(imported, formula):
     with pytest.raises(UserError, match=r"derive\.x"):
         imported(f'tables.t.derive.x = "{formula}"' + LOANS, {"t.csv": BOOK})
+
+
+def test_an_id_used_for_different_events_is_reported(imported):
+    text = "id,who,time,action\n1,u,2024-01-01,a\n1,u,2024-01-01,a\n1,u,2024-01-02,a\n1,v,2024-01-03,a\n"
+    assert imported(ACTIONS + 'applicant_id = "who"\nevent_id = "id"', {"t.csv": text}).findings.counts["clashes"] == 1

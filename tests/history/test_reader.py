@@ -1,3 +1,4 @@
+import fcntl
 import json
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -11,6 +12,7 @@ from pyarrow import parquet
 
 from lendstream.errors import UserError
 from lendstream.events.decoding import InvalidEventError, event_decoder
+from lendstream.history.folder import READERS_LOCK
 from lendstream.history.reader import History
 from lendstream.history.slices import slices
 from lendstream.history.writer import write_history
@@ -242,3 +244,20 @@ def test_folders_that_cannot_be_read(tmp_path, name, content, message):
 def test_the_size_limit_applies_to_the_escaped_message(tmp_path):
     assert len(events_of(open_table(tmp_path, attributes=[{"text": "x" * 200_000}]))) == 1
     assert "the limit is" in open_table(tmp_path, attributes=[{"text": "\0" * 200_000}]).notes[0]
+
+
+def test_a_bad_output_record_is_named(history_of):
+    history = history_of(interventions=[event(0), event(1, replayed="no")])
+    with pytest.raises(UserError, match=r"interventions\.jsonl row 2.*replayed"):
+        history.outputs("interventions")
+
+
+def test_parts_cannot_be_rewritten_while_a_history_is_open(tmp_path):
+    write_lines(tmp_path, activity=[event(0, action="a")])
+    (tmp_path / READERS_LOCK).parent.mkdir()
+    with (tmp_path / READERS_LOCK).open("w") as lock:
+        history = History.open(tmp_path)
+        with pytest.raises(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        del history
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -104,7 +104,9 @@ def _monthly(sample: Sample) -> Iterator[str]:
     if families := numbered_families(sample):
         offsets = [-month for month in range(1, len(next(iter(families.values()))) + 1)]
         lines = [
-            *_section("activity", sample, ["applicant_id", "application_id", "time"]),
+            *_section(
+                "activity", sample, ["applicant_id" if "applicant_id" in sample.fields else "application_id", "time"]
+            ),
             'action = { value = "statement" }',
             f'wide = {{ offsets = {offsets}, unit = "months" }}',
             *(
@@ -121,7 +123,7 @@ def _section(topic: str, sample: Sample, fields: list[str]) -> Iterator[str]:
     for field in fields:
         if field == "time" and field not in sample.fields:
             yield "# No column looks like a time. Name one, or keep this, which sets the rows a minute apart:"
-            yield 'time = { value = 2020-01-01T00:00:00Z, plus = "#row", unit = "minutes" }'
+            yield 'time = { value = 2000-01-01T00:00:00Z, plus = "#row", unit = "minutes" }'
         elif field in sample.fields:
             yield f"{field} = {_quoted(sample.fields[field])}"
 

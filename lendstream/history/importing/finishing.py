@@ -17,6 +17,7 @@ def finish(share: dict[str, pl.DataFrame], end_ms: int | None, counts: Counter[s
     share = dict(share)
     share[topics.APPLICATIONS] = _first_only(share[topics.APPLICATIONS], ["application_id"], counts)
     share[topics.OUTCOMES] = _first_only(share[topics.OUTCOMES], ["application_id", "outcome"], counts)
+    _count_clashes(share, counts)
     # Ids come first, so that they do not change when a later export dates an outcome or completes a journey.
     share = {topic: with_event_ids(topic, events, counts) for topic, events in share.items()}
     applications = share[topics.APPLICATIONS]
@@ -24,6 +25,16 @@ def finish(share: dict[str, pl.DataFrame], end_ms: int | None, counts: Counter[s
     activity = form_journeys(share[topics.ACTIVITY], applications, counts)
     share[topics.ACTIVITY] = cut_journeys(activity, applications, share[topics.OUTCOMES], counts)
     return {topic: events.sort("time", "event_id").select(_columns(topic, events)) for topic, events in share.items()}
+
+
+def _count_clashes(share: dict[str, pl.DataFrame], counts: Counter[str]) -> None:
+    """Two tables that each number their rows from 1 would otherwise pass for repeats."""
+    given = pl.concat(
+        share[topic].select("applicant_id", "event_id", "time", topic=pl.lit(topic)).drop_nulls("event_id")
+        for topic in topics.INPUT_TOPICS
+    )
+    if (ids := given.n_unique(["applicant_id", "event_id"])) < len(given):
+        counts["clashes"] += given.n_unique() - ids
 
 
 def _first_only(events: pl.DataFrame, keys: list[str], counts: Counter[str]) -> pl.DataFrame:

@@ -19,6 +19,7 @@ from lendstream.times import format_time
 _TIME = pl.col("time")
 _MOST_TO_LABEL = 1_500_000
 _COUNTS = {
+    "clashes": "Repeats of another time or topic, which may be different events (remove `event_id` to keep them)",
     "identical": "Identical rows, kept as separate events (map `event_id` to drop repeats)",
     "not_first": "Later events left out by `once`",
     "cut": "Actions left out by `cut`",
