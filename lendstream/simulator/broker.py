@@ -5,12 +5,13 @@ import fcntl
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import time
 import uuid
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
@@ -114,7 +115,7 @@ class LocalBroker:
         raise self._failure("stopped")
 
     def stop(self) -> None:
-        with self._running:
+        with self._running, suppress(subprocess.TimeoutExpired):
             self._process.terminate()
             self._process.wait(_STOP_TIMEOUT_S)
 
@@ -157,7 +158,7 @@ class LocalBroker:
         return path.name
 
     def _spawn(self, stack: ExitStack, command: list[str]) -> subprocess.Popen[bytes]:
-        """Leaving the stack closes the tether, and waits for the process to end."""
+        """Leaving the stack kills the process and its tether, and waits for the end."""
         with self.log_file.open("wb") as log:
             process = subprocess.Popen(
                 ["sh", "-c", _TETHER, "sh", *command],
@@ -167,8 +168,10 @@ class LocalBroker:
                 cwd=self.data_dir,
                 start_new_session=True,
             )
-        stack.callback(process.wait)
-        return stack.enter_context(process)
+        stack.enter_context(process)
+        stack.enter_context(suppress(ProcessLookupError))
+        stack.callback(os.killpg, process.pid, signal.SIGKILL)
+        return process
 
     def _wait_until_started(self) -> None:
         deadline = time.monotonic() + _START_TIMEOUT_S

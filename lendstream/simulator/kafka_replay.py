@@ -72,6 +72,8 @@ class _Replay:
 
     def mark(self, kind: Literal["open", "progress", "close"]) -> None:
         with self._publishing:
+            # Raises again if an event was lost, since no mark may then vouch for it.
+            self._publisher.confirm()
             mark = Mark(kind, self._id, self._until_ms, self._warm)
             for topic in INPUT_TOPICS:
                 self._publisher.broadcast(topic, mark)

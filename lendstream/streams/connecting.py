@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
@@ -76,7 +76,8 @@ def open_producer(settings: KafkaSettings, **options: Any) -> Iterator[KafkaProd
         with explained(settings):
             yield producer
     finally:
-        producer.close(timeout=0)
+        with suppress(KafkaTimeoutError):
+            producer.close(timeout=0)
 
 
 def new_consumer(settings: KafkaSettings, **options: Any) -> KafkaConsumer:

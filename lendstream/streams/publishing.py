@@ -31,7 +31,7 @@ class Publisher:
         """Sends (applicant id, message) pairs. A message with no applicant goes to partition 0."""
         name, header_list = self._settings.topic(topic), list(headers)
         for applicant_id, message in events:
-            key, partition = _route(applicant_id, self._partition_count)
+            key, partition = route(applicant_id, self._partition_count)
             self._unconfirmed.append(self._producer.send(name, message, key, header_list, partition))
 
     def broadcast(self, topic: str, message: msgspec.Struct) -> None:
@@ -50,7 +50,8 @@ class Publisher:
 
 
 @lru_cache(maxsize=2**16)
-def _route(applicant_id: str | None, partition_count: int) -> tuple[bytes | None, int]:
+def route(applicant_id: str | None, partition_count: int) -> tuple[bytes | None, int]:
+    """A message's key and partition."""
     if applicant_id is None:
         return None, 0
     key = applicant_id.encode()

@@ -25,18 +25,17 @@ class Subscription(ConsumerRebalanceListener):  # type: ignore[misc]
     ) -> None:
         self._settings = settings
         self._follow = follow
-        self._reader = Reader(
-            settings,
-            [topic],
-            group_id=group,
-            auto_offset_reset="earliest" if from_start else "latest",
-            fetch_max_wait_ms=500 if follow else 10,
-            session_timeout_ms=10_000,
-        )
+        options: dict[str, object] = {"auto_offset_reset": "earliest" if from_start else "latest"}
+        if follow:
+            options["fetch_max_wait_ms"] = 100
+        if group:
+            # A member that takes five minutes over one poll's records is put out of its group.
+            options |= {"group_id": group, "max_poll_records": 500, "session_timeout_ms": 10_000}
+        self._reader = Reader(settings, [topic], **options)
         self._consumer = self._reader.consumer
         self._extents = self._reader.extents()
-        self._assigned = group is None
-        if group is None:
+        self._assigned = not group
+        if not group:
             self._consumer.assign(self._reader.partitions)
             for partition, extent in self._extents.items():
                 self._consumer.seek(partition, extent.start if from_start else extent.stop)
@@ -95,7 +94,7 @@ class Subscriber(Generic[Output]):
             raise UserError(f"{schema.__name__} is not the schema of an output topic. Name the topic with `topic=`.")
         settings = settings or KafkaSettings.load()
         self._schema = schema
-        self._commits = group is not None
+        self._commits = bool(group)
         self._subscription = Subscription(settings, topic, from_start=from_start, follow=follow, group=group)
         self._handed_out: Message | None = None
         self._outputs = self._read()

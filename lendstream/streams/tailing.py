@@ -7,12 +7,12 @@ import msgspec
 
 from lendstream.config.kafka import CHANGELOG, KafkaSettings
 from lendstream.errors import UserError
-from lendstream.events.topics import EXCHANGE
+from lendstream.events.topics import BUNDLES, EXCHANGE
 from lendstream.streams.reading import Message
 from lendstream.streams.subscriber import Subscription
 from lendstream.streams.topics import ALL_TOPICS
 
-_JSON_TOPICS = [topic for topic in ALL_TOPICS if topic not in (CHANGELOG, EXCHANGE)]
+_JSON_TOPICS = [topic for topic in ALL_TOPICS if topic not in (CHANGELOG, EXCHANGE, BUNDLES)]
 _check_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 

@@ -9,7 +9,7 @@ from kafka.errors import NoError, TopicAlreadyExistsError, UnknownTopicOrPartiti
 
 from lendstream.config.kafka import CHANGELOG, KafkaSettings
 from lendstream.errors import UserError
-from lendstream.events.topics import CONTROL, EXCHANGE, INPUT_TOPICS, OUTPUT_TOPICS, SOURCE_TOPICS
+from lendstream.events.topics import BUNDLES, CONTROL, EXCHANGE, INPUT_TOPICS, OUTPUT_TOPICS, SOURCE_TOPICS
 from lendstream.streams.connecting import MAX_RECORD_BYTES, open_admin
 from lendstream.times import DAY_MS
 
@@ -18,11 +18,12 @@ DEFAULT_PARTITIONS = 4
 ALIGNED_TOPICS = (*SOURCE_TOPICS, CHANGELOG)
 # The dispatcher's receipts.
 DELIVERIES = "deliveries"
-ALL_TOPICS = (*ALIGNED_TOPICS, *OUTPUT_TOPICS, DELIVERIES)
+ALL_TOPICS = (*ALIGNED_TOPICS, *OUTPUT_TOPICS, DELIVERIES, BUNDLES)
 
 _CONFIGS: dict[str, dict[str, object]] = {
     # A pause holds until it is lifted, however long that takes.
     CONTROL: {"retention.ms": -1},
+    BUNDLES: {"retention.ms": -1},
     # Kafka compacts only closed segments, and erased state lingers until it does.
     CHANGELOG: {
         "cleanup.policy": "compact",

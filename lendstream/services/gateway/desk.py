@@ -13,10 +13,10 @@ from fastapi import HTTPException
 from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
 from lendstream.events.decoding import Event
-from lendstream.events.partitioning import partition_of
 from lendstream.events.topics import CREDIT_SCORES
 from lendstream.services.feed import Feed
 from lendstream.services.gateway.register import Place, Register, content_of
+from lendstream.streams.publishing import route
 from lendstream.streams.reading import Reader
 from lendstream.times import now_ms
 
@@ -47,8 +47,7 @@ class Desk:
         async with _kafka_deadline():
             sent = []
             for each in batch:
-                key = each.event.applicant_id.encode()
-                partition = partition_of(key, self.partition_count)
+                key, partition = route(each.event.applicant_id, self.partition_count)
                 sent.append(await self.producer.send(self.settings.topic(each.topic), each.message, key, partition))
             return [await acknowledgement for acknowledgement in sent]
 
