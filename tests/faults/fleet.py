@@ -101,6 +101,9 @@ class Fleet:
         self._start()
 
     def _restart_broker(self):
+        # A worker that finds no broker when it starts says so and exits.
+        for worker in self.workers:
+            worker.wait_until_ready()
         self._pause()
         self._random.choice([self._broker.kill, self._broker.stop])()
         self._broker.start()

@@ -38,7 +38,7 @@ def test_every_kind_of_fault_with_standbys(trial):
     # A freeze takes seconds, so the short form has only the two that differ most.
     faults = [fault for fault in FAULTS if fault[0] != "freeze"] + [FREEZE_BEFORE_BEGIN, ("freeze", "before_commit")]
     Random(1).shuffle(faults)
-    assert_exact(trial(faults, seed=1, partitions=4, standbys=1))
+    assert_exact(trial(faults, seed=1, partitions=6, standbys=1))
 
 
 def test_three_workers_joining_and_leaving_without_standbys(trial):

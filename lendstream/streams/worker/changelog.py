@@ -11,6 +11,7 @@ from lendstream.streams.topics import TopicLayout
 from lendstream.streams.worker.cluster import LOG_END, LOG_START, Cluster, Interrupted
 from lendstream.streams.worker.fetcher import Fetcher
 from lendstream.streams.worker.metrics import Metrics
+from lendstream.streams.worker.origin import START_AFRESH
 from lendstream.streams.worker.table import Replica
 from lendstream.times import now_ms
 
@@ -43,7 +44,9 @@ class ChangelogReader:
             self._metrics.show_restore(remaining)
             if not any(remaining.values()):
                 return
-            await self._read(fetcher)
+            # Aborted records are no progress: a worker that can never commit would find some after each attempt.
+            if await self._read(fetcher) or fetcher.trouble:
+                self._metrics.note_fetch(fetcher.trouble)
 
     async def follow(self) -> NoReturn:
         await self._checked_ends()
@@ -67,12 +70,12 @@ class ChangelogReader:
                 raise UserError(
                     f"{self._cluster.settings.changelog_topic} partition {lane[1]} runs from offset {starts[lane]} to "
                     f"{ends[lane]}, but this worker must read on from {replica.next_offset}: Kafka has lost part of "
-                    "the state. Create topics under a new --prefix, and fill their state with "
-                    "`lendstream replay --warm`."
+                    f"the state. {START_AFRESH}"
                 )
         return ends
 
-    async def _read(self, fetcher: Fetcher) -> None:
+    async def _read(self, fetcher: Fetcher) -> int:
+        """Returns the number of records applied."""
         news = await fetcher.fetch(wait=True)
         for lane in fetcher.readable:
             replica = self._replicas[lane]
@@ -80,10 +83,11 @@ class ChangelogReader:
                 raise Interrupted(f"partition {lane[1]} fell behind by half of the changelog's delete.retention.ms")
             if fetched := news.get(lane):
                 replica.apply(cast(Changes, {r.key: r.value for r in fetched.records}), fetched.next_offset)
-                self._metrics.restored_records.inc(len(fetched.records))
             if not fetcher.unread(lane):
                 replica.current_ms = fetcher.sent_ms
-        self._metrics.note_fetch(fetcher.trouble)
+        count = sum(len(fetched.records) for fetched in news.values())
+        self._metrics.restored_records.inc(count)
+        return count
 
     def _refuse_damage(self, offset: int, _: bytes) -> NoReturn:
         raise UserError(

@@ -130,7 +130,7 @@ class Cluster:
 
     async def log_offsets(self, lanes: Iterable[Lane], edge: int) -> dict[Lane, int]:
         """`LOG_END` is the true end, past any open transaction."""
-        offsets = {}
+        offsets: dict[Lane, int] = {}
         for broker, led in self.by_leader(lanes).items():
             request = OffsetRequest(-1, 0, self.by_topic({lane: (lane[1], edge) for lane in led}))
             rows = self.by_lane((await self.send(broker, request)).topics)

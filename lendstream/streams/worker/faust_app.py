@@ -13,6 +13,7 @@ from typing import Any, cast
 
 import aiokafka
 import faust
+from faust.app import BootStrategy
 from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, Message, StreamT
@@ -27,6 +28,8 @@ from lendstream.streams.worker.transactions import Membership
 
 HEARTBEAT_MS = 500
 REBALANCE_TIMEOUT_MS = 30_000
+# How soon a resized topic is noticed.
+METADATA_AGE_MS = 15_000
 # Heartbeats come from their own thread. It leaves the group when the main loop has been stuck for this long.
 STUCK_MS = 120_000
 
@@ -56,7 +59,8 @@ async def score(stream: StreamT[bytes]) -> None:
         if poll.done.cancelled():
             continue
         try:
-            poll.done.set_result(poll.step(poll.news))
+            poll.step(poll.news)
+            poll.done.set_result(None)
         except Exception as error:
             # Faust would restart the agent and go on with the next event.
             poll.done.set_exception(error)
@@ -84,6 +88,7 @@ class _GroupThread(driver.AIOKafkaConsumerThread):
             session_timeout_ms=app.session_timeout_ms,
             heartbeat_interval_ms=HEARTBEAT_MS,
             rebalance_timeout_ms=REBALANCE_TIMEOUT_MS,
+            metadata_max_age_ms=METADATA_AGE_MS,
             max_poll_interval_ms=STUCK_MS,
             **app.kafka.aiokafka(),
         )
@@ -96,7 +101,7 @@ class _GroupThread(driver.AIOKafkaConsumerThread):
         group = self._ensure_consumer()._coordinator
         return Membership(group.generation, group.member_id)
 
-    async def check_in(self) -> None:
+    def check_in(self) -> None:
         consumer = self._ensure_consumer()
         with consumer._subscription.fetch_context():
             pass
@@ -125,10 +130,14 @@ class _Tables(TableManager):
         pass
 
 
+class _Boot(BootStrategy):
+    enable_kafka_producer = False
+    # Faust's server would show every table to anyone, on every address.
+    enable_web = False
+
+
 class WorkerApp(faust.App):
-    class BootStrategy(faust.App.BootStrategy):
-        enable_kafka_producer = False
-        enable_web = False
+    BootStrategy = _Boot
 
     def __init__(self, kafka: KafkaSettings, folder: Path, standbys: int, session_timeout_ms: int) -> None:
         self.kafka = kafka
@@ -204,6 +213,6 @@ class WorkerApp(faust.App):
     async def watch(self) -> None:
         """Tells the group's thread that the main loop is alive, and raises what Faust or aiokafka only log."""
         while not self.crashed:
-            await self._group.call_thread(self._group.check_in)
+            self._group.check_in()
             await asyncio.sleep(1)
         raise self.crash_reason or RuntimeError("Faust crashed")

@@ -1,6 +1,7 @@
 """Reads many lanes through incremental fetch sessions, so that a quiet lane costs nothing (KIP-227)."""
 
 import asyncio
+import time
 from collections.abc import Set
 from dataclasses import dataclass, field
 from typing import Any
@@ -45,20 +46,30 @@ class Fetcher:
         self._channel = channel
         self._max_bytes = max_bytes
         self._on_damage = on_damage
+        self._paused: set[Lane] = set()
+        self._groups = cluster.by_leader(offsets)
         self._sessions: dict[int, _Session] = {}
 
     def unread(self, lane: Lane) -> int:
         return max(0, self.stable_offsets.get(lane, 0) - self.offsets[lane])
 
     async def fetch(self, *, wait: bool, paused: Set[Lane] = frozenset()) -> dict[Lane, Fetched]:
-        """News of the lanes that have any, which includes becoming unreadable."""
+        """News of the lanes that have any, which includes becoming unreadable. May `wait` one long poll for some."""
         if self.trouble:
             await asyncio.sleep(RETRY_S)
             await self._cluster.refresh_leaders()
-            self.trouble = None
-        groups = self._cluster.by_leader(self.offsets.keys() - paused if paused else self.offsets)
-        wait_ms = (LONG_POLL_MS if len(groups) == 1 else SHARED_POLL_MS) if wait else 0
-        self.sent_ms = now_ms()
+        if self.trouble or paused != self._paused:
+            self._groups = self._cluster.by_leader(self.offsets.keys() - paused)
+            self._paused, self.trouble = set(paused), None
+        if not wait or len(self._groups) == 1:
+            return await self._fetch_once(LONG_POLL_MS if wait else 0)
+        news, deadline = await self._fetch_once(0), time.monotonic() + LONG_POLL_MS / 1000
+        while not (news or self.trouble) and time.monotonic() < deadline:
+            news = await self._fetch_once(SHARED_POLL_MS)
+        return news
+
+    async def _fetch_once(self, wait_ms: int) -> dict[Lane, Fetched]:
+        groups, self.sent_ms = self._groups, now_ms()
         answers = await together([self._ask(broker, lanes, wait_ms) for broker, lanes in groups.items()])
         was_readable, self.readable = self.readable, set()
         news: dict[Lane, Fetched] = {}

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import islice
 
 from lendstream.config.kafka import CHANGELOG
@@ -105,7 +105,8 @@ class Ledger:
         tallies: list[Tally],
     ) -> None:
         began_ms = now_ms()
-        records = {**outputs, **{(CHANGELOG, partition): list(taken.items()) for partition, taken in changes.items()}}
+        records: dict[Lane, Sequence[Pair]] = {(CHANGELOG, p): list(taken.items()) for p, taken in changes.items()}
+        records |= outputs
         ends = await self._transactions.commit(records, offsets, self._membership)
         self._has_committed = True
         for partition, taken in changes.items():

@@ -7,6 +7,7 @@ import signal
 from collections.abc import Callable, Coroutine
 from contextlib import ExitStack, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import uvloop
@@ -20,6 +21,7 @@ from lendstream.features.tape import Tapes
 from lendstream.models.bundle import Bundle
 from lendstream.progress import notice
 from lendstream.store import Store
+from lendstream.streams.bundles import UnreachableError, load_published
 from lendstream.streams.topics import TopicLayout, check_topics
 from lendstream.streams.worker.cluster import Cluster, Interrupted
 from lendstream.streams.worker.endpoints import serving
@@ -49,6 +51,7 @@ def run_worker(settings: KafkaSettings, options: WorkerOptions) -> None:
         partition_count=layout.partition_count,
         set_aside=options.set_aside,
         accept_incomplete=options.accept_incomplete,
+        load_bundle=partial(_load_promoted, settings, options.data_dir / "bundles"),
     )
     # Loads the compiled kernels now, so that the group does not wait for it.
     Tapes(bundle.features, "applicant_id")
@@ -61,6 +64,14 @@ def run_worker(settings: KafkaSettings, options: WorkerOptions) -> None:
         gc.freeze()
         gc.set_threshold(50_000, 20, 100)
         uvloop.run(_serve(settings, options, layout, folder, metrics, new_engine))
+
+
+def _load_promoted(settings: KafkaSettings, shelf: Path, version: str) -> Bundle:
+    try:
+        return load_published(settings, shelf, version)
+    except UnreachableError as error:
+        # Refusing the promotion here would let partitions decide differently.
+        raise Interrupted(f"could not fetch bundle {version}: {error}") from error
 
 
 async def _serve(

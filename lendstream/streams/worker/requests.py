@@ -7,6 +7,7 @@ from aiokafka.protocol.types import CompactArray, CompactString, Int16, Int32, I
 
 from lendstream.errors import UserError
 
+NO_TAGS: dict[int, bytes] = {}
 _TEXT = CompactString("utf-8")
 _TAGS = ("tags", TaggedFields)
 

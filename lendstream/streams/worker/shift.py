@@ -18,7 +18,7 @@ from lendstream.streams.worker.cluster import Cluster, Interrupted
 from lendstream.streams.worker.faust_app import Assignment, WorkerApp
 from lendstream.streams.worker.ledger import Ledger
 from lendstream.streams.worker.metrics import Metrics
-from lendstream.streams.worker.origin import check_origin
+from lendstream.streams.worker.origin import START_AFRESH, check_origin
 from lendstream.streams.worker.sources import SourceReader, starting_offsets
 from lendstream.streams.worker.table import Replica
 from lendstream.streams.worker.transactions import Transactions
@@ -55,6 +55,8 @@ class Shift:
     async def run(self) -> None:
         """Ends only by cancellation, which commits what is done, or by an error, which commits nothing more."""
         place, assignment = self._place, self._assignment
+        if any(partition >= place.layout.partition_count for partition in assignment.partitions):
+            raise UserError(f"the topics were given more partitions, which moves applicants. {START_AFRESH}")
         await place.cluster.refresh_leaders()
         await place.transactions.reset()
         with self._open_replicas():
@@ -119,7 +121,7 @@ class Shift:
                 await self._place.app.hand_to_agent(self._assignment, news, self._step)
                 await ledger.commit(overlap=reader.backlog)
                 self._place.metrics.note_fetch(reader.fetcher.trouble)
-                if not reader.behind and (rest_s := polled_at + POLL_SPACING_S - time.monotonic()) > 0:
+                if news and not reader.behind and (rest_s := polled_at + POLL_SPACING_S - time.monotonic()) > 0:
                     await asyncio.sleep(rest_s)
         except asyncio.CancelledError:
             await self._commit_last()
@@ -141,7 +143,7 @@ class Shift:
             self._ledger.record(self._engine.step(news, self._reader.fetcher.sent_ms))
         except Exception as error:
             self._ledger.spoil()
-            if not isinstance(error, UserError):
+            if not isinstance(error, UserError | Interrupted):
                 error.add_note(self._offsets_in_hand())
             raise
 
@@ -163,7 +165,7 @@ class Shift:
             place.metrics.show_state(self._replicas)
             if self._assignment.actives:
                 place.metrics.show_progress(self._engine.status(), self._reader, self._ledger.positions)
-            elif not replicas:
+            else:
                 place.metrics.note_fetch(None)
             if second % FLUSH_EVERY_S == 0:
                 place.app.databases.keep_only(self._assignment.partitions)

@@ -8,6 +8,7 @@ from lendstream.events.topics import APPLICATIONS, SOURCE_TOPICS
 from lendstream.streams.worker.batches import as_dead_letter
 from lendstream.streams.worker.cluster import LOG_END, LOG_START, Cluster
 from lendstream.streams.worker.fetcher import Fetcher
+from lendstream.streams.worker.origin import START_AFRESH
 from lendstream.times import NEVER
 
 FETCH_BYTES = 2 << 20
@@ -32,17 +33,15 @@ async def starting_offsets(
         if position > ends[lane]:
             raise UserError(
                 f"{place} ends at offset {ends[lane]}, but the state has read it up to {position}: Kafka has lost "
-                "acknowledged messages. Create topics under a new --prefix, and fill their state with "
-                "`lendstream replay --warm`."
+                f"acknowledged messages. {START_AFRESH}"
             )
         if position < starts[lane]:
             lost[lane] = range(position, starts[lane])
             if not skip_lost:
                 raise UserError(
                     f"{place} starts at offset {starts[lane]}, but the state has read it only up to {position}: "
-                    "retention deleted messages that were never scored. Raise the topic's retention. Then pass "
-                    "--skip-lost-input once to go on without them, or create topics under a new --prefix and fill "
-                    "their state with `lendstream replay --warm`."
+                    "retention deleted messages that were never scored. Pass --skip-lost-input once to go on without "
+                    f"them. Or, to have them in the windows: {START_AFRESH}"
                 )
     return {lane: max(positions.get(lane, 0), starts[lane]) for lane in lanes}, lost
 
@@ -61,7 +60,6 @@ class SourceReader:
         # The Kafka timestamp of the last message read from each lane.
         self.timestamps_ms: dict[Lane, int] = {}
         self._withheld: dict[Lane, Fetched] = {}
-        self._flowing = False
 
     @property
     def behind(self) -> bool:
@@ -71,16 +69,15 @@ class SourceReader:
     async def poll(self, paused: Set[Lane]) -> list[Fetched]:
         news: dict[Lane, Fetched] = {}
         for _ in range(MAX_FETCHES_PER_POLL):
-            fresh = await self.fetcher.fetch(wait=not (self._flowing or self._withheld), paused=paused)
+            fresh = await self.fetcher.fetch(wait=not self._withheld, paused=paused)
             confirmed, self._withheld = self._withheld, {}
             for lane, fetched in confirmed.items():
                 _merge(news, lane, fetched)
-            self._flowing = self.backlog = False
+            self.backlog = False
             for lane, fetched in fresh.items():
                 if fetched.next_offset < fetched.stable_offset < NEVER:
                     self.backlog = True
                 if fetched.records:
-                    self._flowing = True
                     self.timestamps_ms[lane] = fetched.records[-1].timestamp
                     if lane[0] == APPLICATIONS:
                         self._withheld[lane] = fetched

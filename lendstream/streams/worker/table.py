@@ -4,12 +4,13 @@ import shutil
 import time
 from collections.abc import Set
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import faust
 from faust.stores import rocksdb
 from rocksdict import Rdict
 
+from lendstream.errors import UserError
 from lendstream.streams.store import Changes, RocksStore, open_database, write_batch
 from lendstream.times import now_ms
 
@@ -28,10 +29,16 @@ class Databases(rocksdb.Store):
         self._unassigned_since: dict[Path, float] = {}
 
     def open(self, partition: int) -> Rdict:
-        return self._db_for_partition(partition)
+        return cast(Rdict, self._db_for_partition(partition))
 
     def _open_for_partition(self, partition: int) -> Rdict:
-        return open_database(self.partition_path(partition))
+        folder = self.partition_path(partition)
+        try:
+            return open_database(folder)
+        except Exception as error:  # rocksdict raises nothing narrower.
+            raise UserError(
+                f"cannot open {folder}: {error}. If it is damaged, delete it: the worker restores it from Kafka."
+            ) from None
 
     def wipe(self, partition: int) -> None:
         self._dbs.pop(partition).close()

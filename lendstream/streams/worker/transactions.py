@@ -20,7 +20,7 @@ from aiokafka.protocol.transaction import (
 from lendstream.engine.ports import Lane
 from lendstream.streams.worker.batches import Pair, build_batch
 from lendstream.streams.worker.cluster import REQUEST_TIMEOUT_MS, Cluster, Interrupted, check, together
-from lendstream.streams.worker.requests import FencedOffsetCommit, Versioned
+from lendstream.streams.worker.requests import NO_TAGS, FencedOffsetCommit, Versioned
 from lendstream.times import now_ms
 
 MAX_REQUEST_BYTES = 8 << 20
@@ -110,10 +110,9 @@ class Transactions:
                     unsent[lane] = rest
 
     async def _send_offsets(self, offsets: Mapping[Lane, int], membership: Membership) -> None:
-        topics = self._cluster.by_topic({lane: (lane[1], offset, -1, "", {}) for lane, offset in offsets.items()})
-        request = FencedOffsetCommit(
-            self._id, self._group, *self._producer, *membership, None, [(*topic, {}) for topic in topics], {}
-        )
+        rows = {lane: (lane[1], offset, -1, "", NO_TAGS) for lane, offset in offsets.items()}
+        topics = [(*topic, NO_TAGS) for topic in self._cluster.by_topic(rows)]
+        request = FencedOffsetCommit(self._id, self._group, *self._producer, *membership, None, topics, NO_TAGS)
         response = await self._cluster.send(self._group_coordinator, Versioned(request))
         check("commit offsets", (row[1] for row in self._cluster.by_lane(response.topics).values()))
 

@@ -9,7 +9,7 @@ from lendstream.config.kafka import KafkaSettings
 from lendstream.events.partitioning import partition_of
 from lendstream.simulator.broker import free_port
 from lendstream.streams.connecting import open_admin
-from lendstream.streams.topics import ALL_TOPICS, ensure_topics
+from lendstream.streams.topics import ALIGNED_TOPICS, ALL_TOPICS, ensure_topics
 from lendstream.times import now_ms
 from tests.support.workers import wait_until, write_feature_bundle
 
@@ -119,7 +119,17 @@ def test_a_folder_that_may_have_missed_deletions_is_restored_afresh(used_folder,
     assert worker.metric("lendstream_restored_records_total") > 0
 
 
-def test_unequal_partition_counts_are_refused(start, kafka_settings):
-    with open_admin(kafka_settings) as admin:
-        admin.create_partitions({kafka_settings.topic("activity"): 3})
+def test_added_partitions_are_refused(used_folder, start, kafka_settings):
+    def resize(names):
+        with open_admin(kafka_settings) as admin:
+            admin.create_partitions({kafka_settings.topic(name): 3 for name in names})
+
+    resize(ALIGNED_TOPICS[:1])
     assert_refuses(start(), "equal partition counts")
+    resize(ALIGNED_TOPICS[1:])
+    assert_refuses(start(name="empty-disk"), "have 3 partitions", "built on 2")
+
+
+def test_a_damaged_database_is_named(used_folder, start):
+    (used_folder / "tables" / "state-1.db" / "CURRENT").write_text("nonsense")
+    assert_refuses(start(), "state-1.db", "delete it")
