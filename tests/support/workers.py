@@ -168,7 +168,9 @@ def write_feature_bundle(path, features):
     from lendstream.models.reference import Reference
 
     path.mkdir(parents=True)
-    contents = bundle.Contents(features=features, labels=LabelSettings(), trained=[], notes=[], summary={})
+    contents = bundle.Contents(
+        features=features, labels=LabelSettings(), trained=[], trained_until_ms=0, notes=[], summary={}
+    )
     (path / bundle.CONTENTS).write_text(contents.model_dump_json(by_alias=True))
     (path / bundle.REFERENCE).write_text(Reference().model_dump_json())
     manifest.seal(path)
