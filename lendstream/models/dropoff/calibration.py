@@ -40,8 +40,8 @@ class Calibration:
             errors, jumps = expit(odds) - labels, np.diff(both)
             loss = (np.logaddexp(0, odds) - labels * odds).sum()
             loss += (_NEIGHBOUR_WEIGHT * (jumps**2).sum() + _SLOPE_WEIGHT * ((slopes - 1) ** 2).sum()) / 2
-            gradient = np.array([np.bincount(places, part, MAX_JOURNEY_STEPS) for part in (errors * centred, errors)])
-            gradient = gradient - _NEIGHBOUR_WEIGHT * np.diff(jumps, prepend=0, append=0)
+            sums = [np.bincount(places, part, MAX_JOURNEY_STEPS) for part in (errors * centred, errors)]
+            gradient = np.array(sums, np.float64) - _NEIGHBOUR_WEIGHT * np.diff(jumps, prepend=0, append=0)
             gradient[0] += _SLOPE_WEIGHT * (slopes - 1)
             return loss, gradient.ravel()
 

@@ -12,7 +12,7 @@ _RARITY = 0.2
 
 def closing_actions(examples: Examples) -> list[str]:
     """Actions that come near a journey's end, and after which one outcome hardly ever happens."""
-    rate = examples.journeys["dropped"].sum() / len(examples.journeys)
+    rate = examples.journeys["dropped"].to_numpy().mean()
     dropped, left = pl.col("dropped").mean(), (pl.col("length") - pl.col("step")).median()
     one_sided = (dropped < _RARITY * rate) | (1 - dropped < _RARITY * (1 - rate))
     return (

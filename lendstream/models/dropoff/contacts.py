@@ -26,7 +26,7 @@ def uncontacted_labels(journeys: pl.DataFrame) -> tuple[pl.Series, list[str]]:
             f"{_FEWEST_HELD_OUT} to tell what contacts changed. They count as they ended, so drop-off is understated "
             "by whatever the contacts won. Keep `policy.holdout` above zero."
         ]
-    alone, helped = held_out.sum() / len(held_out), contacted.sum() / len(contacted)
+    alone, helped = held_out.to_numpy().mean(), contacted.to_numpy().mean()
     won = max(float(alone - helped), 0) * len(contacted) / float(finished)
     note = (
         f"{helped:.1%} of {len(contacted):,} contacted journeys dropped off, against {alone:.1%} of {len(held_out):,} "

@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from lendstream.events.decoding import Event
+from lendstream.events.inputs import Attributes
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
 from lendstream.models.dropoff.codes import ACTION, FIRST_ATTRIBUTE, GAP, UNKNOWN, Codes, extend_trails
 from lendstream.models.dropoff.memory import Records
 
 # A trail keeps values as 32-bit floats, which hold whole numbers of up to 24 bits.
 _CATEGORY_MASK = 2**24 - 1
+_NO_ATTRIBUTES: Attributes = {}
 
 
 class Vocabulary(msgspec.Struct, frozen=True):
@@ -70,10 +72,10 @@ class Encoder:
         return codes
 
     def encode_events(self, trails: Records, journeys: NDArray[np.int64], events: Sequence[Event]) -> Codes:
-        nan, nothing = math.nan, dict[str, object]()
-        attributes = [event.attributes or nothing for event in events]
+        nan = math.nan
+        attributes = [event.attributes or _NO_ATTRIBUTES for event in events]
         values = [
-            value if (value := found.get(name, nan)).__class__ is float or value.__class__ is int else nan
+            found[name] if name in found and found[name].__class__ in (int, float) else nan
             for name in self.vocabulary.numbers
             for found in attributes
         ]

@@ -31,7 +31,7 @@ def exploration_section(examples: Examples) -> Section:
     durations_ms = {name: rows["duration_ms"].to_numpy() for name, rows in groups.items()}
     distances = {name: _edit_distances(examples.steps, rows) for name, rows in groups.items()}
     unit = _unit(max(np.quantile(values, _QUANTILES[-1]) for values in durations_ms.values()))
-    rows = [
+    rows: list[list[tables.Cell]] = [
         [
             name,
             len(groups[name]),

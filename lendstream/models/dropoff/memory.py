@@ -53,7 +53,7 @@ class MemoryLayout:
             memories = list(memories)
             for index in foreign:
                 memories[index] = bytes(self._record.itemsize - TRAIL.itemsize) + _trail_of(memories[index])
-        return np.array(memories, self._string).view(self._record), foreign
+        return np.frombuffer(np.array(memories, self._string), self._record), foreign
 
     def pack(self, records: Records) -> list[bytes]:
         records["header"] = self._header

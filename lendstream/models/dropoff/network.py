@@ -57,7 +57,7 @@ class Network(nn.Module):
     def embed(self, codes: Tensor) -> tuple[Tensor, list[Tensor]]:
         """Each action's input to the gates, and the parts of its input to the head."""
         actions = self.actions.index_select(1, codes[:, ACTION])
-        curves = self.curves(codes).expand(MEMBERS, -1, -1)
+        curves: Tensor = self.curves(codes).expand(MEMBERS, -1, -1)
         context = [actions, curves, self.categories(codes)] if self.categories.width else [actions, curves]
         return torch.cat([actions, curves[:, :, : self._curve_size]], dim=2).bmm(self.input_gates), context
 

@@ -53,4 +53,4 @@ def _column(steps: pl.DataFrame, name: str) -> NDArray[np.float64]:
     if column.dtype == pl.String:
         values = {text: category_value(text) for text in column.drop_nulls().unique()}
         column = column.replace_strict(values, default=None, return_dtype=pl.Float64)
-    return column.cast(pl.Float64).to_numpy()
+    return np.asarray(column.cast(pl.Float64), np.float64)

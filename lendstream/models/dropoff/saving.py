@@ -34,11 +34,11 @@ class _Step(nn.Module):
         gates, context = self.network.embed(codes)
         state = self.network.advance(gates, state.transpose(0, 1).float() * (1 / _STATE_SCALE))
         # Added one by one, as a reduction's order depends on the number of rows.
-        first, *others = self.network.judge(state, context).unbind(0)
+        first, *others = self.network.judge(state, context).split(1)
         steps = codes[:, STEP]
         odds = sum(others, first) * self.slopes.index_select(0, steps) + self.shifts.index_select(0, steps)
         p_dropoff = torch.sigmoid(odds.clamp(-_MOST_LOG_ODDS, _MOST_LOG_ODDS))
-        return p_dropoff, (state * _STATE_SCALE).to(torch.int16).transpose(0, 1)
+        return p_dropoff.view(-1), (state * _STATE_SCALE).to(torch.int16).transpose(0, 1)
 
 
 def save_model(folder: Path, network: Network, calibration: Calibration, vocabulary: Vocabulary) -> None:

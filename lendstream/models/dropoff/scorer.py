@@ -16,6 +16,8 @@ from lendstream.models.dropoff.memory import MARK_BYTES, MemoryLayout
 from lendstream.models.graphs import Graph
 
 GRAPH, DESCRIPTION = "step.onnx", "model.json"
+# The output layer takes rows four at a time, and rounds any left over differently.
+_ROW_MULTIPLE = 4
 
 
 class Description(msgspec.Struct, frozen=True):
@@ -35,7 +37,7 @@ class DropoffScorer:
     def load(cls, folder: Path) -> Self:
         description = (folder / DESCRIPTION).read_bytes()
         mark = hashlib.blake2b((folder / GRAPH).read_bytes() + description, digest_size=MARK_BYTES).digest()
-        return cls(Graph(folder / GRAPH, row_multiple=16), msgspec.json.decode(description, type=Description), mark)
+        return cls(Graph(folder / GRAPH, row_multiple=_ROW_MULTIPLE), msgspec.json.decode(description, type=Description), mark)
 
     def score(
         self, memories: Sequence[bytes], journeys: Sequence[int], events: Sequence[Event]
@@ -52,21 +54,24 @@ class DropoffScorer:
         if foreign:
             self._advance(states, *self._encoder.adopt(trails, foreign))
         indices = np.array(journeys, np.int64)
-        scores = self._advance(states, indices, self._encoder.encode_events(trails, indices, events))
+        codes = self._encoder.encode_events(trails, indices, events)
+        if journeys == list(range(len(memories))):
+            # One action each, as is usual live, needs no rounds.
+            scores, states[:] = self._graph.run(codes=codes, state=states)
+        else:
+            scores = self._advance(states, indices, codes)
         return self._layout.pack(records), scores.tolist()
 
     def _advance(self, states: NDArray[np.int16], journeys: NDArray[np.int64], codes: Codes) -> NDArray[np.float32]:
         scores = np.empty(len(journeys), np.float32)
         for rows in _rounds(journeys):
             owners = journeys[rows]
-            scores[rows], states[owners] = self._graph.run(codes=codes[rows], state=states[owners])
+            scores[rows], states[owners] = self._graph.run(codes=codes.take(rows, axis=0), state=states[owners])
         return scores
 
 
-def _rounds(journeys: NDArray[np.int64]) -> Sequence[NDArray[np.int64] | slice]:
+def _rounds(journeys: NDArray[np.int64]) -> list[NDArray[np.int64]]:
     """The rows of every journey's first action in the batch, then those of the second ones, and so on."""
-    if len(journeys) == 1:
-        return [slice(None)]
     order = journeys.argsort(kind="stable")
     grouped = journeys[order]
     turns = np.arange(len(order)) - grouped.searchsorted(grouped)

@@ -50,7 +50,7 @@ def train_on(examples: Examples, config: Config, folder: Path, seed: int) -> Dro
     judged, closing = model.judged, closing_actions(examples)
     figures = {
         "journeys": len(examples.journeys),
-        "dropoff_rate": examples.journeys["label"].sum() / len(examples.journeys),
+        "dropoff_rate": float(examples.journeys["label"].to_numpy().mean()),
         "auc": auc(judged),
         "auc_before_closing": auc(before_closing(judged, closing)),
         "calibration_error": calibration_error(judged),
