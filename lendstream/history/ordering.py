@@ -29,8 +29,9 @@ def _store_run(table: pl.DataFrame, stem: Path) -> Iterator[pl.DataFrame]:
     paths = []
     for index, piece in enumerate(table.iter_slices(_READ_ROWS)):
         paths.append(stem.with_suffix(f".{index}"))
-        piece.write_ipc(paths[-1], compression="lz4")
-    return (pl.read_ipc(path.read_bytes()) for path in paths)
+        # Compressing would take longer than all the rest of the sort.
+        piece.write_ipc_stream(paths[-1])
+    return map(pl.read_ipc_stream, paths)
 
 
 def merge_by_time(runs: Iterable[Iterator[pl.DataFrame]]) -> Iterator[pl.DataFrame]:

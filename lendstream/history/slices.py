@@ -49,8 +49,10 @@ def count_rows(history: History) -> int:
 
 
 def _slice(until_ms: int, table: pl.DataFrame) -> Slice:
-    messages = table.select("row", "applicant_id", "time", "message")
-    return Slice(until_ms, {topic: messages.filter(table["topic"] == topic) for topic in topics.INPUT_TOPICS})
+    found = table.select("topic", "row", "applicant_id", "time", "message")
+    by_topic = found.partition_by("topic", as_dict=True, include_key=False)
+    empty = found.clear().drop("topic")
+    return Slice(until_ms, {topic: by_topic.get((topic,), empty) for topic in topics.INPUT_TOPICS})
 
 
 def _regroup(ordered: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
