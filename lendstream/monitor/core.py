@@ -78,9 +78,7 @@ class Monitor:
             self.read[topic] += 1
         with store.transaction():
             for applicant_id, until_ms in intake.erasures:
-                store.erase(applicant_id, until_ms)
-            if intake.erasures:
-                self._rows = count_rows(store)
+                self._rows -= store.erase(applicant_id, until_ms)
             self._rows += store.insert(intake.tables, intake.people)
             if self._rows > self._max_rows:
                 self._rows = trim(store, self._rows, self._max_rows)

@@ -53,7 +53,7 @@ def _of_models(latest: Assessment) -> Iterator[Metric]:
     yield _metric("drifted", "1 while it has drifted.", drifted, *subject)
     yield _metric("psi", "PSI against training.", [(one.kind, one.name, one.psi) for one in measured], *subject)
     floors = [(one.kind, one.name, one.noise_floor) for one in measured]
-    yield _metric("psi_noise_floor", "The PSI that chance exceeds once in 1,000 times.", floors, *subject)
+    yield _metric("psi_noise_floor", "The PSI that chance exceeds about once in 1,000 times.", floors, *subject)
     regimes = latest.approvals.regimes
     yield _metric("approval_ratio", "The approval rate since its last change.", [(one.rate,) for one in regimes[-1:]])
     changes = [(one.from_ms / 1000,) for one in regimes[1:][-1:]]

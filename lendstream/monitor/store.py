@@ -120,16 +120,17 @@ class MonitorStore:
         )
         return added
 
-    def erase(self, applicant_id: str, until_ms: int) -> None:
+    def erase(self, applicant_id: str, until_ms: int) -> int:
+        """Returns how many rows went. The hash and the time stay, to keep a replay from bringing them back."""
         request = person_of(applicant_id), until_ms
         self.database.execute(
             "INSERT INTO erased VALUES (?, ?) ON CONFLICT DO UPDATE SET until_ms = max(until_ms, excluded.until_ms)",
             request,
         )
-        for name in EVENT_TABLES:
-            self.database.execute(f"DELETE FROM {name} WHERE person = ? AND time <= ?", request)
         self.database.execute("DELETE FROM people WHERE person = ? AND last_ms <= ?", request)
         self.facts.needs_scrub = True
+        deletions = (f"DELETE FROM {name} WHERE person = ? AND time <= ?" for name in EVENT_TABLES)
+        return sum(self.database.execute(deletion, request).rowcount for deletion in deletions)
 
     def scrub(self) -> None:
         """Rewrites the file and empties its log, so that no byte of an erased row is left."""

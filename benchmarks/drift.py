@@ -1,0 +1,130 @@
+"""Does the monitor notice a policy change and a broken field, how soon, and is it quiet otherwise?
+
+python -m benchmarks.drift [--seeds 5] [--applicants 4000] [--work DIR]
+"""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import cyclopts
+import msgspec
+
+from lendstream.config import Config
+from lendstream.events import topics
+from lendstream.history.reader import History
+from lendstream.history.slices import slices
+from lendstream.models.bundle import Bundle
+from lendstream.monitor.bundles import Bundles
+from lendstream.monitor.core import Arrival, Assessment, Monitor
+from lendstream.monitor.intake import INPUTS, OUTPUTS
+from lendstream.simulator.lender import simulate
+from lendstream.simulator.lender.truth import read_truth
+from lendstream.simulator.local_replay import replay_in_process
+from lendstream.terminal import text_table
+from lendstream.times import now_ms
+
+TRAINING_APPLICANTS = 5000
+APPLICATIONS_PER_ASSESSMENT = 50
+
+Breakage = Callable[[float], object]
+BREAKAGES: dict[str, Breakage] = {
+    "income goes missing": lambda _: None,
+    "income comes as text": str,
+    "income comes in cents": lambda income: income * 100,
+    "income rises by 30%": lambda income: income * 1.3,
+}
+
+
+def trained_bundle(work: Path) -> Bundle:
+    if not (work / "bundle").exists():
+        from lendstream.models.training import train_bundle
+
+        simulate(TRAINING_APPLICANTS, 900, work / "training", steady=True, overwrite=True)
+        train_bundle(History.open(work / "training"), Config(), work / "bundle")
+    return Bundle.load(work / "bundle")
+
+
+def scored_stream(work: Path, bundle: Bundle, applicants: int, seed: int, steady: bool) -> tuple[Path, list[Arrival]]:
+    """A history of other people than the bundle's, and all that the monitor reads of its replay, in time order."""
+    path = work / f"{'steady' if steady else 'changing'}-{applicants}-{seed}"
+    outputs, arrived_ms = path.with_name(f"{path.name}-{bundle.version}"), now_ms()
+    if not outputs.exists():
+        simulate(applicants, seed, path, steady=steady, overwrite=True)
+        replay_in_process(History.open(path), bundle, Config(), outputs)
+    timed = [
+        (time_ms, topic, message)
+        for piece in slices(History.open(path))
+        for topic in INPUTS
+        for time_ms, message in piece.messages[topic].select("time", "message").iter_rows()
+    ]
+    for topic in OUTPUTS:
+        times_ms = History.open(path).outputs(topic, file := outputs / f"{topic}.jsonl").collect()["time"]
+        timed += [(time_ms, topic, line) for time_ms, line in zip(times_ms, file.open("rb"), strict=True)]
+    return path, [(topic, message, arrived_ms) for _, topic, message in sorted(timed, key=lambda row: row[0])]
+
+
+def assessments(bundle: Bundle, stream: list[Arrival], after: int = 0) -> Iterator[tuple[int, Assessment]]:
+    """At regular counts of applications beyond `after`, each with that count."""
+    with tempfile.TemporaryDirectory() as folder, Monitor(Bundles(bundle), Path(folder)) as monitor:
+        batch, count = [], -after
+        for arrival in stream:
+            batch.append(arrival)
+            if (
+                arrival[0] == topics.APPLICATIONS
+                and (count := count + 1) > 0
+                and not count % APPLICATIONS_PER_ASSESSMENT
+            ):
+                monitor.add(batch)
+                batch = []
+                yield count, monitor.assess()
+
+
+def alarms(assessment: Assessment) -> set[str]:
+    drifted = {one.name for one in assessment.drift if one.status == "drifted"}
+    return drifted | ({"approval_rate"} if assessment.approvals.drifted else set())
+
+
+def delay(bundle: Bundle, stream: list[Arrival], after: int, name: str) -> int | None:
+    return next((count for count, found in assessments(bundle, stream, after) if name in alarms(found)), None)
+
+
+def applications_of(stream: list[Arrival]) -> list[tuple[int, dict]]:
+    return [
+        (at, msgspec.json.decode(text)) for at, (topic, text, _) in enumerate(stream) if topic == topics.APPLICATIONS
+    ]
+
+
+def broken(stream: list[Arrival], after: int, breakage: Breakage) -> list[Arrival]:
+    """The scores stay as they were, so only the field itself can give the fault away."""
+    changed = list(stream)
+    for at, event in applications_of(stream)[after:]:
+        if (income := event["attributes"].get("income")) is not None:
+            event["attributes"]["income"] = breakage(income)
+        changed[at] = topics.APPLICATIONS, msgspec.json.encode(event), stream[at][2]
+    return changed
+
+
+def main(*, seeds: int = 5, applicants: int = 4000, work: Path | None = None) -> None:
+    delays: dict[str, list[int | None]] = {name: [] for name in ("the approval policy tightens", *BREAKAGES)}
+    false_alarms: list[set[str]] = []
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = (work or Path(scratch)) / "monitor"
+        bundle = trained_bundle(folder)
+        for seed in range(901, 901 + seeds):
+            _, steady = scored_stream(folder, bundle, applicants, seed, steady=True)
+            false_alarms += [alarms(found) for _, found in assessments(bundle, steady)]
+            for name, breakage in BREAKAGES.items():
+                delays[name].append(delay(bundle, broken(steady, applicants // 2, breakage), applicants // 2, "income"))
+            path, changing = scored_stream(folder, bundle, applicants, seed, steady=False)
+            truth = read_truth(path)
+            before = int((truth.applications["time"] < truth.policy_change_ms).sum())
+            delays["the approval policy tightens"].append(delay(bundle, changing, before, "approval_rate"))
+    rows = [[name, *(str(count or "missed") for count in counts)] for name, counts in delays.items()]
+    print(text_table("Applications from a change to its alarm", ["change", *map(str, range(1, seeds + 1))], rows))
+    raised = sorted(set().union(*false_alarms))
+    print(f"\nSteady streams: {sum(map(bool, false_alarms))} of {len(false_alarms)} assessments had an alarm", *raised)
+
+
+if __name__ == "__main__":
+    cyclopts.run(main)

@@ -1,0 +1,133 @@
+import re
+from contextlib import ExitStack
+
+import httpx
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from lendstream.errors import UserError
+from lendstream.models.bundle import Bundle
+from lendstream.monitor.hosts import live_page, replay_page, served
+from lendstream.monitor.page import page_app
+from lendstream.services.http import Listener
+from tests.support.kafka import produce
+from tests.support.monitoring import Loan, feed, plain_bundle, program
+
+MARKUP = '<img src=x onerror="document.title=1"></script>&amp; ../?#%'
+TOKEN = "a-token-for-the-test"
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"))
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page, which must throw no error and ask no other host for anything."""
+    problems = []
+
+    def open_page(url, **options):
+        page = contexts.enter_context(browser.new_context(**options)).new_page()
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("console", lambda message: "ERR_CONNECTION" in message.text or problems.append(message.text))
+        page.on("request", lambda request: request.url.startswith(url) or problems.append(request.url))
+        page.goto(url)
+        expect(page.locator("#figures")).to_contain_text("Applications")
+        return page
+
+    with ExitStack() as contexts:
+        yield open_page
+    assert not problems
+
+
+def test_a_replay_fills_every_part_of_the_page(visit, bundle, newcomers):
+    history, outputs = newcomers
+    with replay_page(history, outputs, Bundle.load(bundle), Listener(port=0)) as url:
+        page = visit(url)
+        expect(page.locator("#state")).to_have_text("Replay")
+        expect(page.locator("#figures dd").first).to_contain_text(f"{len(history.scan('applications').collect()):,}")
+        expect(page.locator(".empty")).to_have_count(0)
+        expect(page.locator("#scores svg")).to_have_count(4)
+        expect(page.locator("#applicant")).to_contain_text("Journey started")
+        whole_funnel = page.locator("#funnel .body").text_content()
+        page.get_by_role("button", name="30 days", exact=True).click()
+        expect(page.locator("#funnel .body")).not_to_have_text(whole_funnel)
+        page.locator("#drift").get_by_role("button", name="purpose").click()
+        expect(page.locator("#drift .detail")).to_contain_text("medical")
+        page.locator("#accuracy").get_by_role("button", name="Drop-off").click()
+        expect(page.locator("#accuracy h3")).to_have_text("Drop-off")
+        (other := page.locator("#interventions .link").nth(5)).click()
+        expect(page.locator("#applicant h3")).to_have_text(other.text_content())
+        assert not re.search("NaN|undefined|null", page.locator("body").inner_html())
+        page.set_viewport_size({"width": 390, "height": 800})
+        expect(page.locator("#approvals svg")).to_have_attribute("width", re.compile(r"^3\d\d$"))
+        assert page.evaluate("() => document.documentElement.scrollWidth") == 390
+
+
+def test_event_text_is_shown_as_text(visit, new_monitor):
+    monitor = new_monitor(plain_bundle(MARKUP, fields={MARKUP: [MARKUP] * 200}))
+    loan = Loan(200, applicant_id=MARKUP)
+    loan.ids["application_id"] = MARKUP
+    reasons = [{"text": MARKUP, "effect": 1}]
+    pairs = [Loan(number).application(**{MARKUP: None}) for number in range(150)]
+    pairs += loan.steps(action=MARKUP, bundle=MARKUP)
+    pairs.append(loan.score(bundle=MARKUP, reasons=reasons, decision=MARKUP, rule=MARKUP))
+    feed(monitor, [*pairs, loan.intervention(rule=MARKUP, channel=MARKUP, status=MARKUP, reason=MARKUP)])
+    with served(page_app(monitor, None), Listener(port=0)) as url:
+        page = visit(url)
+        for part in "#context", "#findings", "#interventions", "#drift .bin", "#applicant h3", ".reason", ".timeline":
+            expect(page.locator(part).first).to_contain_text(MARKUP)
+        page.get_by_label("Applicant id").fill("<b>nobody</b>")
+        page.keyboard.press("Enter")
+        expect(page.locator("#applicant .body")).to_have_text(
+            "<b>nobody</b>The monitor holds nothing on this applicant."
+        )
+        assert (page.locator("main img").count(), page.title()) == (0, "Lendstream")
+
+
+@pytest.mark.kafka
+def test_the_live_page_starts_empty_follows_kafka_and_tells_when_it_is_cut_off(visit, kafka_settings, tmp_path):
+    with live_page(kafka_settings, plain_bundle(), tmp_path, Listener(port=0)) as url:
+        page = visit(url)
+        expect(page.locator("#state")).to_have_text("Live")
+        expect(page.locator("#context")).to_contain_text("No events yet")
+        produce(kafka_settings, *Loan(0).application(), timestamp_ms=(sent_ms := Loan(0).time_ms))
+        produce(kafka_settings, *Loan(0).score(), timestamp_ms=sent_ms + 42)
+        expect(page.locator("#figures")).to_contain_text("Application to score42 ms")
+        expect(page.locator("#figures")).to_contain_text("1 message waiting")
+        expect(page.locator("#lag tbody tr")).to_have_count(2)
+        expect(page.locator("#applicant h3")).to_have_text("person-0")
+    expect(page.locator("#state")).to_have_text("Monitor not answering")
+
+
+def test_a_token_guards_everything_but_health(visit, new_monitor):
+    feed(monitor := new_monitor(), Loan(0).story())
+    with served(page_app(monitor, None), Listener(port=0, token=TOKEN)) as url:
+        paths = "/", "/page.js", "/api/overview", "/api/applicant?id=person-0", "/metrics", "/healthz"
+        assert [httpx.get(url + path, trust_env=False).status_code for path in paths] == [401] * 5 + [200]
+        page = visit(url, http_credentials={"username": "anyone", "password": TOKEN})
+        expect(page.locator("#applicant h3")).to_have_text("person-0")
+
+
+def test_a_port_in_use_is_a_clear_error(new_monitor):
+    app = page_app(new_monitor(), None)
+    with served(app, Listener(port=0)) as url, pytest.raises(UserError, match="cannot listen"):
+        served(app, Listener(port=httpx.URL(url).port)).__enter__()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ([], "give either --data-dir"),
+        (["--history", "h"], "give either"),
+        (["--data-dir", "d", "--host", "0.0.0.0"], "token"),
+    ],
+)
+def test_a_wrong_command_line_is_explained(lendstream, monkeypatch, arguments, complaint):
+    monkeypatch.delenv("LENDSTREAM_TOKEN", raising=False)
+    with pytest.raises(SystemExit, match=complaint):
+        lendstream("monitor", "--bundle", "no-such-bundle", *arguments)

@@ -1,0 +1,152 @@
+import json
+import random
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lendstream.errors import UserError
+from lendstream.monitor.bundles import Bundles
+from lendstream.monitor.core import Monitor
+from lendstream.monitor.intake import WATCHED_TOPICS
+from lendstream.monitor.store import FILE, FORMAT, export_person
+from lendstream.monitor.trimming import KEEP_MS, count_rows
+from lendstream.times import DAY_MS, now_ms
+from tests.support.monitoring import ALL_MATURE_MS, START_MS, Loan, feed, plain_bundle
+
+
+def open_monitor(folder):
+    return Monitor(Bundles(plain_bundle(fields={"amount": range(100)})), folder)
+
+
+def lending(count):
+    rng = random.Random(0)
+    for number in range(count):
+        loan = Loan(number, START_MS + number * DAY_MS // 100)
+        yield from (*loan.steps(2), loan.application(amount=rng.randrange(100)))
+        yield loan.score(targets={"mob6": rng.random()})
+        yield loan.outcome("approved" if number % 2 else "rejected")
+        if number % 2:
+            yield loan.outcome("drawn", days=5)
+        if number % 10 == 1:
+            yield loan.outcome("overdue", days=60, period=1)
+
+
+def holds(folder, applicant_id):
+    return any(export_person(folder, applicant_id).values())
+
+
+def test_order_repeats_and_restarts_change_no_figure(tmp_path):
+    pairs = list(lending(300))
+    with open_monitor(tmp_path / "once") as monitor:
+        expected = feed(monitor, pairs, ALL_MATURE_MS)
+    jumbled = random.Random(1).sample(pairs * 2, 2 * len(pairs))
+    for start in range(0, len(jumbled), 1000):
+        with open_monitor(tmp_path / "twice") as monitor:
+            found = feed(monitor, jumbled[start : start + 1000], ALL_MATURE_MS)
+    assert expected.accuracy and expected.drift[0].rows == 300
+    assert replace(found, store_bytes=0, latency=None) == replace(expected, store_bytes=0, latency=None)
+
+
+def test_an_erased_person_leaves_no_byte_and_a_replay_does_not_bring_them_back(tmp_path):
+    gone = Loan(0, applicant_id="forget-me")
+    gone.ids["application_id"] = "forget-my-loan"
+    with open_monitor(tmp_path) as monitor:
+        feed(monitor, [*gone.story(), *lending(300)])
+        assert all(export_person(tmp_path, "forget-me").values())
+        found = feed(monitor, [gone.erasure(days=1)])
+        assert "forget" not in repr(found)
+        assert found.store_rows == count_rows(monitor.store)
+        assert not any(b"forget" in path.read_bytes() for path in tmp_path.iterdir())
+    with open_monitor(tmp_path) as monitor:
+        feed(monitor, gone.story())
+        assert not any(b"forget" in path.read_bytes() for path in tmp_path.iterdir())
+        assert holds(tmp_path, "person-0")
+        feed(monitor, [Loan(1, START_MS + 2 * DAY_MS, "forget-me").application()])
+        assert [row["application_id"] for row in export_person(tmp_path, "forget-me")["applications"]] == ["loan-1"]
+
+
+def test_an_erasure_holds_if_it_is_read_first_and_the_next_is_scrubbed_on_closing(tmp_path):
+    early, late = Loan(0, applicant_id="forget-early"), Loan(1, applicant_id="forget-late")
+    with open_monitor(tmp_path) as monitor:
+        feed(monitor, [early.erasure(days=1), *late.story()])
+        feed(monitor, [*early.story(), late.erasure(days=1)])
+        assert not holds(tmp_path, "forget-early") and not holds(tmp_path, "forget-late")
+    assert not any(b"forget" in path.read_bytes() for path in tmp_path.iterdir())
+
+
+def test_an_export_is_readable_and_no_field_value_is_stored(tmp_path):
+    reason = {"feature": "amount", "text": "Amount is high", "value": 1, "effect": 0.5}
+    with open_monitor(tmp_path) as monitor:
+        feed(monitor, [Loan(0).application(amount=95, phone="555-0100"), Loan(0).score(reasons=[reason])])
+    exported = json.loads(json.dumps(export_person(tmp_path, "person-0")))
+    assert exported["applications"][0].items() >= {"time": "2023-11-14T22:13:20.000Z", "bins": [9]}.items()
+    assert exported["credit_scores"][0]["reasons"] == [{"text": "Amount is high", "effect": 0.5}]
+    assert b"555-0100" not in (tmp_path / FILE).read_bytes()
+
+
+def test_a_full_store_keeps_the_latest_people_and_a_fair_sample(new_monitor):
+    monitor = new_monitor(max_rows=10_000)
+    delays = {"drawn": 500, "overdue": 6000}
+    pairs = sorted(
+        lending(8000), key=lambda pair: int(pair[1]["applicant_id"][7:]) + delays.get(pair[1].get("outcome"), 0)
+    )
+    for start in range(0, len(pairs), 2000):
+        monitor.add((topic, json.dumps(message).encode(), now_ms()) for topic, message in pairs[start : start + 2000])
+        assert count_rows(monitor.store) <= 10_000
+    found = feed(monitor, [], ALL_MATURE_MS)
+    assert 0.05 < found.sample_share < 0.25
+    assert all(holds(monitor.store.folder, f"person-{number}") for number in range(7901, 8000, 10))
+    assert found.funnels[-1].with_journey == pytest.approx([8000, 8000, 4000, 4000], rel=0.12)
+    assert found.accuracy[0].observed_rate == pytest.approx(0.2, abs=0.05)
+    assert [regime.rate for regime in found.approvals.regimes] == [pytest.approx(0.5, abs=0.05)]
+
+
+def test_a_bot_does_not_crowd_out_the_sample(new_monitor):
+    monitor = new_monitor(max_rows=3000)
+    found = feed(monitor, [*lending(200), *(Loan(number, applicant_id="bot").application() for number in range(3000))])
+    assert found.sample_share == 1
+    assert found.funnels[-1].with_journey[1] == 200
+
+
+def test_people_are_forgotten_in_time(new_monitor):
+    monitor = new_monitor()
+    feed(monitor, [*Loan(0).story(), *Loan(1, START_MS + 2 * DAY_MS).story()], START_MS + KEEP_MS + DAY_MS)
+    assert [holds(monitor.store.folder, f"person-{number}") for number in (0, 1)] == [False, True]
+
+
+def test_any_message_is_stored_or_skipped(new_monitor):
+    monitor = new_monitor(plain_bundle(fields={"amount": range(100)}, features={"spend": range(100)}))
+    scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=5)
+    values = scalars | st.sampled_from(["0001-01-01T00:00:00+23:00", "9999-12-31T23:59:59Z", 10**400])
+    values |= st.dictionaries(st.sampled_from(["amount", "spend", "mob6"]), values, max_size=2) | st.lists(values)
+
+    @settings(max_examples=300)
+    @given(st.sampled_from([*Loan(0).story(), Loan(1).erasure(0)]), st.binary(max_size=20), st.data())
+    def check(pair, noise, data):
+        topic, message = pair
+        changed = message | {data.draw(st.sampled_from(sorted(message))): data.draw(values)}
+        skipped = monitor.skipped.total()
+        monitor.add([(topic, json.dumps(changed).encode(), now_ms()), (topic, noise, now_ms()), (topic, None, 0)])
+        assert monitor.skipped.total() - skipped in (2, 3)
+
+    check()
+    assert set(+monitor.skipped) == set(WATCHED_TOPICS)
+    assert monitor.assess().store_rows == count_rows(monitor.store)
+
+
+def test_a_folder_in_use_damaged_or_newer_is_refused(tmp_path):
+    with open_monitor(tmp_path), pytest.raises(UserError, match="another monitor"):
+        open_monitor(tmp_path)
+    with closing(sqlite3.connect(tmp_path / FILE)) as database:
+        database.execute(f"PRAGMA user_version = {FORMAT + 1}")
+    with pytest.raises(UserError, match="Upgrade Lendstream"):
+        open_monitor(tmp_path)
+    (tmp_path / FILE).write_text("not a database " * 100)
+    with pytest.raises(UserError, match="cannot be read"):
+        open_monitor(tmp_path)
+    with pytest.raises(UserError, match="--data-dir"):
+        export_person(tmp_path / "elsewhere", "u1")
