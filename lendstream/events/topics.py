@@ -20,3 +20,6 @@ INTERVENTIONS: Final = "interventions"
 DEAD_LETTERS: Final = "dead-letters"
 SHADOW_SCORES: Final = "shadow-scores"
 OUTPUT_TOPICS: Final = (CREDIT_SCORES, DROPOFF_SCORES, INTERVENTIONS, DEAD_LETTERS, SHADOW_SCORES)
+
+# Bundles on their way to the workers, keyed by version.
+BUNDLES: Final = "bundles"

@@ -1,0 +1,52 @@
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+
+from lendstream.cli.kafka_options import DEFAULT_KAFKA, KafkaOptions
+
+
+def run(
+    *,
+    out: Path,
+    every: Annotated[float, Parameter(validator=validators.Number(gt=0, lte=3600))] = 30,
+    follow: Annotated[bool, Parameter(negative="--no-follow")] = True,
+    hold: str | None = None,
+    skip_lost_input: bool = False,
+    port: int | None = None,
+    host: str = "127.0.0.1",
+    kafka: KafkaOptions = DEFAULT_KAFKA,
+) -> None:
+    """Write all inputs and outputs into a history, exactly once, so that they outlive Kafka's retention.
+
+    Parameters
+    ----------
+    out
+        A new folder, or one that this command has been writing.
+    every
+        Seconds between writes.
+    follow
+        Go on until stopped, or end at the topics' current ends.
+    hold
+        How long an erased person's applications and decisions are kept. At first 762d (25 months), then as last set.
+    skip_lost_input
+        Go on although Kafka's retention deleted messages before they were recorded.
+    port
+        Serve /metrics and /healthz on this port.
+    host
+        The address for that port. Any but loopback needs a token in LENDSTREAM_TOKEN.
+    """
+    from lendstream.errors import UserError
+    from lendstream.services.http import Listener
+    from lendstream.services.recorder.recorder import Recorder
+    from lendstream.services.recorder.service import record
+    from lendstream.services.running import run_until_stopped
+    from lendstream.times import parse_duration
+
+    try:
+        hold_ms = None if hold is None else parse_duration(hold)
+    except ValueError as error:
+        raise UserError(f"--hold: {error}") from None
+    listener = None if port is None else Listener(host=host, port=port)
+    with Recorder(kafka.settings(), out, hold_ms, skip_lost_input) as recorder:
+        run_until_stopped(record(recorder, every if follow else None, listener))

@@ -1,0 +1,23 @@
+"""The places that `export` and `erase` look in."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from lendstream.config.kafka import KafkaSettings
+from lendstream.monitor.store import export_person
+from lendstream.services.privacy.export import MONITOR, STATE, Places, history_place, rows_in_history
+from lendstream.services.privacy.state import StateOf
+
+
+@contextmanager
+def places_of(
+    settings: KafkaSettings, applicant_id: str, histories: list[Path], monitor_dir: Path | None
+) -> Iterator[Places]:
+    with StateOf(settings, applicant_id) as state:
+        places: Places = {STATE: state.read}
+        places |= {history_place(folder): partial(rows_in_history, folder, applicant_id) for folder in histories}
+        if monitor_dir:
+            places[MONITOR] = partial(export_person, monitor_dir, applicant_id)
+        yield places

@@ -1,0 +1,1 @@
+"""Questions about past decisions, answered from a recorded history."""

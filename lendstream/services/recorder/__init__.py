@@ -1,0 +1,1 @@
+"""Copies all traffic from Kafka into a history."""
