@@ -21,6 +21,7 @@ from lendstream.simulator.broker import LocalBroker
 
 FAUST = Contender("plain Faust")
 AT_ONCE = 3000
+JVM_OPTIONS = "-Xms768m", "-Xmx768m", "-XX:+AlwaysPreTouch", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"
 
 # A name, an engine, a partition count, and what to measure.
 Run = tuple[str, Contender, int, Callable[[Rig], dict[str, float]]]
@@ -109,7 +110,7 @@ def main(
         with LocalBroker(
             Path(scratch, "kafka"),
             properties={"file.delete.delay.ms": 0, "log.segment.delete.delay.ms": 0},
-            jvm_options=("-Xmx1g", "-XX:+UseSerialGC"),
+            jvm_options=JVM_OPTIONS,
         ) as broker:
             for _ in range(repeats):
                 for label, (contender, partitions, measure) in chosen.items():

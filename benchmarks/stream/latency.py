@@ -41,7 +41,9 @@ def under_load(rig: Rig, events: pl.DataFrame, rate: int, seconds: int) -> dict[
         figures = {"first_score_s": time.monotonic() - launched}
         starts_at = time.time() + 2.5
         names = {topic: rig.settings.topic(topic) for topic in INPUT_TOPICS}
-        load = multiprocessing.get_context("spawn").Process(target=_send, args=(rig.settings.broker, names, events, rate, starts_at))
+        load = multiprocessing.get_context("spawn").Process(
+            target=_send, args=(rig.settings.broker, names, events, rate, starts_at)
+        )
         load.start()
         timed_from, timed_to, cpu = starts_at + WARM_UP_S, starts_at + WARM_UP_S + seconds, []
         while len(receipts) + 1 < expected and (now := time.time()) < timed_to + GRACE_S:

@@ -21,7 +21,7 @@ from lendstream.config.kafka import KafkaSettings
 from lendstream.events.topics import INPUT_TOPICS
 from lendstream.streams.topics import ensure_topics
 
-LOAD_CORE, ENGINE_CORE = sorted(os.sched_getaffinity(0))[:2]
+LOAD_CORE, ENGINE_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
 PATIENCE_S = 240
 
 
@@ -73,7 +73,10 @@ class Rig:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def publish(self, events: pl.DataFrame) -> None:
-        producer, names = new_producer(self.settings.broker, linger_ms=50), {topic: self.settings.topic(topic) for topic in INPUT_TOPICS}
+        producer, names = (
+            new_producer(self.settings.broker, linger_ms=50),
+            {topic: self.settings.topic(topic) for topic in INPUT_TOPICS},
+        )
         for batch in events.select("topic", "applicant_id", "message").iter_slices(500_000):
             for topic, key, message in batch.iter_rows():
                 producer.produce(names[topic], message, key)

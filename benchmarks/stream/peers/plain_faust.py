@@ -23,6 +23,7 @@ app = faust.App(
     topic_disable_leader=True,
     web_enabled=False,
     broker_commit_interval=1.0,
+    broker_session_timeout=10,
     broker_max_poll_records=2000,
     producer_linger=0.01,
     producer_max_batch_size=500_000,
