@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Collection
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, Protocol, TypeVar
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
@@ -20,6 +20,7 @@ from lendstream.times import HOUR_MS, now_ms
 _CHECK_EVERY_S = 2
 _STALE_AFTER_S = 10
 _CLOSE_TIMEOUT_S = 5
+_UNHURRIED = {"fetch_min_bytes": 2**16, "fetch_max_wait_ms": 100}
 
 Client = TypeVar("Client", AIOKafkaConsumer, AIOKafkaProducer)
 
@@ -53,13 +54,11 @@ def async_producer(settings: KafkaSettings) -> AIOKafkaProducer:
 
 
 class Feed:
-    def __init__(
-        self, settings: KafkaSettings, view: View, memory_ms: int, records: AIOKafkaConsumer, ends: AIOKafkaConsumer
-    ) -> None:
+    def __init__(self, settings: KafkaSettings, view: View, memory_ms: int, ends: AIOKafkaConsumer) -> None:
         self._settings = settings
         self._view = view
         self._memory_ms = memory_ms
-        self._records = records
+        self._readers: dict[TopicPartition, AIOKafkaConsumer] = {}
         # On its own connection, where a question does not queue behind a waiting fetch.
         self._ends = ends
         self._current_at = 0.0
@@ -75,29 +74,31 @@ class Feed:
             while self._current_at <= called_at:
                 asked_at = time.monotonic()
                 try:
-                    ends = await self._ends.end_offsets(list(self._records.assignment()))
+                    ends = await self._ends.end_offsets(list(self._readers))
                 except KafkaError:
                     await asyncio.sleep(0.5)
                     continue
                 for partition, end in ends.items():
-                    while await self._records.position(partition) < end:
+                    while await self._readers[partition].position(partition) < end:
                         await asyncio.sleep(0.005)
                 self._current_at = asked_at
 
-    async def rewind(self, partitions: list[TopicPartition]) -> None:
-        self._records.assign(partitions)
+    async def rewind(self, consumer: AIOKafkaConsumer, partitions: list[TopicPartition]) -> None:
+        """Makes that consumer the reader of those partitions, from the start of the feed's memory."""
+        consumer.assign(partitions)
+        self._readers |= dict.fromkeys(partitions, consumer)
         # A command holds however old it is.
         recent = [partition for partition in partitions if partition.topic != self._settings.topic(CONTROL)]
-        ends = await self._records.end_offsets(recent)
-        firsts = await self._records.offsets_for_times(dict.fromkeys(recent, max(0, now_ms() - self._memory_ms)))
+        ends = await consumer.end_offsets(recent)
+        firsts = await consumer.offsets_for_times(dict.fromkeys(recent, max(0, now_ms() - self._memory_ms)))
         for partition in recent:
-            self._records.seek(partition, first.offset if (first := firsts[partition]) else ends[partition])
+            consumer.seek(partition, first.offset if (first := firsts[partition]) else ends[partition])
 
-    async def follow(self) -> None:
+    async def follow(self, consumer: AIOKafkaConsumer) -> None:
         prefix = self._settings.topic("")
         while True:
             # Nothing is awaited between taking records and noting them, so positions never run ahead of the view.
-            for partition, records in (await self._records.getmany(timeout_ms=1000)).items():
+            for partition, records in (await consumer.getmany(timeout_ms=1000)).items():
                 topic = partition.topic.removeprefix(prefix)
                 for record in records:
                     self._view.note(topic, record)
@@ -120,24 +121,35 @@ class Feed:
 
 @asynccontextmanager
 async def open_feed(
-    settings: KafkaSettings, layout: TopicLayout, topics: Iterable[str], view: View, memory_ms: int
+    settings: KafkaSettings,
+    layout: TopicLayout,
+    topics: Collection[str],
+    view: View,
+    memory_ms: int,
+    unhurried: Collection[str] = (),
 ) -> AsyncIterator[Feed]:
-    """Fills the view with the last `memory_ms` of those topics, then follows them during the block."""
-    partitions = [
-        TopicPartition(settings.topic(topic), number)
-        for topic in topics
-        for number in range(layout.topics[topic].partition_count)
-    ]
-    async with (
-        started(async_consumer(settings)) as records,
-        started(async_consumer(settings, request_timeout_ms=5000)) as ends,
-        asyncio.TaskGroup() as tasks,
-    ):
-        feed = Feed(settings, view, memory_ms, records, ends)
-        await feed.rewind(partitions)
-        following = tasks.create_task(feed.follow())
+    """Fills the view with the last `memory_ms` of those topics, then follows them during the block.
+
+    A fetch for each record is costly, so `unhurried` topics are followed too, but many records at a time.
+    """
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        feed = Feed(settings, view, memory_ms, await enter(started(async_consumer(settings, request_timeout_ms=5000))))
+        consumers = []
+        for names, pace in (topics, {}), (unhurried, _UNHURRIED):
+            if names:
+                consumers.append(await enter(started(async_consumer(settings, **pace))))
+                await feed.rewind(
+                    consumers[-1], [each for name in names for each in _partitions(settings, layout, name)]
+                )
+        tasks = await enter(asyncio.TaskGroup())
+        running = [tasks.create_task(feed.follow(consumer)) for consumer in consumers]
         await feed.catch_up()
-        watching = tasks.create_task(feed.watch())
+        running.append(tasks.create_task(feed.watch()))
         yield feed
-        following.cancel()
-        watching.cancel()
+        for task in running:
+            task.cancel()
+
+
+def _partitions(settings: KafkaSettings, layout: TopicLayout, topic: str) -> list[TopicPartition]:
+    return [TopicPartition(settings.topic(topic), number) for number in range(layout.topics[topic].partition_count)]

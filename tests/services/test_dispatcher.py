@@ -1,19 +1,22 @@
 import json
 import threading
+from itertools import islice
 
 import httpx
 import pytest
 from standardwebhooks import Webhook as Verifier
 
-from lendstream.events import DeadLetter
+from lendstream.events import DeadLetter, Intervention
 from lendstream.events.control import Pause
-from lendstream.streams.publishing import send_command
+from lendstream.history.reader import History
+from lendstream.simulator.kafka_replay import publish_history
+from lendstream.streams.publishing import open_publisher, send_command
 from lendstream.streams.subscriber import Subscriber
 from lendstream.times import SECOND_MS, format_time, now_ms
 from tests.support.kafka import as_bytes, fresh_prefix, produce, records_of, transactions
 from tests.support.messages import event, intervention
 from tests.support.services import WEBHOOK_SECRET, Webhook, running
-from tests.support.workers import wait_until
+from tests.support.workers import wait_until, write_feature_bundle
 
 pytestmark = [pytest.mark.kafka, pytest.mark.xdist_group("dispatcher")]
 
@@ -183,3 +186,36 @@ def test_a_kill_repeats_only_the_call_under_way_and_a_stop_repeats_none(idle_ben
         "timed-out": 1,
     }
     assert {call.headers["idempotency-key"] for call in calls["cut-off"]} == {"cut-off"}
+
+
+def test_a_live_nudge_is_delivered_and_the_same_one_from_a_replay_is_not(idle_bench, start_worker, tmp_path):
+    bench, settings = idle_bench, idle_bench.settings
+    policy = 'holdout = 0\nquiet_hours = ["00:00", "00:00"]\nrules.stalled = { trigger = "stalled", silence = "1s" }'
+    (tmp_path / "config.toml").write_text(f"[policy]\n{policy}")
+    bundle = write_feature_bundle(tmp_path / "bundle", {"events": {"aggregate": "count", "window": "1d"}})
+    start_worker(settings, bundle, "--config", tmp_path / "config.toml")
+
+    def stalled_journey(name, time_ms):
+        return {
+            "applicants": event("consent", name, time=time_ms, consent={"email": True}),
+            "activity": event("step", name, time=time_ms, action="start", application_id=name),
+        }
+
+    (history := tmp_path / "history").mkdir()
+    for topic, message in stalled_journey("past", now_ms() - 60 * SECOND_MS).items():
+        (history / f"{topic}.jsonl").write_bytes(as_bytes(message))
+    (history / "history.toml").write_text(f"complete_until = {format_time(now_ms() - 30 * SECOND_MS)}")
+    publish_history(History.open(history), settings)
+    with open_publisher(settings) as publisher:
+        for topic, message in stalled_journey("live", now_ms()).items():
+            publisher.send(topic, [("live", as_bytes(message))])
+
+    with bench.dispatcher() as dispatcher, Subscriber(Intervention, settings) as interventions:
+        issued = {each.applicant_id: each for each in islice(interventions, 2)}
+        assert [(issued[name].status, issued[name].replayed) for name in ("past", "live")] == [
+            ("send", True),
+            ("send", False),
+        ]
+        assert bench.receipts(issued["live"].id) == [("delivered", None, 1)]
+        wait_until(lambda: "history never contacts anyone" in dispatcher.log, "the refusal")
+    assert list(bench.webhook.calls) == [issued["live"].id]

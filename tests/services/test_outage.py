@@ -1,4 +1,5 @@
 import httpx
+import psutil
 import pytest
 
 from lendstream.config.kafka import KafkaSettings
@@ -26,8 +27,9 @@ def test_the_gateway_and_the_dispatcher_outlive_a_broker_outage(tmp_path):
         ):
             webhook.script["nudge"] = [lambda: broker.kill() or 503]
             produce(settings, "interventions", intervention("nudge"))
-            wait_until(lambda: client.get("/healthz").status_code == 503, "the gateway to notice")
+            wait_until(lambda: not psutil.pid_exists(broker.pid), "the webhook to kill the broker")
             assert client.post("/applications", json=application).status_code == 503
+            wait_until(lambda: client.get("/healthz").status_code == 503, "the gateway to notice")
             assert len(webhook.calls["nudge"]) == 1
 
             broker.start()
@@ -38,4 +40,4 @@ def test_the_gateway_and_the_dispatcher_outlive_a_broker_outage(tmp_path):
             assert client.get("/applications/a2?wait=60").json()["id"] == "s2"
             assert client.get("/healthz").status_code == 200
     finally:
-        broker.kill()
+        broker.stop()

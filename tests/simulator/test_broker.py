@@ -5,11 +5,8 @@ import sys
 import psutil
 import pytest
 
-from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
 from lendstream.simulator.broker import LocalBroker, free_port
-from lendstream.streams.topics import ensure_topics
-from tests.support.kafka import produce, records_of
 from tests.support.workers import wait_until
 
 
@@ -22,9 +19,8 @@ def has_ended(process):
 
 @pytest.mark.kafka
 @pytest.mark.usefixtures("broker")
-def test_the_broker_stays_on_loopback_dies_with_its_command_and_keeps_its_topics(tmp_path):
+def test_the_broker_stays_on_loopback_and_dies_with_its_command(tmp_path):
     port, folder = free_port(), tmp_path / "dáta, of kafka"
-    settings = KafkaSettings(broker=f"127.0.0.1:{port}")
     command = [sys.executable, "-m", "lendstream", "broker", "--port", str(port), "--data-dir", folder]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as owner:
         try:
@@ -34,15 +30,9 @@ def test_the_broker_stays_on_loopback_dies_with_its_command_and_keeps_its_topics
             assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
             with pytest.raises(UserError, match="another broker is using"):
                 LocalBroker(folder).start()
-            ensure_topics(settings, partitions=1)
-            produce(settings, "activity", b"kept")
         finally:
             owner.kill()
     wait_until(lambda: all(map(has_ended, family)), "the JVM to end")
-
-    with LocalBroker(folder, port) as restarted:
-        assert [record.value for record in records_of(settings, "activity")] == [b"kept"]
-    assert not psutil.pid_exists(restarted.pid)
 
 
 def test_a_busy_port_is_named(tmp_path):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 import uuid
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -12,6 +11,7 @@ import pytest
 from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
 from lendstream.simulator.broker import LocalBroker
+from tests.support.workers import wait_until
 
 
 def start_or_skip(local_broker):
@@ -113,10 +113,5 @@ def records_of(settings, *topics):
     return sorted(records, key=lambda record: (record.topic, record.partition, record.offset))
 
 
-def eventually(condition, timeout_s=60):
-    """Returns the condition's first true value."""
-    deadline = time.monotonic() + timeout_s
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.05)
-    return value
+def eventually(condition):
+    return wait_until(condition, "the condition to come true")

@@ -16,7 +16,8 @@ from lendstream.services.recent import Erasures, Recent, valid_event
 from lendstream.streams.reading import Message
 from lendstream.times import to_ms
 
-WATCHED_TOPICS = (APPLICATIONS, APPLICANTS, CREDIT_SCORES, DEAD_LETTERS)
+# Besides the scores, which callers wait for.
+WATCHED_TOPICS = (APPLICATIONS, APPLICANTS, DEAD_LETTERS)
 # Older scores are read back from Kafka when asked for.
 _SCORES_AT_HAND = 2000
 

@@ -22,7 +22,7 @@ async def serve_gateway(settings: KafkaSettings, listener: Listener, wait_s: flo
     register = Register()
     with await asyncio.to_thread(Reader, settings, [CREDIT_SCORES], max_partition_fetch_bytes=1) as old_scores:
         async with (
-            open_feed(settings, layout, WATCHED_TOPICS, register, memory_ms) as feed,
+            open_feed(settings, layout, [CREDIT_SCORES], register, memory_ms, unhurried=WATCHED_TOPICS) as feed,
             started(async_producer(settings)) as producer,
         ):
             desk = Desk(settings, layout.partition_count, producer, feed, register, old_scores)
