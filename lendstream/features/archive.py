@@ -4,7 +4,6 @@ Blocks are filed in order of arrival and never split, so adding one writes a bou
 only the spans that a window's edge cuts through. An applicant's entries also get a key each, which finds repeats.
 """
 
-import hashlib
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -35,7 +34,7 @@ _decode_summaries = msgspec.msgpack.Decoder(list[tuple[bytes, Summary]]).decode
 
 
 def repeat_key(prefix: bytes, event_id: str) -> bytes:
-    return prefix + b"i" + hashlib.blake2b(event_id.encode(), digest_size=16).digest()
+    return prefix + b"i" + event_id.encode()
 
 
 class Archive:
@@ -44,11 +43,12 @@ class Archive:
         stored = store.get(prefix + b"r")
         self.roots = _decode_spans(stored) if stored else []
 
-    def add(self, entries: list[Entry], fan_out: int) -> None:
+    def add(self, block: bytes, count: int, fan_out: int) -> None:
+        entries = split_entries(block, count)
         for entry in entries if self._finds_repeats else ():
             self._store.put(repeat_key(self._prefix, entry.event_id), b"1")
         number = self.roots[-1].number + 1 if self.roots else 0
-        self.roots.append(self._write_block(number, entries))
+        self.roots.append(self._write_block(number, block, entries))
         while len(self.roots) >= fan_out and self.roots[-fan_out].level == self.roots[-1].level:
             self.roots[-fan_out:] = [self._write_branch(self.roots[-1].number + 1, self.roots[-fan_out:])]
         if self._reader.windows_ms:
@@ -104,7 +104,7 @@ class Archive:
             if len(kept) == span.entries:
                 return span
             self._forget(span)
-            return self._write_block(span.number, kept) if kept else None
+            return self._write_block(span.number, join_entries(kept), kept) if kept else None
 
         if (roots := prune(self.roots)) != self.roots:
             self.roots = roots
@@ -131,8 +131,8 @@ class Archive:
         self._store.put(key, encode([(self._reader.fingerprint, summary), *summaries][:_SUMMARIES_PER_SPAN]))
         return summary
 
-    def _write_block(self, number: int, entries: list[Entry]) -> Span:
-        self._store.put(self._key(b"b", number), join_entries(entries))
+    def _write_block(self, number: int, block: bytes, entries: list[Entry]) -> Span:
+        self._store.put(self._key(b"b", number), block)
         times_ms = [entry.time_ms for entry in entries]
         return Span(number, 0, min(times_ms), max(times_ms), len(entries))
 

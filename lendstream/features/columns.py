@@ -3,22 +3,21 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Self, TypeVar
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from lendstream.config.features import Velocity
+from lendstream.config.features import Scalar, Velocity
 from lendstream.events.topics import APPLICATIONS
 from lendstream.features.fields import OWN_FIELDS
 from lendstream.features.kernels import Ints, moments
 from lendstream.features.kernels.cells import FALSE, MISSING, TEXT
-from lendstream.features.kernels.ordering import Ids, group_by_entity, sort_each_entity
+from lendstream.features.kernels.ordering import Ids, group_by_entity, has_ties, place_events, scatter
 from lendstream.features.kernels.windows import evaluate
-from lendstream.features.program import build_program
+from lendstream.features.program import build_program, cell_of
 from lendstream.history.columns import KINDS, Kind, attribute_column
 from lendstream.history.reader import History
 
@@ -26,6 +25,9 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 # About this many events are evaluated at a time, so that they stay in the processor's cache.
 _BATCH_EVENTS = 16_384
+# One feature reads few columns, and does too little in a small batch to pay for the call.
+_LONE_BATCH_EVENTS = 65_536
+_BATCH_ENTITIES = 4096
 
 
 def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
@@ -47,9 +49,12 @@ class Dictionary:
         self._dtype = pl.Categorical(pl.Categories.random())
         # Polars forgets the codes once no column has them.
         self._holder = pl.Series([""], dtype=self._dtype)
+        self._codes: dict[str, int] = {}
 
     def code(self, text: str) -> int:
-        return int(pl.Series([text]).cast(self._dtype).to_physical().item())
+        if text not in self._codes:
+            self._codes[text] = pl.Series([text]).cast(self._dtype).to_physical().item()
+        return self._codes[text]
 
     def texts(self, codes: pl.Series) -> pl.Series:
         return codes.cast(pl.UInt32).cat.to(self._dtype).cast(pl.String)
@@ -63,7 +68,7 @@ class Dictionary:
                 cells.append(column.cast(self._dtype).to_physical().cast(pl.Int64) + TEXT)
             else:
                 cells.append(column.cast(pl.Int64) + FALSE)
-        return pl.coalesce(*cells, pl.repeat(MISSING, pl.len(), dtype=pl.Int64) if not cells else MISSING)
+        return _first_present(cells, MISSING)
 
 
 @dataclass(frozen=True)
@@ -80,8 +85,8 @@ class EntityEvents:
     askers: Ints
     application_count: int
 
-    def evaluate(self, features: Sequence[Velocity], *, threaded: bool = False) -> Ints:
-        """A cell for each feature and application."""
+    def evaluate(self, features: Sequence[Velocity]) -> Ints:
+        """A cell for each feature and application. Several features share out the work among threads."""
         program = build_program(features, self.fields, self.dictionary.code)
         found = np.full((len(features), self.application_count), MISSING)
         nothing_sealed = np.zeros(len(features) * moments.WIDTH)
@@ -90,58 +95,85 @@ class EntityEvents:
             part = slice(*batch)
             found[:, self.askers[part]] = evaluate(program, self.times, self.cells, self.queries[part], nothing_sealed)
 
-        starts = np.flatnonzero(np.diff(self.queries[:, 0] // _BATCH_EVENTS, prepend=-1)).tolist()
-        batches = pairwise([*starts, len(self.queries)])
-        in_threads(run, batches) if threaded else list(map(run, batches))
+        alone = len(features) == 1
+        batch_of = self.queries[:, 0] // (_LONE_BATCH_EVENTS if alone else _BATCH_EVENTS)
+        batches = pairwise([*np.flatnonzero(np.diff(batch_of, prepend=-1)).tolist(), len(self.queries)])
+        list(map(run, batches)) if alone else in_threads(run, batches)
         return found
 
-    def only(self, wanted: NDArray[np.bool_], fields: Sequence[str]) -> Self:
-        """The wanted events, with just these fields."""
-        rows = np.flatnonzero(wanted)
-        before = np.concatenate([[0], np.cumsum(wanted)])
-        queries = np.column_stack([before[self.queries[:, 0]], before[self.queries[:, 1]], self.queries[:, 2]])
-        cells = self.cells[np.ix_([self.fields.index(field) for field in fields], rows)]
-        return type(self)(
-            list(fields), self.times[rows], cells, self.dictionary, queries, self.askers, self.application_count
+    def matching(self, field: str, choices: Sequence[Scalar]) -> Self:
+        """Just the events whose field has one of these values."""
+        wanted = np.isin(
+            self.cells[self.fields.index(field)], [cell_of(each, self.dictionary.code) for each in choices]
         )
+        rows = np.flatnonzero(wanted)
+        queries = np.column_stack([np.searchsorted(rows, self.queries[:, :2]), self.queries[:, 2]])
+        return replace(self, times=self.times[rows], cells=self.cells.take(rows, axis=1), queries=queries)
 
 
 def load_events(
-    history: History, applications: pl.DataFrame, topic: str, by: str, fields: Sequence[str], *, order_ties: bool
+    history: History, applications: pl.DataFrame, topic: str, by: str, fields: Sequence[str], picked: Sequence[str]
 ) -> EntityEvents:
-    """`applications` are scanned ones, in time order. Only `first` and `last` need equal times put in order."""
-    dictionary, entities = Dictionary(), Dictionary()
-    events = history.scan(topic)
+    """`applications` are scanned ones, in time order. `picked` are the fields that `first` or `last` will read."""
+    dictionary, events = Dictionary(), history.scan(topic)
     schema = events.collect_schema()
-    asked = applications.select(entities.cells(field_columns(APPLICATIONS, by, applications.schema))).to_series()
-    known = asked.filter(asked != MISSING).unique(maintain_order=True)
-    loaded = events.select(
-        "time",
-        *(["event_id"] if order_ties else []),
-        _number(entities.cells(field_columns(topic, by, schema)), known).alias("entity"),
-        *(dictionary.cells(field_columns(topic, field, schema)).alias(str(at)) for at, field in enumerate(fields)),
-    ).collect()
+    named = field_columns(APPLICATIONS, by, applications.schema)
+    # Numbered in time order, neighbouring entities have their events near each other in the files.
+    known = {
+        kind: applications.select(value=value.drop_nulls().unique(maintain_order=True)) for kind, value in named.items()
+    }
+    keys = _with_entity_numbers(events, field_columns(topic, by, schema), known)
+    times, places = in_threads(lambda column: column.to_numpy(writable=True), keys)
+    rows, offsets = group_by_entity(places, sum(map(len, known.values())))
+    cells = [dictionary.cells(field_columns(topic, field, schema)).alias(str(at)) for at, field in enumerate(fields)]
+    # Events of entities that nobody asks about keep the place -1, so they all land in a spare last one.
+    arranged = np.empty((len(fields) + 1, len(rows) + 1), np.int64)
 
-    times, owners = loaded["time"].to_numpy(writable=True), loaded["entity"].to_numpy(writable=True)
-    offsets = np.concatenate([[0], np.cumsum(np.bincount(owners + 1, minlength=len(known) + 1)[1:])])
-    rows = np.empty(offsets[-1], np.int64)
-    group_by_entity(owners, offsets.copy(), rows)
-    ids = _ids(loaded["event_id"]) if order_ties else None
-    in_threads(lambda at: sort_each_entity(rows, offsets[at : at + 4097], times, ids), range(0, len(known), 4096))
-    gathered = np.empty((len(fields) + 1, len(rows)), np.int64)
-    sources = ["time", *map(str, range(len(fields)))]
-    in_threads(lambda at: loaded[sources[at]].to_numpy().take(rows, out=gathered[at], mode="clip"), range(len(sources)))
+    def arrange(ids: Ids | None) -> None:
+        def sort(at: int) -> None:
+            place_events(rows, offsets[at : at + _BATCH_ENTITIES + 1], times, ids, places, arranged[0])
 
-    asked_numbers = pl.select(_number(pl.lit(asked), known)).to_series().to_numpy()
-    askers = np.argsort(asked_numbers, kind="stable")[np.count_nonzero(asked_numbers < 0) :]
-    entity = asked_numbers[askers]
+        in_threads(sort, range(0, len(offsets) - 1, _BATCH_ENTITIES))
+        done = 0
+        for batch in events.select(cells).collect_batches() if fields else ():
+            for target, column in zip(arranged[1:], batch, strict=True):
+                scatter(_read_only(column.to_numpy()), places[done:], target)
+            done += len(batch)
+
+    arrange(None)
+    # Ids are most of a history's bytes, so they are read only if the order of equal times can matter.
+    if any(has_ties(arranged[0], arranged[1 + fields.index(field)], offsets) for field in picked):
+        arrange(_ids(events.select("event_id").collect().to_series()))
+
+    asked = _with_entity_numbers(applications.lazy(), named, known)["entity"].to_numpy()
+    askers = np.argsort(asked, kind="stable")[np.count_nonzero(asked < 0) :]
+    entity = asked[askers]
     queries = np.column_stack([offsets[entity], offsets[entity + 1], applications["time"].to_numpy()[askers]])
-    return EntityEvents(list(fields), gathered[0], gathered[1:], dictionary, queries, askers, len(applications))
+    return EntityEvents(list(fields), arranged[0], arranged[1:], dictionary, queries, askers, len(applications))
 
 
-def _number(entity: pl.Expr, known: pl.Series) -> pl.Expr:
-    """Its place among the known entities, or -1."""
-    return entity.replace_strict(known, pl.int_range(len(known), eager=True), default=-1, return_dtype=pl.Int64)
+def _with_entity_numbers(
+    events: pl.LazyFrame, columns: dict[Kind, pl.Expr], known: dict[Kind, pl.DataFrame]
+) -> pl.DataFrame:
+    """Each event's time, and its entity's place among the known ones of all kinds, or -1."""
+    table, numbers, first = events.select("time", **columns), [], 0
+    for kind, values in known.items():
+        if kind in columns:
+            numbered = values.lazy().with_row_index(f"{kind} number", first)
+            table = table.join(numbered, left_on=kind, right_on="value", how="left", maintain_order="left")
+            numbers.append(pl.col(f"{kind} number").cast(pl.Int64))
+        first += len(values)
+    return table.select("time", entity=_first_present(numbers, -1)).collect()
+
+
+def _read_only(array: Ints) -> Ints:
+    """Numba would compile a kernel a second time for arrays that differ in this."""
+    array.flags.writeable = False
+    return array
+
+
+def _first_present(options: list[pl.Expr], otherwise: int) -> pl.Expr:
+    return pl.coalesce(*options, otherwise) if options else pl.repeat(otherwise, pl.len(), dtype=pl.Int64)
 
 
 def _ids(event_ids: pl.Series) -> Ids:

@@ -11,7 +11,10 @@ from lendstream.features.survey import TopicProfile, shared_identifiers, survey_
 from lendstream.history.reader import History
 from lendstream.times import DAY_MS, parse_duration
 
-_ACTIONS, _NUMBERS, _TEXTS, _IDENTIFIERS = 8, 3, 2, 3
+# How many of the commonest actions, numeric attributes and so on get features.
+_ACTIONS, _NUMBERS, _TOTALS, _TEXTS, _IDENTIFIERS = 8, 3, 5, 2, 3
+# An attribute this many times rarer than the commonest seldom occurs twice in a window.
+_RARE = 10
 # Longer windows make the worker keep every event for that long.
 _LONGEST_WINDOW_MS = 365 * DAY_MS
 
@@ -68,9 +71,14 @@ def _add_activity(builder: _Builder, activity: TopicProfile, windows: list[str])
             builder.add("distinct", long, field="action")
             for action, _ in profile.categories[:_ACTIONS]:
                 builder.add("count", long, where={"action": action})
-    for profile in [profile for profile in attributes if profile.numeric][:_NUMBERS]:
-        for aggregate in ("mean", "min", "max"):
+    numbers = [profile for profile in attributes if profile.numeric][:_NUMBERS]
+    for profile in numbers:
+        is_common = profile.events * _RARE >= numbers[0].events
+        for aggregate in ("mean", "min", "max", "last") if is_common else ("last",):
             builder.add(aggregate, long, field=profile.name)
-        builder.add("sum", recent, field=profile.name)
+    # Money in and money out mean nothing added together, so totals go action by action.
+    for profile in numbers[:1]:
+        for carrier in profile.carriers[:_TOTALS]:
+            builder.add("sum", recent, field=profile.name, where={"action": carrier})
     for profile in [profile for profile in attributes if not profile.numeric][:_TEXTS]:
         builder.add("distinct", long, field=profile.name)

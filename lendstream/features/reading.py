@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -65,9 +65,9 @@ class Reader:
             ages_ms = np.array([view.time_ms - oldest_ms for oldest_ms, _ in summarised], np.int64)
             sealed = sealed_moments(self._program, _moments_of([part for _, part in summarised]), ages_ms)
         found = evaluate(self._program, times, cells, np.array([(0, len(times), view.time_ms)]), sealed).ravel()
-        values = [number if number == number else None for number in found.view(np.float64).tolist()]
+        values: list[Any] = [number if number == number else None for number in found.view(np.float64).tolist()]
         for at in self._whole:
-            values[at] = int(values[at])  # type: ignore[arg-type]
+            values[at] = int(values[at])
         for at in self._picked:
             if (cell := found.item(at)) >= TEXT:
                 start, length = texts[cell - TEXT].tolist()

@@ -5,7 +5,7 @@ read it. An entry is [time, event_id, row], and entries are stored back to back.
 """
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -17,7 +17,7 @@ encode = msgspec.msgpack.Encoder().encode
 LABELS = {"activity": "action", "outcomes": "outcome"}
 
 
-class Entry(NamedTuple):
+class Entry(msgspec.Struct, array_like=True, gc=False):
     time_ms: int
     event_id: str
     row: msgspec.Raw

@@ -29,6 +29,8 @@ class FieldProfile:
     distinct: int
     # Its values with their number of events, commonest first; empty if it has too many to be a category.
     categories: list[tuple[Scalar, int]]
+    # The actions or outcomes that carry it, commonest first.
+    carriers: list[str]
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def survey_topic(history: History, topic: str, exclude: Callable[[str], bool]) -
     events = history.scan(topic).join(sample, on=APPLICANT).filter(pl.col("time") < pl.col("asked")).collect()
     names = [LABELS[topic]] if topic in LABELS else []
     names += _attribute_names(history, topic, exclude)
-    profiles = [profile for name in names if (profile := _profile(events, topic, name)) and not exclude(name)]
+    profiles = [profile for name in names if (profile := _profile(events, topic, name, exclude)) and not exclude(name)]
     profiles.sort(key=lambda profile: (-profile.events, profile.name))
     return TopicProfile(len(events), profiles, _windows(events["asked"] - events["time"]))
 
@@ -63,7 +65,7 @@ def shared_identifiers(history: History, exclude: Callable[[str], bool]) -> list
             continue
         values = field_columns(APPLICATIONS, name, applications.schema)["text" if "text" in kinds else "number"]
         holders = applications.select(APPLICANT, value=values).drop_nulls().unique().group_by("value").len()["len"]
-        private = (holders == 1).sum() / holders.sum()
+        private = int((holders == 1).sum()) / int(holders.sum())
         if private >= 0.5 and (private < 1 or len(holders) >= 20):
             found.append((-len(holders), name))
     return [name for _, name in sorted(found)]
@@ -81,22 +83,35 @@ def _attribute_names(history: History, topic: str, exclude: Callable[[str], bool
     ]
 
 
-def _profile(events: pl.DataFrame, topic: str, name: str) -> FieldProfile | None:
+def _profile(events: pl.DataFrame, topic: str, name: str, exclude: Callable[[str], bool]) -> FieldProfile | None:
     by_kind = [events.select(value=column)["value"] for column in field_columns(topic, name, events.schema).values()]
-    values = max(by_kind, key=pl.Series.count).drop_nulls()
+    column = max(by_kind, key=pl.Series.count)
+    values = column.drop_nulls()
     distinct = values.n_unique()
     if distinct == 0 or (distinct == 1 and len(values) == len(events) and name != LABELS.get(topic)):
         return None
     categories = []
     if distinct <= _MOST_CATEGORIES or name == LABELS.get(topic):
-        counts = values.value_counts().sort("count", "value", descending=[True, False]).head(_MOST_CATEGORIES)
-        categories = [(value, count) for value, count in counts.iter_rows() if len(str(value)) <= MAX_TEXT_LENGTH]
+        categories = _commonest(values, exclude)
+    labels = events[LABELS[topic]].filter(column.is_not_null()) if topic in LABELS else pl.Series(dtype=pl.String)
     numeric = values.dtype != pl.String and not (name.lower().endswith("_id") or name.lower() == "id")
-    return FieldProfile(name, numeric, len(values), distinct, categories)
+    return FieldProfile(
+        name, numeric, len(values), distinct, categories, [str(label) for label, _ in _commonest(labels, exclude)]
+    )
+
+
+def _commonest(values: pl.Series, exclude: Callable[[str], bool]) -> list[tuple[Scalar, int]]:
+    """An action such as `enter_spouse_name` gives away as much as the attribute would, so values are excluded too."""
+    counts = values.rename("value").value_counts().sort("count", "value", descending=[True, False])
+    return [
+        (int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value, count)
+        for value, count in counts.head(_MOST_CATEGORIES).iter_rows()
+        if not (isinstance(value, str) and (len(value) > MAX_TEXT_LENGTH or exclude(value)))
+    ]
 
 
 def _windows(ages_ms: pl.Series) -> list[str]:
-    young_ms, old_ms = (float(ages_ms.quantile(share) or DAY_MS) for share in (0.01, 0.95))  # type: ignore[arg-type]
+    young_ms, old_ms = (float(ages_ms.quantile(share) or DAY_MS) for share in (0.01, 0.95))
     last = next((at for at, window in enumerate(WINDOWS) if parse_duration(window) >= old_ms), len(WINDOWS) - 1)
     first = next((at for at, window in enumerate(WINDOWS) if parse_duration(window) >= young_ms), last)
     return list(WINDOWS[max(min(first, last - 2), 0) : max(last, 2) + 1])

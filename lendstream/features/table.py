@@ -17,15 +17,19 @@ from lendstream.history.columns import KINDS, Kind
 from lendstream.history.reader import History
 
 
-def feature_table(history: History, features: FeatureSet, *, check: bool = True) -> pl.DataFrame:
+def feature_table(
+    history: History, features: FeatureSet, *, check: bool = True, applications: pl.DataFrame | None = None
+) -> pl.DataFrame:
     """`application_id` and a column for each feature, in the order of the applications' (time, event_id).
 
     A `first` or `last` whose values are of several types is a struct of `number`, `text` and `flag`.
     With `check`, a feature over a field that the history lacks is refused.
+    `applications` narrows the table to some of the scanned ones, in that order.
     """
     if check:
         check_fields(history, features)
-    applications = history.scan(APPLICATIONS).sort("time", "event_id", "applicant_id").collect()
+    if applications is None:
+        applications = history.scan(APPLICATIONS).sort("time", "event_id", "applicant_id").collect()
     groups: defaultdict[tuple[str, str], dict[str, Velocity]] = defaultdict(dict)
     for name, feature in velocities(features).items():
         groups[feature.on, feature.by][name] = feature
@@ -34,9 +38,9 @@ def feature_table(history: History, features: FeatureSet, *, check: bool = True)
     for (topic, by), group in groups.items():
         definitions = list(group.values())
         fields = list(dict.fromkeys(field for feature in definitions for field in feature.fields))
-        picks = any(feature.aggregate in PICKING_AGGREGATES for feature in definitions)
-        events = load_events(history, applications, topic, by, fields, order_ties=picks)
-        for (name, feature), cells in zip(group.items(), events.evaluate(definitions, threaded=True), strict=True):
+        picked = [feature.field or "" for feature in definitions if feature.aggregate in PICKING_AGGREGATES]
+        events = load_events(history, applications, topic, by, fields, picked)
+        for (name, feature), cells in zip(group.items(), events.evaluate(definitions), strict=True):
             if feature.aggregate in PICKING_AGGREGATES:
                 columns[name] = _picked(cells, events.dictionary, field_kinds(history, topic, feature.field or ""))
             else:

@@ -137,7 +137,7 @@ class Tapes:
         if tape.archived:
             archive = self._archive(key, store)
             entries += archive.entries(archive.roots)
-        return [entry.readable() for entry in sorted(entries, key=lambda entry: entry[:2])]
+        return [entry.readable() for entry in sorted(entries, key=lambda entry: (entry.time_ms, entry.event_id))]
 
     def _seal(self, tape: Tape, key: bytes, store: Store) -> None:
         sealed_bytes = tape.chunk_bytes + len(tape.head)
@@ -145,7 +145,7 @@ class Tapes:
             store.put(_prefix(key) + _CHUNK_SUFFIXES[tape.chunks], tape.head)
             tape.head, tape.chunks, tape.chunk_bytes = b"", tape.chunks + 1, sealed_bytes
         else:
-            self._archive(key, store).add(_recent_entries(tape, key, store), self._sizes.fan_out)
+            self._archive(key, store).add(_recent(tape, key, store), tape.entries, self._sizes.fan_out)
             _clear_recent(tape, key, store)
             tape.archived = True
 

@@ -10,6 +10,7 @@ from lendstream.config.features import FIELDLESS_AGGREGATES, Aggregate
 from lendstream.events.decoding import event_decoder
 from lendstream.features.entities import entity_key
 from lendstream.features.ratios import with_ratios
+from lendstream.features.table import feature_table
 from lendstream.features.tape import Sizes, Tape, Tapes
 from lendstream.history.reader import History
 from lendstream.store import MemoryStore
@@ -138,3 +139,21 @@ class Recorder:
         for tapes, head, key in self.tapes_of(application):
             values |= tapes.read([tapes.view(head, key, self.store, application["time"])])[0]
         return with_ratios(self.features, values)
+
+
+def table_rows(folder, pairs, features):
+    table = feature_table(as_history(folder, pairs), features, check=False)
+    assert table["application_id"].to_list() == [event["application_id"] for event in applications_of(pairs)]
+    return [
+        {
+            name: next(part for part in value.values() if part is not None) if isinstance(value, dict) else value
+            for name, value in row.items()
+        }
+        for row in table.drop("application_id").to_dicts()
+    ]
+
+
+def recorded(features, pairs, sizes=TINY):
+    recorder = Recorder(features, sizes)
+    assert all(recorder.append(topic, event) for topic, event in pairs)
+    return recorder

@@ -6,29 +6,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lendstream.features.table import feature_table
 from lendstream.features.tape import Sizes
 from tests.features import cases
-from tests.features.cases import START_MS, Recorder, applications_of, by_topic, event_lists, feature_sets
+from tests.features.cases import (
+    START_MS,
+    Recorder,
+    applications_of,
+    by_topic,
+    event_lists,
+    feature_sets,
+    recorded,
+    table_rows,
+)
 from tests.support.oracle import assert_same_features, oracle_features
-
-
-def table_rows(folder, pairs, features):
-    table = feature_table(cases.as_history(folder, pairs), features, check=False)
-    assert table["application_id"].to_list() == [event["application_id"] for event in applications_of(pairs)]
-    return [
-        {
-            name: next(part for part in value.values() if part is not None) if isinstance(value, dict) else value
-            for name, value in row.items()
-        }
-        for row in table.drop("application_id").to_dicts()
-    ]
-
-
-def recorded(features, pairs, sizes=cases.TINY):
-    recorder = Recorder(features, sizes)
-    assert all(recorder.append(topic, event) for topic, event in pairs)
-    return recorder
 
 
 def check_reads(recorder, pairs, applications):

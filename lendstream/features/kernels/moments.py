@@ -13,7 +13,7 @@ Pair = tuple[float, float]
 Moments = tuple[float, float, float, float, float, float, float, float]
 COUNT, SUM, SUM_ERROR, PIVOT, SQUARES, SQUARES_ERROR, LEAST, GREATEST = range(8)
 WIDTH = 8
-NOTHING = (0.0,) * WIDTH
+NOTHING: Moments = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
 
 
 @helper
@@ -54,7 +54,7 @@ def _deviations(moments: Moments) -> Pair:
 @helper
 def measure(numbers: Ints, start: int, stop: int, with_squares: bool) -> Moments:
     if start >= stop:
-        return NOTHING  # type: ignore[return-value]
+        return NOTHING
     pivot = least = greatest = to_number(numbers[start])
     total = total_error = squares = squares_error = 0.0
     for row in range(start, stop):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lendstream.features.kernels import Bytes, Ints, helper, kernel
+from lendstream.features.kernels.cells import MISSING
 
 
 class Ids(NamedTuple):
@@ -73,20 +74,57 @@ def first_at_or_after(times: Ints, start: int, stop: int, time_ms: int) -> int:
     return start
 
 
+@helper
+def filled(length: int, value: int) -> Ints:
+    array = np.empty(length, np.int64)
+    for at in range(length):
+        array[at] = value
+    return array
+
+
 @kernel
-def group_by_entity(entities: Ints, offsets: Ints, rows: Ints) -> None:
-    """A counting sort: fills `rows`, given where each entity's begin. Rows of entity -1 are left out."""
+def group_by_entity(entities: Ints, entity_count: int) -> tuple[Ints, Ints]:
+    """A counting sort: the rows, and where each entity's begin. Rows of entity -1 are left out."""
+    offsets = filled(entity_count + 2, 0)
+    for entity in entities:
+        offsets[entity + 2] += entity >= 0
+    for entity in range(entity_count + 1):
+        offsets[entity + 1] += offsets[entity]
+    rows = np.empty(offsets[-1], np.int64)
     for row in range(len(entities)):
-        entity = entities[row]
-        if entity >= 0:
-            rows[offsets[entity]] = row
-            offsets[entity] += 1
+        if entities[row] >= 0:
+            rows[offsets[entities[row] + 1]] = row
+            offsets[entities[row] + 1] += 1
+    return rows, offsets[:-1]
 
 
 @kernel
-def sort_each_entity(rows: Ints, offsets: Ints, times: Ints, ids: Ids | None) -> None:
+def has_ties(times: Ints, cells: Ints, offsets: Ints) -> bool:
+    """Whether some entity has two different values at one time."""
     for entity in range(len(offsets) - 1):
-        for at in range(offsets[entity] + 1, offsets[entity + 1]):
+        previous = -1
+        for row in range(offsets[entity], offsets[entity + 1]):
+            if cells[row] != MISSING:
+                if previous >= 0 and times[previous] == times[row] and cells[previous] != cells[row]:
+                    return True
+                previous = row
+    return False
+
+
+@kernel
+def place_events(rows: Ints, offsets: Ints, times: Ints, ids: Ids | None, places: Ints, sorted_times: Ints) -> None:
+    """Sorts each entity's rows, and notes where each row ends up."""
+    for entity in range(len(offsets) - 1):
+        start, stop = offsets[entity], offsets[entity + 1]
+        for at in range(start + 1, stop):
             if times[rows[at - 1]] > times[rows[at]] - (ids is not None):
-                sort_rows(rows[offsets[entity] : offsets[entity + 1]], times, ids)
+                sort_rows(rows[start:stop], times, ids)
                 break
+        for at in range(start, stop):
+            places[rows[at]], sorted_times[at] = at, times[rows[at]]
+
+
+@kernel
+def scatter(values: Ints, places: Ints, target: Ints) -> None:
+    for row in range(len(values)):
+        target[places[row]] = values[row]

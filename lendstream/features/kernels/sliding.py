@@ -8,18 +8,10 @@ import numpy as np
 
 from lendstream.features.kernels import Ints, helper
 from lendstream.features.kernels.cells import MISSING, to_cell, to_number
-from lendstream.features.kernels.ordering import count_up, sort_rows
+from lendstream.features.kernels.ordering import count_up, filled, sort_rows
 
 # 2^64 divided by the golden ratio, as a signed integer: multiplying by it scatters similar values.
 SCATTER = -0x61C8864680B583EB
-
-
-@helper
-def filled(length: int, value: int) -> Ints:
-    array = np.empty(length, np.int64)
-    for at in range(length):
-        array[at] = value
-    return array
 
 
 @helper

@@ -7,6 +7,7 @@ value. The other events are reduced to moments. Reading witnesses like any other
 import numpy as np
 
 from lendstream.features.kernels import Floats, Ints, kernel, moments, sliding
+from lendstream.features.kernels.ordering import filled
 from lendstream.features.kernels.windows import DISTINCT, FIRST, MEDIAN, Program, empty_series, select
 
 
@@ -16,7 +17,7 @@ def summarise(program: Program, cells: Ints, parts: Floats, most_distinct: int) 
 
     `parts` has the moments of the summaries whose witnesses are among the events.
     """
-    packed, witnesses, unserved_ms = empty_series(cells.shape[1]), sliding.filled(cells.shape[1], 0), 0
+    packed, witnesses, unserved_ms = empty_series(cells.shape[1]), filled(cells.shape[1], 0), 0
     rows, values, _ = packed
     for feature in range(len(program.features)):
         aggregate, window_ms = program.features[feature, 1], program.windows_ms[program.features[feature, 2]]

@@ -4,8 +4,8 @@ import numpy as np
 
 from lendstream.features.kernels import Bytes, Ints, helper, kernel
 from lendstream.features.kernels.cells import FALSE, MISSING, TEXT, TRUE, to_cell, to_number
-from lendstream.features.kernels.ordering import Ids, count_up, sort_rows
-from lendstream.features.kernels.sliding import SCATTER, filled, table_bits
+from lendstream.features.kernels.ordering import Ids, count_up, filled, sort_rows
+from lendstream.features.kernels.sliding import SCATTER, table_bits
 
 # The first columns of every tape. The topic's holds its index in INPUT_TOPICS.
 TOPIC_COLUMN, ACTION_COLUMN, OUTCOME_COLUMN = range(3)

@@ -1,0 +1,128 @@
+"""What an event and an application cost on the tapes, for ordinary applicants and for a key with a million events.
+
+An update is the state's whole work for one event, on RocksDB: get and decode the head, append, encode and put it.
+Changes are committed every 500 events.
+"""
+
+import argparse
+import itertools
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import msgspec
+
+from benchmarks.speed.features import simulated_history
+from lendstream.config.features import Velocity, velocities
+from lendstream.events.decoding import event_decoder
+from lendstream.features.defaults import default_features
+from lendstream.features.tape import Tape, Tapes
+from lendstream.history.reader import History
+from lendstream.history.slices import slices
+from lendstream.store import MemoryStore
+from lendstream.streams.store import RocksStore, open_database
+
+BATCH = 500
+decode_tape, encode = msgspec.msgpack.Decoder(Tape).decode, msgspec.msgpack.Encoder().encode
+
+
+def update_all(tapes, store, updates):
+    """Microseconds, changelog bytes and changelog records for each event, and the largest value written."""
+    started, written, records, largest = time.perf_counter(), 0, 0, 0
+    for at in range(0, len(updates), BATCH):
+        for key, time_ms, event_id, event in updates[at : at + BATCH]:
+            stored = store.get(key)
+            tape = decode_tape(stored) if stored else Tape()
+            assert tapes.append(tape, key, store, time_ms, event_id, tapes.row("activity", event))
+            store.put(key, encode(tape))
+        changes = store.take_changes()
+        store.mark_committed(changes)
+        sizes = list(map(len, filter(None, changes.values())))
+        written += sum(sizes) + sum(map(len, changes))
+        records, largest = records + len(changes), max(largest, *sizes)
+    return (time.perf_counter() - started) * 1e6 / len(updates), written / len(updates), records / len(updates), largest
+
+
+def append_us(tapes, updates):
+    """Making the row and appending it, with nothing else."""
+    store, heads = MemoryStore(), {key: Tape() for key, *_ in updates}
+    started = time.perf_counter()
+    for key, time_ms, event_id, event in updates:
+        tapes.append(heads[key], key, store, time_ms, event_id, tapes.row("activity", event))
+    return (time.perf_counter() - started) * 1e6 / len(updates)
+
+
+def read_us(tapes, store, reads):
+    """The median time of a lone read, and the last one's values."""
+    seconds = []
+    for key, time_ms in reads:
+        tape = decode_tape(store.get(key))
+        started = time.perf_counter()
+        [values] = tapes.read([tapes.view(tape, key, store, time_ms)])
+        seconds.append(time.perf_counter() - started)
+    return statistics.median(seconds) * 1e6, values
+
+
+def widened(features, count):
+    """The same features over more windows."""
+    own = [feature for feature in velocities(features).values() if feature.by == "applicant_id"]
+    variants = (feature.model_dump() | {"window": f"{days}d"} for days in itertools.count(7, 23) for feature in own)
+    return {f"f{at}": Velocity.model_validate(each) for at, each in enumerate(itertools.islice(variants, count))}
+
+
+def measure(history, store, hot_events):
+    features, decode = default_features(history), event_decoder("activity")
+    features["everything"] = Velocity.model_validate({"aggregate": "count", "window": "180d"})
+    tapes = Tapes(features, "applicant_id")
+    events = [decode(message) for part in slices(history) for message in part.messages["activity"]["message"]]
+    cold = [(event.applicant_id.encode(), event.time, event.event_id, event) for event in events]
+    # A lender's events for one person arrive far apart, so no batch gets two of them.
+    turns = {}
+    cold.sort(key=lambda update: next(turns.setdefault(update[0], itertools.count())))
+    cold = cold[: len(cold) * 9 // 10]
+    # One person's device, doing what everybody does, for 30 days.
+    bot = [
+        msgspec.structs.replace(event, attributes=(event.attributes or {}) | {"device_id": "d1"})
+        for event in events[:50_000]
+    ]
+    step_ms = 30 * 86_400_000 // hot_events
+    hot = [(b"bot", at * step_ms, f"bot-{at}", bot[at % len(bot)]) for at in range(hot_events)]
+
+    print(f"{'update':<34}{'us':>8}{'bytes':>8}{'records':>9}{'largest':>9}")
+    print(f"{'row and append alone':<34}{append_us(tapes, cold):8.2f}")
+    tenth = hot_events // 10
+    rows = {"ordinary applicants": cold, "hot key, first 90%": hot[:-tenth], "hot key, last 10%": hot[-tenth:]}
+    for name, updates in rows.items():
+        print("{:<34}{:8.2f}{:8.0f}{:9.2f}{:9,}".format(name, *update_all(tapes, store, updates)), flush=True)
+    tape = decode_tape(store.get(b"bot"))
+    assert not any(tapes.append(tape, b"bot", store, 5, event_id, b"") for _, _, event_id, _ in hot[::997])
+
+    store.flush()
+    latest = {key: time_ms + 1 for key, time_ms, _, _ in cold}
+    usual = [(key, time_ms) for key, time_ms in latest.items() if 80 <= decode_tape(store.get(key)).entries <= 140]
+    print(f"{'read, from RocksDB':<34}{'us':>8}")
+    print(f"{'100 events, default features':<34}{read_us(tapes, store, usual)[0]:8.0f}")
+    wide = Tapes(widened(features, 200), "applicant_id")
+    print(f"{'100 events, 200 features':<34}{read_us(wide, store, usual)[0]:8.0f}")
+    microseconds, values = read_us(tapes, store, [(b"bot", hot_events * step_ms)] * 9)
+    assert values["everything"] == hot_events
+    print(f"{f'{hot_events:,} events, default features':<34}{microseconds:8.0f}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--work", type=Path, help="keeps the generated history between runs")
+    parser.add_argument("--prepare", action="store_true", help="only generate it")
+    parser.add_argument("--hot-events", type=int, default=1_000_000)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = simulated_history(options.work or Path(scratch), 3000)
+        if not options.prepare:
+            database = open_database(Path(scratch, "state"))
+            measure(History.open(folder), RocksStore(database), options.hot_events)
+            database.close()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""The small XGBoost model that screens columns and judges what a feature adds."""
+
+import numpy as np
+import xgboost
+
+from lendstream.features.columns import in_threads
+from lendstream.features.kernels import Floats, Ints
+from lendstream.features.search.loans import Flags, Split, rarer_class
+
+_ROUNDS = 120
+_PARAMETERS = {"objective": "binary:logistic", "eta": 0.07, "max_depth": 3, "subsample": 0.8, "max_bin": 64}
+_FOLDS = 4
+# With few defaults, one division into folds is mostly luck, so it is repeated.
+_FEW_LOANS, _REPEATS = 500, 3
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+def _matrix(inputs: Floats, bad: Flags | None = None) -> xgboost.DMatrix:
+    return xgboost.DMatrix(inputs.clip(-_LARGEST, _LARGEST), bad, nthread=1)
+
+
+def fit(inputs: Floats, bad: Flags, column_share: float, seed: int) -> xgboost.Booster:
+    """Each tree sees only a share of the columns, so that one strong column does not hide its alternatives."""
+    own = {"base_score": (bad.sum() + 0.5) / (len(bad) + 1), "colsample_bytree": column_share, "seed": seed % 2**31}
+    return xgboost.train(_PARAMETERS | own | {"nthread": 1}, _matrix(inputs, bad), _ROUNDS)
+
+
+class Judge:
+    """Cross-validates models of the applications' own fields plus some features. Test loans are never fitted on."""
+
+    def __init__(self, split: Split, fields: Floats, seed: int) -> None:
+        self._split, self._fields, self._seed, self._bad = split, fields, seed, split.loans.bad
+        chance, usable = np.random.default_rng(seed), np.flatnonzero(~split.tested)
+        self._folds: list[Ints] = []
+        for _ in range(_REPEATS if rarer_class(self._bad) < _FEW_LOANS else 1):
+            rows = chance.permutation(usable)
+            rows = rows[np.argsort(self._bad[rows], kind="stable")]
+            self._folds += [rows[fold::_FOLDS] for fold in range(_FOLDS)]
+
+    def gains(self, columns: Floats, column_share: float, *, quick: bool) -> list[float]:
+        """For each column, how much the log loss on unseen loans rises when its contribution is taken out."""
+        inputs = np.hstack([columns, self._fields], dtype=np.float32)
+
+        def run(number: int) -> Floats:
+            fold = self._folds[number]
+            scored, model = fold[self._split.unseen[fold]], self._fit_without(fold, inputs, column_share, number)
+            shares = model.predict(_matrix(inputs[scored]), pred_contribs=True, approx_contribs=True)
+            shares = np.where(self._bad[scored, None], -shares, shares)
+            wrongness = shares.sum(axis=1, keepdims=True)
+            rises = np.logaddexp(0, wrongness - shares[:, : columns.shape[1]]) - np.logaddexp(0, wrongness)
+            return rises.mean(axis=0, dtype=np.float64)  # type: ignore[no-any-return]
+
+        return list(map(float, np.mean(in_threads(run, range(_FOLDS if quick else len(self._folds))), axis=0)))
+
+    def predict(self, columns: Floats) -> Floats:
+        """The test loans' risks or, if there are none, every loan's; each from a model that was not fitted on it."""
+        inputs, predicted = np.hstack([columns, self._fields], dtype=np.float32), np.zeros(len(columns))
+
+        def run(rows: Ints) -> None:
+            predicted[rows] = self._fit_without(rows, inputs, 0.8, 0).predict(_matrix(inputs[rows]))
+
+        in_threads(run, [np.flatnonzero(self._split.tested)] if self._split.tested.any() else self._folds[:_FOLDS])
+        return predicted
+
+    def _fit_without(self, rows: Ints, inputs: Floats, column_share: float, number: int) -> xgboost.Booster:
+        training = ~self._split.tested
+        training[rows] = False
+        return fit(inputs[training], self._bad[training], column_share, self._seed + number)

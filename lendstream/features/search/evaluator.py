@@ -1,0 +1,59 @@
+"""Computes candidates' values for some loans, through the kernels that will serve them."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache
+
+import numpy as np
+
+from lendstream.features.columns import EntityEvents, load_events
+from lendstream.features.kernels import Floats, Ints
+from lendstream.features.kernels.cells import FALSE, MISSING, TRUE
+from lendstream.features.program import PICKING_AGGREGATES, cell_of
+from lendstream.features.search.loans import Loans
+from lendstream.features.search.space import Candidate, Filter, Part, Source
+from lendstream.features.survey import FieldProfile
+from lendstream.features.table import divide_columns
+from lendstream.history.reader import History
+
+Catalogue = Mapping[Source, Sequence[FieldProfile]]
+_CACHED_VALUES = 20_000_000
+
+
+class Evaluator:
+    def __init__(self, history: History, loans: Loans, catalogue: Catalogue) -> None:
+        self.loans, self.catalogue, self._history = loans, catalogue, history
+        # Most filters keep a small share of the events, so each is applied once.
+        self.events = cache(self._events)
+        self._part = lru_cache(_CACHED_VALUES // len(loans) + 2)(self._compute)
+
+    def values(self, candidate: Candidate) -> Floats:
+        """A number for each loan, or NaN. A category is numbered by how common it is."""
+        columns = [self._part(part) for part in candidate.parts]
+        return columns[0] if len(columns) == 1 else divide_columns(*columns)
+
+    def load(self, sources: Sequence[Source]) -> None:
+        """Call before `values` is used from several threads, which would each load a source."""
+        for source in dict.fromkeys(sources):
+            self.events(source, ())
+
+    def _events(self, source: Source, where: Filter) -> EntityEvents:
+        if where:
+            return self.events(source, where[:-1]).matching(*where[-1])
+        profiles = self.catalogue[source]
+        picked = [profile.name for profile in profiles if profile.numeric or profile.categories]
+        fields = [profile.name for profile in profiles]
+        return load_events(self._history, self.loans.applications, *source, fields, picked)
+
+    def _compute(self, part: Part) -> Floats:
+        events = self.events(part.source, part.where)
+        [cells] = events.evaluate([part._replace(where=()).definition()])
+        return self._number_categories(part, cells) if part.aggregate in PICKING_AGGREGATES else cells.view(np.float64)
+
+    def _number_categories(self, part: Part, cells: Ints) -> Floats:
+        profile = next(profile for profile in self.catalogue[part.source] if profile.name == part.field)
+        if profile.numeric:
+            return np.where((cells == FALSE) | (cells == TRUE), cells == TRUE, cells.view(np.float64))
+        numbers = np.where(cells == MISSING, np.nan, len(profile.categories))
+        for number, (category, _) in enumerate(profile.categories):
+            numbers[cells == cell_of(category, self.events(part.source, ()).dictionary.code)] = number
+        return numbers

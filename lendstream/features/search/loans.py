@@ -1,0 +1,112 @@
+"""The labelled applications, and which of them each stage of the search may see."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from lendstream.config.labels import LabelSettings
+from lendstream.errors import UserError
+from lendstream.features.kernels import Floats
+from lendstream.history.columns import attribute_column, attributes_among
+from lendstream.history.labels import credit_labels, first_applications
+from lendstream.history.reader import History
+
+Flags = NDArray[np.bool_]
+
+# Default comes first, at its longest horizon. The other stages serve a history that has no defaults.
+TARGETS = ("mob6", "mob3", "mob1", "draw_90", "draw_30", "credit")
+_FEWEST_OF_A_CLASS = 20
+# With fewer of a class than this, no loans can be spared for a final test.
+_FEWEST_TO_TEST = 500
+_TEST_SHARE, _SEARCH_SHARE = 0.2, 0.55
+# More rows of one class would slow each evaluation and hardly sharpen it.
+_MOST_OF_A_CLASS = 20_000
+_MOST_CATEGORIES = 50
+# Of a larger book, the latest loans are used.
+_MOST_LOANS = 200_000
+
+
+@dataclass(frozen=True)
+class Loans:
+    # Scanned applications, in time order.
+    applications: pl.DataFrame
+    # The target: for the default targets, whether the loan went overdue.
+    bad: Flags
+
+    def __len__(self) -> int:
+        return len(self.bad)
+
+    def only(self, wanted: Flags) -> Self:
+        return type(self)(self.applications.filter(wanted), self.bad[wanted])
+
+    def fields(self, exclude: Callable[[str], bool]) -> Floats:
+        """The applications' own attributes, as a tree model's inputs. The first column is a constant."""
+        columns = [np.zeros(len(self))]
+        for kind, name in attributes_among(self.applications.columns):
+            column = self.applications[attribute_column(kind, name)]
+            if not exclude(name) and (kind != "text" or column.n_unique() <= _MOST_CATEGORIES):
+                columns.append((column.rank("dense") if kind == "text" else column).cast(pl.Float64).to_numpy())
+        return np.column_stack(columns)
+
+
+@dataclass(frozen=True)
+class Split:
+    """Each loan is in exactly one part."""
+
+    target: str
+    loans: Loans
+    # The search looks at these,
+    searched: Flags
+    # the final set is chosen on these,
+    unseen: Flags
+    # and these, the latest, only measure the result. A small lender has none.
+    tested: Flags
+
+
+def split_loans(history: History, settings: LabelSettings, seed: int, target: str | None = None) -> Split:
+    labels = credit_labels(history, settings).table
+    counts = {name: (int((labels[name] == 1).sum()), int((labels[name] == 0).sum())) for name in TARGETS}
+    wanted = TARGETS if target is None else (target,)
+    usable = [name for name in wanted if min(counts[name]) >= _FEWEST_OF_A_CLASS]
+    if not usable:
+        found = ", ".join(f"{name} {counts[name][0]:,} and {counts[name][1]:,}" for name in wanted)
+        raise UserError(
+            f"{history.path}: the search needs at least {_FEWEST_OF_A_CLASS} mature labels of each class for a target; "
+            f"found {found}. Give it a longer history, with outcomes."
+        )
+    labels = labels[usable[0]]
+    applications = first_applications(history).collect().filter(labels.is_not_null())
+    loans = Loans(applications.tail(_MOST_LOANS), labels.drop_nulls().tail(_MOST_LOANS).to_numpy() == 1)
+
+    tested = np.arange(len(loans)) >= len(loans) * (1 - _TEST_SHARE)
+    if rarer_class(loans.bad[~tested]) < _FEWEST_TO_TEST or rarer_class(loans.bad[tested]) < _FEWEST_OF_A_CLASS:
+        tested[:] = False
+    searched = _draw_applicants(loans, ~tested, np.random.default_rng(seed))
+    return Split(usable[0], loans, searched, ~searched & ~tested, tested)
+
+
+def thinned(loans: Loans, seed: int) -> Loans:
+    """Information value does not depend on the classes' shares, so a large class can be sampled."""
+    lots, wanted = np.random.default_rng(seed).random(len(loans)), np.zeros(len(loans), np.bool_)
+    for rows in (loans.bad, ~loans.bad):
+        wanted |= rows & (lots * rows.sum() < _MOST_OF_A_CLASS)
+    return loans.only(wanted)
+
+
+def rarer_class(bad: Flags) -> int:
+    return int(min(bad.sum(), (~bad).sum()))
+
+
+def _draw_applicants(loans: Loans, eligible: Flags, chance: np.random.Generator) -> Flags:
+    """Whole applicants, since one person's loans share their events; and the same share of each class."""
+    person = loans.applications["applicant_id"].rank("dense").to_numpy().astype(np.int64)
+    has_loan, has_bad = (np.bincount(person, rows) > 0 for rows in (eligible, eligible & loans.bad))
+    drawn = np.zeros(len(has_loan), np.bool_)
+    for people in (np.flatnonzero(has_bad), np.flatnonzero(has_loan & ~has_bad)):
+        drawn[chance.permutation(people)[: round(len(people) * _SEARCH_SHARE)]] = True
+    searched: Flags = drawn[person] & eligible
+    return searched

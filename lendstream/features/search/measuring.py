@@ -1,0 +1,40 @@
+"""Measures finished feature sets, computed as `train` will compute them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from sklearn.metrics import roc_auc_score
+
+from lendstream.config.features import FeatureSet
+from lendstream.features.kernels import Floats
+from lendstream.features.search.boosting import Judge
+from lendstream.features.search.information import Binning
+from lendstream.features.search.loans import Loans, Split
+from lendstream.features.table import feature_table
+from lendstream.history.reader import History
+
+
+@dataclass(frozen=True)
+class Measurement:
+    features: int
+    auc: float
+    mean_information_value: float | None
+
+
+def feature_matrix(history: History, features: FeatureSet, loans: Loans) -> Floats:
+    """A row for each loan and a column for each feature. Categories are numbered."""
+    table = feature_table(history, features, applications=loans.applications).drop("application_id")
+    columns = [column if column.dtype.is_numeric() else column.rank("dense") for column in table]
+    return np.column_stack([np.empty((len(loans), 0)), *(column.cast(pl.Float64).to_numpy() for column in columns)])
+
+
+def measure(columns: Floats, split: Split, judge: Judge) -> Measurement:
+    """On the test loans. A small lender has none, so its figures come from the loans that the set was chosen on."""
+    bad, scored = split.loans.bad, split.tested if split.tested.any() else split.unseen
+    values = [
+        Binning.fit(column[~scored], bad[~scored]).recount(column[scored], bad[scored]).information_value()
+        for column in columns.T
+    ]
+    auc = float(roc_auc_score(bad[scored], judge.predict(columns)[scored]))
+    return Measurement(len(values), auc, float(np.mean(values)) if values else None)

@@ -1,0 +1,131 @@
+"""Chooses the final set by what each candidate adds to a model, on loans that the search did not see."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lendstream.config.features import APPLICANT
+from lendstream.features.columns import in_threads
+from lendstream.features.search.boosting import Judge
+from lendstream.features.search.evaluator import Evaluator
+from lendstream.features.search.information import Binning
+from lendstream.features.search.loans import Split
+from lendstream.features.search.space import Candidate, Source
+from lendstream.features.search.trial import NEAR_COPY, Trial, unit_ranks
+
+# At most this often, labels that are unrelated to every candidate still give a result.
+FALSE_ALARM = 0.02
+_EACH_FLUKE = 0.1
+_SPARE_PLACES = 6
+# No two features of the set have ranks that correlate this much.
+_MOST_ALIKE = 0.95
+
+
+@dataclass(frozen=True)
+class Confirmed:
+    candidate: Candidate
+    # Bins made on the searched loans, with their counts there and on the unseen ones.
+    searched: Binning
+    unseen: Binning
+
+
+@dataclass(frozen=True)
+class Choice:
+    confirmed: Confirmed
+    # How much the model's log loss on unseen loans rises without it.
+    gain: float
+
+    @property
+    def thrift(self) -> float:
+        """The gain for each place that it takes in the set. Forwarding activity counts double."""
+        candidate = self.confirmed.candidate
+        return self.gain / len(members(candidate)) / (1 + candidate.forwards_activity)
+
+
+def finalists(trials: Sequence[Trial], searched: Evaluator) -> list[Candidate]:
+    """The leaders, best first, and the best plain use of each filter and field, which may be weak but different."""
+    values = {candidate: value for trial in trials for candidate, value in trial.information_values.items()}
+    wanted = {leader.candidate for trial in trials for leader in trial.leaders}
+    ranked, families = sorted(values, key=lambda candidate: -values[candidate]), set()
+    for candidate in ranked:
+        if candidate.versus is None and values[candidate] > 0 and candidate.part[:3] not in families:
+            families.add(candidate.part[:3])
+            wanted.add(candidate)
+    return list(dict.fromkeys(_plainest(candidate, searched) for candidate in ranked if candidate in wanted))
+
+
+def _plainest(candidate: Candidate, searched: Evaluator) -> Candidate:
+    """Most devices are one person's. A feature by device that only copies the applicant's own gives way to that."""
+    own = Source(candidate.part.source.on, APPLICANT)
+    known = [None, *(profile.name for profile in searched.catalogue.get(own, ()))]
+    if candidate.part.source == own or len(known) == 1 or any(part.field not in known for part in candidate.parts):
+        return candidate
+    twin = candidate._replace(part=candidate.part._replace(source=own))
+    alike = unit_ranks(searched.values(twin)) @ unit_ranks(searched.values(candidate)) >= NEAR_COPY
+    return twin if alike and len(set(twin.parts)) == len(twin.parts) else candidate
+
+
+def confirm(candidates: Sequence[Candidate], evaluator: Evaluator, split: Split) -> list[Confirmed]:
+    """The candidates whose pattern shows again on the unseen loans; none, unless one does so beyond doubt."""
+
+    def examine(candidate: Candidate) -> Confirmed:
+        values, bad = evaluator.values(candidate), split.loans.bad
+        searched = Binning.fit(values[split.searched], bad[split.searched])
+        return Confirmed(candidate, searched, searched.recount(values[split.unseen], bad[split.unseen]))
+
+    evaluator.load([part.source for candidate in candidates for part in candidate.parts])
+    examined = in_threads(examine, candidates)
+    flukes = np.array([each.searched.chance_of_fluke(each.unseen) for each in examined])
+    # The allowance is shared out among the candidates, and most of it goes to the search's favourites.
+    shares = 1 / np.arange(1, len(examined) + 1)
+    if not (flukes * shares.sum() <= FALSE_ALARM * shares).any():
+        return []
+    return [each for each, fluke in zip(examined, flukes, strict=True) if fluke <= _EACH_FLUKE]
+
+
+def choose(
+    pool: Sequence[Confirmed], evaluator: Evaluator, judge: Judge, top: int, hurried: Callable[[], bool]
+) -> list[Choice]:
+    """The candidates that gain most for the places they take, best first.
+
+    A second round among the best shows what each adds once its many relatives no longer share the credit.
+    """
+
+    def ranked(candidates: Sequence[Confirmed], column_share: float) -> list[Choice]:
+        if not candidates:
+            return []
+        columns = np.column_stack([evaluator.values(each.candidate) for each in candidates])
+        choices = map(Choice, candidates, judge.gains(columns, column_share, quick=hurried()))
+        return sorted((choice for choice in choices if choice.gain > 0), key=lambda choice: -choice.thrift)
+
+    choices = ranked(pool, 0.15)
+    if not hurried():
+        choices = ranked([each.confirmed for each in _fill(choices, evaluator, 2 * top + _SPARE_PLACES)], 0.3)
+    return _fill(choices, evaluator, top)
+
+
+def members(candidate: Candidate) -> list[Candidate]:
+    """The features that it puts in the set: a ratio brings its parts."""
+    return list(dict.fromkeys([*map(Candidate, candidate.parts), candidate]))
+
+
+def _fill(ranked: Sequence[Choice], evaluator: Evaluator, places: int) -> list[Choice]:
+    """Takes choices in order, passing over those that would put a near-copy in the set."""
+    held: dict[Candidate, NDArray[np.float32]] = {}
+    chosen = []
+    for choice in ranked:
+        new = [member for member in members(choice.confirmed.candidate) if member not in held]
+        if len(held) + len(new) > places:
+            continue
+        widened = dict(held)
+        for member in new:
+            ranks = unit_ranks(evaluator.values(member))
+            if any(abs(ranks @ other) >= _MOST_ALIKE for other in widened.values()):
+                break
+            widened[member] = ranks
+        else:
+            held = widened
+            chosen.append(choice)
+    return chosen

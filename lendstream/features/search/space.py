@@ -1,0 +1,155 @@
+"""The features that the search can reach, and the moves between them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from random import Random
+from typing import Any, NamedTuple
+
+from lendstream.config.features import APPLICANT, FIELDLESS_AGGREGATES, NUMERIC_AGGREGATES, Scalar, Velocity
+from lendstream.events.topics import ACTIVITY
+from lendstream.features.program import PICKING_AGGREGATES
+from lendstream.times import parse_duration
+
+Filter = tuple[tuple[str, tuple[Scalar, ...]], ...]
+# A slot and its new value.
+Move = tuple[str, Any]
+_RATIO_SHARE = 0.25
+
+
+class Source(NamedTuple):
+    on: str
+    by: str
+
+
+class Part(NamedTuple):
+    """A velocity feature."""
+
+    source: Source
+    where: Filter
+    field: str | None
+    aggregate: str
+    window: str
+
+    def definition(self) -> Velocity:
+        where = {field: values[0] if len(values) == 1 else list(values) for field, values in self.where}
+        slots = {"aggregate": self.aggregate, "field": self.field, "where": where, "window": self.window}
+        return Velocity.model_validate(slots | self.source._asdict())
+
+
+class Candidate(NamedTuple):
+    """A part alone, or divided by the part that differs from it by the move `versus`."""
+
+    part: Part
+    versus: Move | None = None
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return (self.part,) if self.versus is None else (self.part, _changed(self.part, self.versus))
+
+    @property
+    def forwards_activity(self) -> bool:
+        """Whether serving it means sending every action to another partition as well."""
+        return any(part.source.on == ACTIVITY and part.source.by != APPLICANT for part in self.parts)
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What one source allows."""
+
+    windows: Sequence[str]
+    # For each filter, the aggregates of each field that its events carry. The field None is always there.
+    aggregates: Mapping[Filter, Mapping[str | None, Sequence[str]]]
+
+
+class Space:
+    def __init__(self, offers: Mapping[Source, Offer]) -> None:
+        self.offers = offers
+        moves: dict[Move, None] = {}
+        for source, offer in offers.items():
+            moves |= dict.fromkeys([("source", source), *(("window", window) for window in offer.windows)])
+            for where, fields in offer.aggregates.items():
+                moves["where", where] = None
+                for field, aggregates in fields.items():
+                    moves |= dict.fromkeys([("field", field), *(("aggregate", name) for name in aggregates)])
+        self._part_moves = list(moves)
+        self.moves: list[Move] = [*moves, ("versus", None), *(("versus", move) for move in moves)]
+        self.neighbours = lru_cache(1000)(self._neighbours)
+        self._families = [(source, where) for source, offer in offers.items() for where in offer.aggregates]
+
+    def count_parts(self) -> int:
+        return sum(
+            len(offer.windows) * len(aggregates)
+            for offer in self.offers.values()
+            for fields in offer.aggregates.values()
+            for aggregates in fields.values()
+        )
+
+    def draw(self, chance: Random) -> Candidate:
+        """Slot by slot, evenly. Ratios far outnumber the rest, so they get a fixed share."""
+        source, where = chance.choice(self._families)
+        fields = self.offers[source].aggregates[where]
+        field, aggregate = chance.choice([(field, name) for field, names in fields.items() for name in names])
+        part = Part(source, where, field, aggregate, chance.choice(self.offers[source].windows))
+        if chance.random() < _RATIO_SHARE and (moves := [m for m in self._part_moves if self._divides(part, m)]):
+            return Candidate(part, chance.choice(moves))
+        return Candidate(part)
+
+    def moved(self, candidate: Candidate, move: Move) -> Candidate | None:
+        """None if the move leads out of the space."""
+        if move[0] == "versus":
+            part, versus = candidate.part, move[1]
+        else:
+            part, versus = self._settled(_changed(candidate.part, move), move[0]), candidate.versus
+        if self._holds(part) and (versus is None or self._divides(part, versus)):
+            return Candidate(part, versus)
+        return None
+
+    def _neighbours(self, candidate: Candidate) -> list[Candidate | None]:
+        """Where each of `moves` leads."""
+        return [self.moved(candidate, move) for move in self.moves]
+
+    def _settled(self, part: Part, changed: str) -> Part:
+        """A field and an aggregate must suit each other, so changing one may take the other along."""
+        offer = self.offers[part.source]
+        fields = offer.aggregates.get(part.where, {})
+        if part.aggregate in fields.get(part.field, ()):
+            return part
+        if changed == "aggregate":
+            suited = (field for field, aggregates in fields.items() if part.aggregate in aggregates)
+            return part._replace(field=next(suited, None))
+        if changed == "field":
+            return part._replace(aggregate=fields.get(part.field, [""])[0])
+        return part._replace(field=None, aggregate="count")
+
+    def _holds(self, part: Part) -> bool:
+        offer = self.offers[part.source]
+        return part.window in offer.windows and part.aggregate in offer.aggregates.get(part.where, {}).get(
+            part.field, ()
+        )
+
+    def _divides(self, part: Part, versus: Move) -> bool:
+        """Whether the ratio compares like with like."""
+        slot, value = versus
+        if value == getattr(part, slot) or not self._holds(other := _changed(part, versus)):
+            return False
+        if any(each.aggregate in PICKING_AGGREGATES and not self._is_number(each) for each in (part, other)):
+            return False
+        if slot == "window":
+            return parse_duration(value) > parse_duration(part.window)
+        if slot == "aggregate":
+            return _unit(part.aggregate) == _unit(value)
+        return slot != "source" or bool(value.on == part.source.on)
+
+    def _is_number(self, part: Part) -> bool:
+        return "sum" in self.offers[part.source].aggregates[part.where][part.field]
+
+
+def _changed(part: Part, move: Move) -> Part:
+    return part._replace(**{move[0]: move[1]})
+
+
+def _unit(aggregate: str) -> str:
+    if aggregate in NUMERIC_AGGREGATES + PICKING_AGGREGATES:
+        return "the field's"
+    return "seconds" if aggregate in FIELDLESS_AGGREGATES and aggregate != "count" else aggregate

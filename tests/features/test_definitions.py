@@ -1,0 +1,72 @@
+"""What a feature definition may say, and what its author is told when it is wrong."""
+
+import pytest
+
+from lendstream.config import load_config
+from lendstream.errors import UserError
+from lendstream.features.table import feature_table
+from lendstream.features.wording import describe
+from tests.features.cases import START_MS, as_history, parse
+
+COUNT = 'aggregate = "count"\nwindow = "1d"\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[features.a]\naggregate = "sum"\nwindow = "1d"', "features.a: `sum` needs a `field`"),
+        (f'[features.a]\n{COUNT}field = "amount"', "features.a: `count` takes no `field`"),
+        ('[features.a]\naggregate = "avg"\nwindow = "1d"', r"features.a.aggregate: .*'mean'.*found 'avg'$"),
+        ('[features.a]\naggregate = "count"\nwindow = "1w"', "features.a.window: expected a whole number"),
+        ('[features.a]\naggregate = "count"\nwindow = "0s"', "holds no event"),
+        (f"[features.a]\n{COUNT}where = {{ action = [] }}", "features.a.where.action: an empty list"),
+        (f"[features.a]\n{COUNT}where = {{ amount = {{ above = 3 }} }}", "features.a.where.amount: expected a text"),
+        (f'[features.a]\n{COUNT}by = "action"', "`by` is applicant_id or an attribute"),
+        ('[features.a]\nratio = ["b", "c"]', "'a' uses 'b', which is not defined"),
+        ('[features.a]\nratio = ["b", "b"]\n[features.b]\nratio = ["a", "a"]', "cycle (a -> b -> a|b -> a -> b)"),
+        ('[features.a]\nratio = ["a", "a"]', "cycle a -> a"),
+        (f"[features.application_id]\n{COUNT}", "reserved"),
+        (f'[features."^.*$"]\n{COUNT}', "starts with a letter"),
+    ],
+)
+def test_a_bad_definition_is_explained(tmp_path, text, message):
+    (tmp_path / "config.toml").write_text(text)
+    with pytest.raises(UserError, match=message):
+        load_config(tmp_path / "config.toml")
+
+
+@pytest.mark.parametrize(
+    ("slots", "message"),
+    [
+        ({"aggregate": "sum", "field": "amuont"}, "no event on activity .* 'amuont'. Did you mean 'amount'"),
+        ({"aggregate": "sum", "field": "shop"}, "needs numbers, but 'shop' holds only texts"),
+        ({"aggregate": "count", "where": {"amount": "5"}}, "can never match: 'amount' holds numbers, found '5'"),
+        ({"aggregate": "count", "by": "shop"}, "no event on applications .* 'shop'"),
+    ],
+)
+def test_a_feature_that_the_history_cannot_fill_is_refused(tmp_path, slots, message):
+    common = {"applicant_id": "u", "time": START_MS, "application_id": "a"}
+    activity = common | {"event_id": "1", "action": "buy", "attributes": {"amount": 5, "shop": "x"}}
+    history = as_history(tmp_path, [("activity", activity), ("applications", common | {"event_id": "2"})])
+    with pytest.raises(UserError, match=f"features.mine: .*{message}"):
+        feature_table(history, parse({"mine": slots | {"window": "1d"}}))
+
+
+def test_features_are_described_in_plain_words():
+    by_device = {"by": "device_id", "on": "applications"}
+    features = parse(
+        {
+            "spend": {"aggregate": "sum", "field": "amount", "where": {"action": "purchase"}, "window": "7d"},
+            "ring": {"aggregate": "distinct", "field": "applicant_id", "window": "1d"} | by_device,
+            "late": {"aggregate": "since_last", "on": "outcomes", "where": {"period": [1, 2, 3]}, "window": "90m"},
+            "verbs": {"aggregate": "distinct", "field": "action", "window": "1h"},
+            "share": {"ratio": ["verbs", "spend"]},
+        }
+    )
+    assert [describe(name, features) for name in features] == [
+        "total amount of purchase actions in the last 7 days",
+        "number of different applicants among applications with the same device in the last day",
+        "time since the latest outcome with period 1, 2 or 3 in the last 90 minutes",
+        "number of different actions in the last hour",
+        "number of different actions in the last hour, divided by total amount of purchase actions in the last 7 days",
+    ]

@@ -1,0 +1,133 @@
+from random import Random
+from threading import Event
+
+import numpy as np
+import pytest
+
+from lendstream.cli import main
+from lendstream.config import Config, load_config
+from lendstream.config.features import velocities
+from lendstream.errors import UserError
+from lendstream.features.search import search_features
+from lendstream.features.search.agent import Agent
+from lendstream.features.search.evaluator import Evaluator
+from lendstream.features.search.information import Binning
+from lendstream.features.search.loans import split_loans
+from lendstream.features.search.measuring import feature_matrix
+from lendstream.features.search.output import config_text, named_features
+from lendstream.features.search.screening import screen, survey_sources
+from lendstream.features.search.space import Offer, Source, Space
+from lendstream.features.search.trial import BATCH, unit_ranks
+from tests.features.bank import bank_history
+from tests.features.cases import parse
+
+CONFIG = Config()
+
+
+@pytest.fixture(scope="module")
+def bank(tmp_path_factory):
+    return bank_history(tmp_path_factory.mktemp("bank"))
+
+
+def test_the_command_finds_the_driver_and_writes_a_config_and_a_report(bank, tmp_path):
+    (tmp_path / "in.toml").write_text('[credit]\nexclude = ["shop"]\n')
+    out = tmp_path / "found.toml"
+    main(f"search {bank.path} --top 5 --evaluations 400 --config {tmp_path}/in.toml --out {out}".split())
+    config, loans = load_config(out), split_loans(bank, CONFIG.labels, 0).loans
+    assert 0 < len(config.features) <= 5 and config.credit.exclude == ["shop"]
+    assert {"shop", "gender"}.isdisjoint(name for each in velocities(config.features).values() for name in each.fields)
+    assert "collection" not in out.read_text()
+
+    driver = parse({"f": {"aggregate": "sum", "field": "amount", "where": {"action": "cash\nout"}, "window": "30d"}})
+    ranks = np.array([unit_ranks(column) for column in feature_matrix(bank, driver | config.features, loans).T])
+    assert abs(ranks[1:] @ ranks[0]).max() > 0.9
+    assert abs(np.triu(ranks[1:] @ ranks[1:].T, 1)).max() < 0.95
+    report = out.with_suffix(".html").read_text()
+    assert all(words in report for words in ["Learning curves", "Default rate by bin", next(iter(config.features))])
+
+
+def test_shuffled_labels_give_nothing(tmp_path):
+    found = search_features(bank_history(tmp_path / "bank", shuffled=True), CONFIG, evaluations=400)
+    assert found.features == {} and "found nothing" in found.notes[-1]
+    (tmp_path / "found.toml").write_text(config_text(found.features, found.notes, {}))
+    assert load_config(tmp_path / "found.toml").features == {}
+
+
+def test_a_seed_gives_the_same_features(bank):
+    first, second = (search_features(bank, CONFIG, seed=4, evaluations=200).features for _ in range(2))
+    assert first and list(first.items()) == list(second.items())
+
+
+def test_a_stopped_search_keeps_its_best_so_far(bank):
+    stop = Event()
+    stop.set()
+    for found in (search_features(bank, CONFIG, stop=stop), search_features(bank, CONFIG, budget=0)):
+        assert found.features and any("stopped early" in note for note in found.notes)
+
+
+def test_excluding_the_clickstream_leaves_this_bank_nothing(bank):
+    config = Config.model_validate({"credit": {"exclude_clickstream": True}})
+    assert search_features(bank, config, evaluations=64).features == {}
+
+
+def test_too_few_labels_are_explained(tmp_path):
+    with pytest.raises(UserError, match="at least 20 mature labels"):
+        search_features(bank_history(tmp_path, 30), CONFIG)
+
+
+def test_what_the_search_scores_is_what_its_config_file_computes(bank, tmp_path):
+    survey, loans, chance = survey_sources(bank, CONFIG), split_loans(bank, CONFIG.labels, 0).loans, Random(0)
+    evaluator = Evaluator(bank, loans, survey.catalogue)
+    space = screen(evaluator, survey, 0)
+    drawn = [space.draw(chance) for _ in range(100)]
+    reached = [chance.choice(list(filter(None, space.neighbours(candidate)))) for candidate in drawn]
+    features, names = named_features(drawn + reached)
+    (tmp_path / "all.toml").write_text(config_text(features, [], {}))
+    columns = feature_matrix(bank, load_config(tmp_path / "all.toml").features, loans).T
+    for candidate, column in zip(names, columns, strict=True):
+        values = evaluator.values(candidate)
+        if candidate.part.aggregate in ("first", "last") and candidate.part.field in ("action", "shop"):
+            # Categories are numbered differently, but must group the loans alike.
+            pairs = np.nan_to_num([values, column], nan=-1)
+            assert np.unique(pairs, axis=1).shape[1] == len(set(pairs[0])) == len(set(pairs[1]))
+        else:
+            np.testing.assert_array_equal(values, column)
+
+
+def test_information_value_is_about_zero_for_noise_and_sees_missing_values():
+    chance = np.random.default_rng(0)
+    bad = chance.random(3000) < 0.1
+    noise = [Binning.fit(chance.random(3000), bad).information_value() for _ in range(200)]
+    # Uncorrected, it would be about 0.033.
+    assert abs(np.mean(noise)) < 0.005
+    assert Binning.fit(np.where(bad & (chance.random(3000) < 0.5), np.nan, 1.0), bad).information_value() > 1
+
+
+@pytest.mark.parametrize("common", [0.0, 100.0])
+def test_a_common_value_leaves_the_rest_their_bins(common):
+    values = np.array([common] * 950 + list(range(1, 51)))
+    binning = Binning.fit(values, np.arange(1000) % 7 == 0)
+    assert 950 in binning.bads + binning.goods
+    assert list(binning.recount(values, np.arange(1000) % 7 == 0).bads) == list(binning.bads)
+
+
+class WindowLover:
+    """A trial in which only one window is worth anything, and nothing is remembered."""
+
+    def __init__(self):
+        self.worth, self.leaders, self.curve, self.batches = {}, [], [], []
+
+    def evaluate(self, candidates):
+        self.curve.append(None)
+        self.batches.append([float(candidate.part.window == "7d") for candidate in candidates])
+        return self.batches[-1]
+
+
+def test_the_agent_learns_which_move_pays():
+    filters = {(("action", (f"verb{number}",)),): {None: ["count", "since_last"]} for number in range(8)}
+    offer = Offer([f"{days}d" for days in range(1, 11)], filters)
+    trial = WindowLover()
+    agent = Agent(Space({Source("activity", "applicant_id"): offer}), trial, 0)
+    for _ in range(59):
+        agent.step()
+    assert sum(trial.batches[4]) < BATCH * 0.4 and sum(trial.batches[-1]) > BATCH * 0.8
