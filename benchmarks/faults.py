@@ -34,19 +34,17 @@ def trained_bundle(path: Path) -> Path:
     return path
 
 
-def main(
-    *, seeds: tuple[int, ...] = (0, 1, 2, 3), applicants: int = 5200, rounds: int = 3, work: Path | None = None
-) -> None:
+def main(*, runs: int = 12, first_seed: int = 0, applicants: int = 1700, work: Path | None = None) -> None:
     """Replay simulated lenders through workers that are killed, frozen and wiped.
 
     Parameters
     ----------
-    seeds
-        One run for each, with its own history, order of faults, partition count and standbys.
+    runs
+        Each has its own history, partition count and standbys, and suffers every kind of fault in its own order.
+    first_seed
+        The runs' seeds count up from this one.
     applicants
         In each run's history. Each has about 100 events.
-    rounds
-        How many times a run suffers each kind of fault.
     work
         Keep the bundle, the state folders and the workers' logs in this folder.
     """
@@ -55,10 +53,10 @@ def main(
     with tempfile.TemporaryDirectory() as scratch, new_broker(Path(scratch, "kafka")) as broker:
         (work := work or Path(scratch)).mkdir(exist_ok=True)
         bundle = trained_bundle(work / "bundle")
-        for seed in seeds:
+        for seed in range(first_seed, first_seed + runs):
             folder = Path(tempfile.mkdtemp(prefix=f"seed-{seed}-", dir=work))
             simulate(applicants, seed, folder / "history")
-            history, faults = History.open(folder / "history"), list(FAULTS * rounds)
+            history, faults = History.open(folder / "history"), list(FAULTS)
             Random(seed).shuffle(faults)
             partitions, standbys = SHAPES[seed % len(SHAPES)]
             expected = expected_outputs(history, bundle)

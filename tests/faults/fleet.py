@@ -17,6 +17,7 @@ from tests.faults.launcher import STEPS, Forked, obey_orders, order_file
 from tests.support.workers import WorkerProcess, each_committed, wait_until
 
 SESSION_TIMEOUT_S = 3
+COMMITS = "lendstream_commit_duration_seconds_count"
 RANDOM_TIME = "random_time"
 FAULTS = (
     *(("kill", step) for step in (*STEPS, RANDOM_TIME)),
@@ -107,6 +108,14 @@ class Fleet:
         self._pause()
         self._random.choice([self._broker.kill, self._broker.stop])()
         self._broker.start()
+        # With no further fault to cause a rebalance, they must find their own way back.
+        totals = {worker: worker.metric(COMMITS) for worker in self.workers}
+
+        def is_back(worker):
+            is_idle = not worker.metric("lendstream_partitions", role="active")
+            return worker.get("/readyz")[0] == 200 and (is_idle or worker.metric(COMMITS) > totals[worker])
+
+        self._wait(lambda: all(map(is_back, self.workers)), "commits after the broker's restart")
 
     def _run_ahead(self):
         with self._feed.delaying(self._random.choice(["activity", "activity", "applications", "outcomes"])):

@@ -57,9 +57,12 @@ def order_file(folder, step, stop_signal):
 
 
 def obey_orders(folder, fencing=True):
+    from lendstream.engine import merge
     from lendstream.streams.worker.table import Replica
     from lendstream.streams.worker.transactions import Membership, Transactions
 
+    # On a busy machine a broker's restart can outlast the lease, and the workers would then end the replay.
+    merge.REPLAY_LEASE_MS *= 10
     has_scores = False
 
     def reach(step):

@@ -13,6 +13,31 @@ def damage_batches_holding(text):
     return partial(_damage_batches_holding, text)
 
 
+def lose_commit_answer(committed):
+    """The first commit with scores fails, either before or after Kafka has carried it out."""
+    return partial(_lose_commit_answer, committed)
+
+
+def _lose_commit_answer(committed):
+    from lendstream.streams.worker.cluster import Interrupted
+    from lendstream.streams.worker.transactions import Transactions
+
+    commit, end = Transactions.commit, Transactions._end
+
+    async def failing_end(self):
+        Transactions.commit, Transactions._end = commit, end
+        if committed:
+            await end(self)
+        raise Interrupted("the answer was lost")
+
+    async def watching_commit(self, records, *rest):
+        if any(topic == "credit-scores" for topic, _ in records):
+            Transactions._end = failing_end
+        return await commit(self, records, *rest)
+
+    Transactions.commit = watching_commit
+
+
 def _fail_on_action(action):
     from lendstream.engine.applicants import Applicants
 

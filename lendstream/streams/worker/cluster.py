@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from aiokafka import errors
 from aiokafka.client import AIOKafkaClient, CoordinationType
 from aiokafka.protocol.group import LeaveGroupRequest
+from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest
 
 from lendstream.config.kafka import KafkaSettings
@@ -20,6 +21,8 @@ REQUEST_TIMEOUT_MS = 15_000
 LOG_START, LOG_END = -2, -1
 NO_LEADER = -1
 
+# uvloop raises RuntimeError on a connection that has just been reset.
+_UNREACHABLE = (errors.KafkaError, RuntimeError)
 _FENCED = (errors.IllegalGenerationError, errors.UnknownMemberIdError, errors.RebalanceInProgressError)
 _REFUSED = (
     errors.ClusterAuthorizationFailedError,
@@ -81,14 +84,22 @@ class Cluster:
 
     async def connect(self) -> None:
         await self._client.bootstrap()
-        await self._client.set_topics(self.short_names)
+        self._client.set_topics(self.short_names)
 
     async def close(self) -> None:
         await self._client.close()
 
     async def refresh_leaders(self) -> None:
-        await self._client.force_metadata_update()
+        """Asks by itself, since aiokafka's background refresh hangs its callers for ever if it once fails."""
+        try:
+            response = await self.send(self._client.get_random_node(), MetadataRequest(list(self.short_names)))
+        except Interrupted:
+            # Every broker may have moved to a new address.
+            with suppress(*_UNREACHABLE):
+                await self._client.bootstrap()
+            raise
         metadata = self._client.cluster
+        metadata.update_metadata(response)
         self._leaders = {
             (self.short_names[topic], partition): broker.nodeId
             for broker in metadata.brokers()
@@ -116,7 +127,7 @@ class Cluster:
         """Each channel has its own connections, since a broker answers a connection's requests one by one."""
         try:
             return await self._client.send(broker, request, group=channel)
-        except errors.KafkaError as error:
+        except _UNREACHABLE as error:
             raise Interrupted(
                 "a partition has no leader" if broker == NO_LEADER else f"broker {broker}: {error}"
             ) from error
@@ -124,7 +135,7 @@ class Cluster:
     async def coordinator(self, kind: CoordinationType, name: str) -> int:
         try:
             return int(await self._client.coordinator_lookup(kind, name))
-        except errors.KafkaError as error:
+        except _UNREACHABLE as error:
             check(f"find the coordinator of {name}", [getattr(error, "errno", 0)])
             raise Interrupted(str(error)) from error
 

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Set
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -57,7 +58,8 @@ class Fetcher:
         """News of the lanes that have any, which includes becoming unreadable. May `wait` one long poll for some."""
         if self.trouble:
             await asyncio.sleep(RETRY_S)
-            await self._cluster.refresh_leaders()
+            with suppress(Interrupted):
+                await self._cluster.refresh_leaders()
         if self.trouble or paused != self._paused:
             self._groups = self._cluster.by_leader(self.offsets.keys() - paused)
             self._paused, self.trouble = set(paused), None

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
+from typing import Any
 
 from lendstream.engine.core import Engine
 from lendstream.engine.ports import Fetched
@@ -65,15 +66,12 @@ class Shift:
                 await self._start_engine()
             place.metrics.show_assignment(assignment.actives, assignment.standbys)
             notice(f"Ready: active partitions {_listed(assignment.actives)}; standbys {_listed(assignment.standbys)}")
-            try:
-                async with asyncio.TaskGroup() as tasks:
-                    tasks.create_task(self._keep_house())
-                    if assignment.actives:
-                        tasks.create_task(self._process())
-                    if assignment.standbys:
-                        tasks.create_task(self._changelog(assignment.standbys).follow())
-            except ExceptionGroup as failures:
-                raise min(failures.exceptions, key=lambda error: isinstance(error, Interrupted)) from None
+            duties = [self._keep_house()]
+            if assignment.actives:
+                duties.append(self._process())
+            if assignment.standbys:
+                duties.append(self._changelog(assignment.standbys).follow())
+            await _until_one_fails(duties)
 
     @contextmanager
     def _open_replicas(self) -> Iterator[None]:
@@ -172,6 +170,19 @@ class Shift:
                 if replicas:
                     replicas[second // FLUSH_EVERY_S % len(replicas)].flush()
             await asyncio.sleep(1)
+
+
+async def _until_one_fails(duties: list[Coroutine[Any, Any, None]]) -> None:
+    """Not a TaskGroup, which before Python 3.13 leaves its caller marked as cancelled."""
+    tasks = [asyncio.create_task(duty) for duty in duties]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        if failures := [error for task in tasks if not task.cancelled() and (error := task.exception())]:
+            raise min(failures, key=lambda error: isinstance(error, Interrupted))
 
 
 def _listed(partitions: frozenset[int]) -> str:

@@ -77,16 +77,16 @@ class Transactions:
                 AddPartitionsToTxnRequest(self._id, *self._producer, topics),
                 lambda response: [code for _, rows in response.errors for _, code in rows],
             )
-        await self._coordinate("begin a transaction", AddOffsetsToTxnRequest(self._id, *self._producer, self._group))
 
     async def _send_records(self, records: Mapping[Lane, Sequence[Pair]]) -> dict[Lane, int]:
         ends: dict[Lane, int] = {}
-        await together(
-            [
-                self._produce(broker, {lane: records[lane] for lane in lanes}, ends)
-                for broker, lanes in self._cluster.by_leader(records).items()
-            ]
-        )
+        writes = [
+            self._produce(broker, {lane: records[lane] for lane in lanes}, ends)
+            for broker, lanes in self._cluster.by_leader(records).items()
+        ]
+        # The coordinator is told of the offsets meanwhile, which saves a round trip.
+        add_offsets = AddOffsetsToTxnRequest(self._id, *self._producer, self._group)
+        await together([self._coordinate("begin a transaction", add_offsets), *writes])
         return ends
 
     async def _produce(self, broker: int, unsent: dict[Lane, Sequence[Pair]], ends: dict[Lane, int]) -> None:
@@ -99,7 +99,7 @@ class Transactions:
                 if (size := size + len(batch)) > MAX_REQUEST_BYTES:
                     break
             request = ProduceRequest(self._id, _ALL_REPLICAS, REQUEST_TIMEOUT_MS, self._cluster.by_topic(batches))
-            rows = self._cluster.by_lane((await self._cluster.send(broker, request)).topics)
+            rows = self._cluster.by_lane((await self._cluster.send(broker, request, "records")).topics)
             for lane, count in counts.items():
                 _, code, first_offset, *_ = rows[lane]
                 if code:

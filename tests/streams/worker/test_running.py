@@ -5,6 +5,7 @@ import psutil
 import pytest
 
 from tests.faults.launcher import obey_orders, order_file
+from tests.faults.sabotage import lose_commit_answer
 from tests.support.workers import wait_until
 
 pytestmark = pytest.mark.kafka
@@ -58,6 +59,18 @@ def test_a_restart_after_a_kill_does_not_wait_for_the_old_session(lender, start)
     start(*patient).wait_until_ready().kill()
     lender.apply("ann")
     assert lender.logins(start(*patient)) == [("ann", 0)]
+
+
+@pytest.mark.parametrize("committed", [True, False])
+def test_a_commit_of_unknown_outcome_is_settled_without_a_rebalance(lender, start, committed):
+    lender.log_in("ann")
+    lender.apply("ann")
+    worker = start(prepare=lose_commit_answer(committed))
+    assert lender.logins(worker) == [("ann", 1)]
+    lender.apply("ann")
+    assert lender.logins(worker) == [("ann", 1), ("ann", 1)]
+    assert "the answer was lost" in worker.log
+    assert worker.metric("lendstream_rebalances_total") == 1
 
 
 def test_a_standby_takes_over_without_restoring_again(lender, start):
