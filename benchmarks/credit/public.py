@@ -94,6 +94,11 @@ DATA_SETS: dict[str, Callable[..., tuple[pl.DataFrame, int]]] = {
 def write_public(name: str, data: Path, seed: int, folder: Path) -> tuple[pl.DataFrame, int]:
     """Writes what the lender saw. Gives every application's `mob6`, and when the test period starts."""
     table, test_from_ms = DATA_SETS[name](data, seed=seed)
+    return write_loans(table, folder), test_from_ms
+
+
+def write_loans(table: pl.DataFrame, folder: Path) -> pl.DataFrame:
+    """From the columns time, attributes, approved, draws and defaults."""
     row = pl.int_range(pl.len()).cast(pl.String).str.zfill(7)
     table = table.with_columns(event_id="e" + row, applicant_id="u" + row, application_id="a" + row)
     ids = ["event_id", "applicant_id", "application_id", "time"]
@@ -112,4 +117,4 @@ def write_public(name: str, data: Path, seed: int, folder: Path) -> tuple[pl.Dat
         for outcome, happened, days in steps
     )
     write_history(folder, {"applications": table.select(*ids, "attributes"), "outcomes": outcomes})
-    return table.select("application_id", mob6=pl.col("defaults").cast(pl.Int8)), test_from_ms
+    return table.select("application_id", mob6=pl.col("defaults").cast(pl.Int8))

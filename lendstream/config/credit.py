@@ -46,6 +46,17 @@ class CreditSettings(Section):
 
     def excludes(self, name: str) -> bool:
         """Whether an attribute or a feature of this name is kept from every model and from the feature search."""
-        # Only `*` is special: brackets and question marks occur in real column names.
-        patterns = (re.sub(r"([\[?])", r"[\1]", pattern.lower()) for pattern in self.exclude)
-        return self.protects(name) or any(fnmatchcase(name.lower(), pattern) for pattern in patterns)
+        return self.protects(name) or any(_matches(name, pattern) for pattern in self.exclude)
+
+    def unmatched(self, names: set[str]) -> list[tuple[str, str]]:
+        """The key and the entry of each setting that refers to none of these names."""
+        keys = ("allow_protected", "allow_leaks", "fairness_groups", "reason_labels", "reason_texts")
+        return [
+            *(("exclude", pattern) for pattern in self.exclude if not any(_matches(name, pattern) for name in names)),
+            *((key, name) for key in keys for name in getattr(self, key) if name not in names),
+        ]
+
+
+def _matches(name: str, pattern: str) -> bool:
+    # Only `*` is special: brackets and question marks occur in real column names.
+    return fnmatchcase(name.lower(), re.sub(r"([\[?])", r"[\1]", pattern.lower()))

@@ -24,6 +24,7 @@ class Contents(BaseModel):
     features: FeatureSet
     labels: LabelSettings
     trained: list[str]
+    trained_until_ms: int
     notes: list[str]
     summary: dict[str, Any]
 
@@ -36,6 +37,8 @@ class Bundle:
     dropoff: "DropoffScorer | None" = None
     labels: LabelSettings = field(default_factory=LabelSettings)
     path: Path | None = None
+    trained_until_ms: int | None = None
+    """When the training history ends. Only later events are new to the models."""
     reference: Reference = field(default_factory=Reference)
     notes: list[str] = field(default_factory=list)
     """What training left out, and why."""
@@ -56,15 +59,15 @@ class Bundle:
             from lendstream.models.dropoff.scorer import DropoffScorer
 
             dropoff = DropoffScorer.load(path / DROPOFF)
-        reference = Reference.model_validate_json((path / REFERENCE).read_bytes())
         return cls(
-            version,
-            contents.features,
-            credit,
-            dropoff,
-            contents.labels,
-            path,
-            reference,
-            contents.notes,
-            contents.summary,
+            version=version,
+            features=contents.features,
+            credit=credit,
+            dropoff=dropoff,
+            labels=contents.labels,
+            path=path,
+            trained_until_ms=contents.trained_until_ms,
+            reference=Reference.model_validate_json((path / REFERENCE).read_bytes()),
+            notes=contents.notes,
+            summary=contents.summary,
         )

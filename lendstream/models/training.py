@@ -5,7 +5,10 @@ from pathlib import Path
 import polars as pl
 
 from lendstream.config import Config
+from lendstream.config.features import FeatureSet
+from lendstream.errors import UserError
 from lendstream.features.defaults import default_features
+from lendstream.features.search import SearchResult
 from lendstream.features.table import feature_table
 from lendstream.history.reader import History
 from lendstream.models import manifest
@@ -14,38 +17,53 @@ from lendstream.models.credit.book import Book, read_book
 from lendstream.models.credit.training import train_credit
 from lendstream.models.dropoff.training import train_dropoff
 from lendstream.models.reference import Distribution, Reference
+from lendstream.models.searched import with_searched
 from lendstream.progress import progress
 from lendstream.reporting import Section, bullets, write_report
 from lendstream.staging import staged
 from lendstream.times import format_time
 
 
-def train_bundle(history: History, config: Config, out: Path, seed: int = 0, overwrite: bool = False) -> Bundle:
+def features_for(history: History, config: Config) -> FeatureSet:
+    return default_features(history, config.credit.excludes) if config.features is None else config.features
+
+
+def train_bundle(
+    history: History, config: Config, out: Path, seed: int = 0, overwrite: bool = False, *, search: bool = False
+) -> Bundle:
     """A model that the history has no labels for is left out, and the bundle's notes say why."""
+    if out.exists() and not (out / manifest.MANIFEST).exists() and (out.is_file() or any(out.iterdir())):
+        raise UserError(f"{out} already exists and is not a bundle, so it is never replaced. Name a new folder.")
     with staged(out, overwrite=overwrite) as draft:
         draft.mkdir()
+        with progress("Choosing features"):
+            features = features_for(history, config)
+        chosen = with_searched(features, history, config, seed) if search else SearchResult(features, [], [])
+        features = chosen.features
         with progress("Computing features"):
-            features = config.features
-            if features is None:
-                features = default_features(history, config.credit.excludes)
             book = read_book(history, config, features, feature_table(history, features))
-        credit = train_credit(book, features, config.credit, draft / CREDIT, seed)
+        credit = train_credit(book, features, config, draft / CREDIT, seed)
         dropoff = train_dropoff(history, config, draft / DROPOFF, seed)
 
         outcomes = {CREDIT: (credit.trained, credit.summary), DROPOFF: (dropoff.trained, dropoff.summary)}
         summary = {name: figures for name, (trained, figures) in outcomes.items() if trained}
-        notes = [*history.notes, *credit.notes, *dropoff.notes]
+        notes = [*history.notes, *chosen.notes, *credit.notes, *dropoff.notes]
         contents = Contents(
-            features=features, labels=config.labels, trained=list(summary), notes=notes, summary=summary
+            features=features,
+            labels=config.labels,
+            trained=list(summary),
+            trained_until_ms=history.complete_until_ms,
+            notes=notes,
+            summary=summary,
         )
         (draft / CONTENTS).write_text(contents.model_dump_json(indent=2), encoding="utf-8")
         scores = {**credit.scores, **({"p_dropoff": dropoff.scores} if dropoff.trained else {})}
         reference = _reference(book, {name: pl.Series(values) for name, values in scores.items()})
         (draft / REFERENCE).write_text(reference.model_dump_json(), encoding="utf-8")
 
-        sections = [*credit.sections, *dropoff.sections]
-        if notes:
-            sections.append(Section("What was left out", [bullets(notes)]))
+        sections = [*credit.sections, *dropoff.sections, *chosen.sections]
+        if other_notes := [*history.notes, *dropoff.notes]:
+            sections.append(Section("Also left out", [bullets(other_notes)]))
         until = format_time(history.complete_until_ms)[:10]
         subtitle = f"Bundle {manifest.version_of(draft)}, trained on history up to {until}"
         write_report(draft / manifest.REPORT, "Model report", sections, subtitle)

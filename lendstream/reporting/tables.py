@@ -40,6 +40,11 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], caption: str =
     )
 
 
+def folded(summary: str, content: Markup) -> Markup:
+    """For a long table: it shows only its summary until it is opened."""
+    return Markup("<details><summary>{}</summary>{}</details>").format(summary, content)
+
+
 def _text(cell: Cell) -> str:
     if isinstance(cell, str):
         return cell

@@ -1,7 +1,17 @@
 from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter, validators
 
 
-def run(*history: Path, out: Path, config: Path | None = None, seed: int = 0, overwrite: bool = False) -> None:
+def run(
+    *history: Path,
+    out: Path,
+    config: Path | None = None,
+    search: bool = False,
+    seed: Annotated[int, Parameter(validator=validators.Number(gte=0, lt=2**32))] = 0,
+    overwrite: bool = False,
+) -> None:
     """Train the credit and drop-off models, write them as a bundle with a report, and print its version.
 
     Parameters
@@ -12,6 +22,8 @@ def run(*history: Path, out: Path, config: Path | None = None, seed: int = 0, ov
         The bundle folder to write.
     config
         A config file. Without [features.NAME] sections, features are derived from the history.
+    search
+        Search for velocity features first, and add what is found to the others.
     seed
         The same history, config and seed give the same bundle.
     overwrite
@@ -29,7 +41,7 @@ def run(*history: Path, out: Path, config: Path | None = None, seed: int = 0, ov
 
     from lendstream.models.training import train_bundle
 
-    bundle = train_bundle(events, settings, out, seed, overwrite)
+    bundle = train_bundle(events, settings, out, seed, overwrite, search=search)
     for note in bundle.notes[len(events.notes) :]:
         notice(note)
     notice(f"Wrote {out}. Its report is {out / REPORT}")

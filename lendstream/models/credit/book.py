@@ -9,15 +9,16 @@ import polars as pl
 from lendstream.config import Config
 from lendstream.config.credit import CreditSettings
 from lendstream.config.features import FeatureSet, Ratio
+from lendstream.events import topics
 from lendstream.history.columns import attribute_column, attributes_among
 from lendstream.history.labels import TARGETS, credit_labels, first_applications
 from lendstream.history.reader import History
 from lendstream.models.credit.encoder import column_name
 from lendstream.models.credit.kernels import Floats, Indexes
 
-_PROTECTED = "it is a protected attribute, or is derived from one"
-_EXCLUDED = "`credit.exclude` names it, or what it is derived from"
-_CLICKSTREAM = "`credit.exclude_clickstream` is set"
+_PROTECTED = "protected, or derived from a protected attribute"
+_EXCLUDED = "named in `credit.exclude`, or derived from what is"
+_CLICKSTREAM = "clickstream, which `credit.exclude_clickstream` excludes"
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,9 @@ class Book:
     def applicants(self) -> Indexes:
         return self.outcomes["applicant_id"].rank("dense").to_numpy().astype(np.intp) - 1
 
+    def target(self, name: str) -> Floats:
+        return self.outcomes[name].to_numpy().astype(np.float32)
+
     def part(self, rows: slice | Indexes) -> Self:
         groups = self.groups[rows] if self.groups.width else self.groups
         return replace(self, outcomes=self.outcomes[rows], inputs=self.inputs[rows], groups=groups)
@@ -59,6 +63,9 @@ def read_book(history: History, config: Config, features: FeatureSet, feature_va
         by_application, on="application_id", how="left", maintain_order="left"
     )
     settings = config.credit
+    known = {*features, *fields, *history.attributes(topics.ACTIVITY), *history.attributes(topics.OUTCOMES)}
+    for key, name in settings.unmatched(known):
+        notes.append(f"`credit.{key}` names {name!r}, but no attribute or feature is called so. Check its spelling.")
     columns = [
         *(
             (column.rename(column_name("field", name)), _cause_for_name(name, settings))

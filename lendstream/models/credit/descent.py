@@ -14,14 +14,14 @@ from lendstream.models.credit.losses import Loss
 from lendstream.models.credit.sample import Sample
 
 _CHECKS, _PATIENCE_CHECKS = 12, 4
-_MOST_CHECKED_ROWS = 20_000
+_MOST_CHECKED_ROWS = 10_000
 _CHUNK_ROWS = 1024
 
 
 @dataclass(frozen=True)
 class Schedule:
     learning_rate: float = 0.01
-    weight_decay: float = 0.3
+    weight_decay: float = 2.0
     batch_rows: int = 256
     epochs: float = 10
     most_steps: int = 360

@@ -75,7 +75,7 @@ class Encoder:
             numbers = [value if type(value) is float or type(value) is int else _NAN for value in row]
             for index, kind, codes in self._categories:
                 value = row[index]
-                numbers[index] = codes.get(value, len(codes)) if type(value) is kind else _NAN  # type: ignore[arg-type]
+                numbers[index] = codes.get(value, len(codes)) if type(value) is kind else _NAN
             raw.append(numbers)
         return kernels.to_values(np.array(raw, np.float64), *self._ranks)
 

@@ -1,5 +1,6 @@
 """Tests both recipes out of time: fitted on the earlier applications, and scored on the later ones."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -35,7 +36,7 @@ class Evaluation:
         return self.scores[self.serving][self.target]
 
     def labels(self, target: str | None = None) -> Floats:
-        return self.book.outcomes[target or self.target].to_numpy().astype(np.float32)
+        return self.book.target(target or self.target)
 
     def judged(self, recipe: str | None = None, target: str | None = None) -> tuple[Floats, Doubles]:
         """The known labels, and their scores."""
@@ -44,15 +45,14 @@ class Evaluation:
         return labels[known], self.scores[recipe or self.serving][target or self.target][known]
 
 
-def evaluate(book: Book, sample: Sample, settings: CreditSettings, seed: int) -> Evaluation:
+def evaluate(book: Book, sample: Sample, leaks: Iterable[str], settings: CreditSettings, seed: int) -> Evaluation:
     target = sample.targets[-1]
     labels = sample.target(target)
     labelled = np.flatnonzero(~np.isnan(labels))
     start = int(labelled[int(len(labelled) * (1 - TEST_SHARE))])
-    # Leaks were judged on the whole book; the test is of the inputs that serve.
-    kept = replace(book, inputs=book.inputs.select(item.column for item in sample.encoder.inputs))
-    allowing = settings.model_copy(update={"allow_leaks": [item.name for item in sample.encoder.inputs]})
-    earlier = prepare(kept.part(slice(start)), allowing, seed).sample
+    served = {item.column for item in sample.encoder.inputs}
+    kept = replace(book, inputs=book.inputs.drop(leak for leak in leaks if leak not in served))
+    earlier = prepare(kept.part(slice(start)), settings, seed).sample
     if earlier and earlier.targets[-1] == target and min((labels[start:] == y).sum() for y in (0, 1)) >= LEAST_OF_EACH:
         later = kept.part(slice(start, None, 1 + (len(book) - start) // _MOST_TEST_ROWS))
         values = earlier.encoder.values_of_table(later.inputs)

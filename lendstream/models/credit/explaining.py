@@ -14,6 +14,7 @@ from lendstream.models.credit.kernels import Floats
 from lendstream.models.credit.model import Model
 from lendstream.models.credit.reasons import Wording
 
+_WORD_BREAK = re.compile(r"_+|(?<=[a-z])(?=[A-Z0-9])|(?<=[0-9])(?=[A-Z][a-z])")
 _BACKGROUND_ROWS = 24
 _OBSERVED_ROWS = 5000
 
@@ -41,8 +42,7 @@ def label_of(item: Input, features: FeatureSet, settings: CreditSettings) -> str
         return settings.reason_labels[item.name]
     if item.source == "feature":
         return describe(item.name, features)
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z0-9])", " ", item.name) if not item.name.islower() else item.name
-    return spaced.replace("_", " ").lower()
+    return _WORD_BREAK.sub(" ", item.name).lower()
 
 
 def usual_effects(model: Model, values: Floats, reference: Floats, seed: int) -> Floats:

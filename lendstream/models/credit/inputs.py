@@ -17,7 +17,7 @@ _LEAST_CATEGORY_ROWS = 10
 _LEAST_ROWS_TO_TELL_IDS = 20
 _ID_NAME = re.compile(r"(^|[^a-zA-Z])(?i:id|uuid|key|ref|ssn|phone)$|[a-z](Id|ID)$")
 
-ID_LIKE = "it looks like an identifier or a timestamp"
+_ID_LIKE = "id-like, as an identifier or a timestamp is"
 
 
 def fit_encoder(table: pl.DataFrame) -> tuple[Encoder, dict[str, str]]:
@@ -29,22 +29,22 @@ def fit_encoder(table: pl.DataFrame) -> tuple[Encoder, dict[str, str]]:
         name, kind = column.name.removeprefix(f"{source}:"), kind_of(column.dtype)
         present = column.filter(column.is_finite()) if kind == "number" else column.drop_nulls()
         if kind is None or present.is_empty():
-            unused[column.name] = "it is always missing"
+            unused[column.name] = "always missing"
         elif source == "field" and kind == "number" and _is_serial(name, present):
-            unused[column.name] = ID_LIKE
+            unused[column.name] = _ID_LIKE
         elif kind == "number":
             knots, scores = _normal_scores(present)
             inputs.append(Input(source=source, name=name, kind=kind, knots=knots, scores=scores))
         elif _is_nearly_unique(present, 0.5):
-            unused[column.name] = ID_LIKE
+            unused[column.name] = _ID_LIKE
         elif categories := list(common_values(present, kernels.BINS - 1, _LEAST_CATEGORY_ROWS)):
             inputs.append(Input(source=source, name=name, kind=kind, categories=categories))
         else:
-            unused[column.name] = f"none of its values occurs {_LEAST_CATEGORY_ROWS} times"
+            unused[column.name] = f"no value occurs {_LEAST_CATEGORY_ROWS} times"
     inputs.sort(key=lambda item: item.source != "field")
     values = Encoder(inputs).values_of_table(sample) if inputs else np.empty((0, 0), np.float32)
     inputs = [item.model_copy(update={"terms": _terms(item, values[:, index])}) for index, item in enumerate(inputs)]
-    unused |= {item.column: "it is constant" for item in inputs if not item.terms}
+    unused |= {item.column: "constant" for item in inputs if not item.terms}
     return Encoder([item for item in inputs if item.terms]), unused
 
 

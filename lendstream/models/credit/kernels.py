@@ -56,7 +56,7 @@ def to_design(values: Floats, sources: Indexes, shapes: Indexes, centres: Floats
 @njit(cache=True, inline="always")
 def _term(value: float, shape: int, centre: float) -> float:
     if shape == MISSING:
-        return np.isnan(value) - centre
+        return (1.0 if np.isnan(value) else 0.0) - centre
     if shape >= EQUALS:
         return (value == shape - EQUALS) - centre
     if np.isnan(value):

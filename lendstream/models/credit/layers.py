@@ -39,8 +39,15 @@ class Dense(nn.Module):
         return self.weight @ hidden + self.bias
 
 
+def heads(members: int, towers: int, width: int, generator: Generator) -> Dense:
+    """They start small, so that training starts from the base rates."""
+    layer = Dense(members, towers, width, 1, generator)
+    layer.weight.data *= 0.1
+    return layer
+
+
 class Attention(nn.Module):
-    """Gives each tower's vector `h` the weight `<g1(h), g2(h)> / sqrt(k)`, before the softmax, and the value `g3(h)`."""
+    """Gives a vector `h` the weight `<g1(h), g2(h)> / sqrt(k)`, before the softmax, and the value `g3(h)`."""
 
     def __init__(self, members: int, towers: int, size: int, generator: Generator) -> None:
         super().__init__()
@@ -53,10 +60,10 @@ class Attention(nn.Module):
 
     def pool(self, vectors: Tensor) -> Tensor:
         """Across the towers."""
-        weights, values = self(vectors)
+        weights, values = self.forward(vectors)
         return (weights.softmax(dim=1) * values).sum(dim=1, keepdim=True)
 
     def pair(self, incoming: Tensor, own: Tensor) -> Tensor:
         """Between what came down the corridor and each tower's own vector."""
-        (weight_in, value_in), (weight, value) = self(incoming), self(own)
+        (weight_in, value_in), (weight, value) = self.forward(incoming), self.forward(own)
         return value + (weight_in - weight).sigmoid() * (value_in - value)

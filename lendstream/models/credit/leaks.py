@@ -21,7 +21,7 @@ def leak_evidence(values: Floats, is_category: NDArray[np.bool_], labels: Floats
     evidence = {}
     for index, bins in enumerate(kernels.to_bins(values, is_category).T):
         counts, defaults = np.bincount(bins), np.bincount(bins, labels)
-        strength = _held_out_auc(bins, labels)
+        strength = held_out_auc(bins, labels)
         if not is_category[index]:
             for missing in (-kernels.BINS, kernels.BINS):
                 ranked = auc(labels, np.nan_to_num(values[:, index], nan=missing))
@@ -34,7 +34,7 @@ def leak_evidence(values: Floats, is_category: NDArray[np.bool_], labels: Floats
     return evidence
 
 
-def _held_out_auc(bins: NDArray[np.uint8], labels: Floats) -> float:
+def held_out_auc(bins: NDArray[np.uint8], labels: Floats) -> float:
     """Scores each half of the loans by the other half's default rate in each bin, so any shape is seen."""
     halves = np.argsort(labels, kind="stable").argsort() % 2 == 0
     rates = np.empty(len(labels))

@@ -62,10 +62,10 @@ def log_loss(margins: Floats, labels: Floats) -> float:
     return float((np.logaddexp(0, margins) - labels * margins).sum(dtype=np.float64))
 
 
-def fit_logistic(columns: Floats, labels: Floats, offsets: Floats, priors: list[tuple[float, float]]) -> Doubles:
-    """The weights, given the mean and the variance of each one's prior."""
+def fit_logistic(columns: Floats, labels: Floats, offsets: Floats, priors: list[tuple[float, float]]) -> Logistic:
+    """Takes the mean and the variance of each weight's prior."""
     means, variances = np.array(priors, np.float64).T
     model = Logistic(columns, labels, offsets, means)
     for _ in range(10):
         model.step(variances)
-    return model.weights
+    return model

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import binomtest, rankdata
+from scipy.stats.contingency import relative_risk
 
 Numbers = NDArray[Any]
 _Z_95 = 1.96
@@ -45,6 +46,14 @@ def rate_estimate(happened: Numbers) -> Estimate:
         return UNKNOWN
     test = binomtest(int(happened.sum()), len(happened))
     return Estimate(test.statistic, *test.proportion_ci(method="wilson"))
+
+
+def ratio_estimate(happened: Numbers, baseline: Numbers) -> Estimate:
+    """One rate over another, by Katz's method."""
+    if not baseline.any():
+        return UNKNOWN
+    risk = relative_risk(int(happened.sum()), len(happened), int(baseline.sum()), len(baseline))
+    return Estimate(risk.relative_risk, *risk.confidence_interval())
 
 
 def caught_shares(labels: Numbers, scores: Numbers) -> tuple[Numbers, Numbers, Numbers]:

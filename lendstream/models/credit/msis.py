@@ -3,7 +3,7 @@
 import torch
 from torch import Generator, Tensor, nn
 
-from lendstream.models.credit.layers import Attention, Dense, Entry
+from lendstream.models.credit.layers import Attention, Dense, Entry, heads
 from lendstream.models.credit.targets import Stages
 
 SHARED_UNITS = 32
@@ -17,8 +17,7 @@ class Stage(nn.Module):
         self.bridge = None if first else Dense(members, 1, size, size, generator)
         self.entrance = None if first else Attention(members, towers, size, generator)
         self.exit = None if last or towers == 1 else Attention(members, 1, size, generator)
-        self.heads = Dense(members, towers, size, 1, generator)
-        self.heads.weight.data *= 0.1
+        self.heads = heads(members, towers, size, generator)
 
     def forward(self, shared: Tensor, corridor: Tensor) -> tuple[Tensor, Tensor]:
         """Each tower's output, and what goes on down the corridor."""

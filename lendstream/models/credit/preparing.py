@@ -9,12 +9,15 @@ from lendstream.history.labels import TARGETS
 from lendstream.models.credit.book import Book
 from lendstream.models.credit.encoder import Encoder
 from lendstream.models.credit.inputs import fit_encoder
-from lendstream.models.credit.leaks import leak_evidence
+from lendstream.models.credit.kernels import Floats, to_bins
+from lendstream.models.credit.leaks import held_out_auc, leak_evidence
 from lendstream.models.credit.sample import Sample, deal_folds
-from lendstream.models.credit.targets import DEFAULT, stages_of
+from lendstream.models.credit.targets import DEFAULT, Stages, stages_of
 
 LEAST_OF_EACH = 3
-_MOST_ROWS_TO_FIND_LEAKS = 30_000
+_MOST_SCREENED_ROWS = 30_000
+# Training time grows with the cube of this. A number takes up to five columns, and a category one for each value.
+_MOST_DESIGN_COLUMNS = 1200
 _OUTCOME_WORDS = {"credit": ("approved", "rejected"), "draw": ("drawn", "undrawn"), "mob": ("overdue", "good")}
 
 
@@ -53,14 +56,34 @@ def prepare(book: Book, settings: CreditSettings, seed: int) -> Prepared:
     if not inputs:
         cause = "no field or feature is left to learn from; each is constant, missing, id-like, excluded or a leak"
         return Prepared(None, unused, leaks, [*notes, f"No credit model was trained: {cause}."])
-    encoder = Encoder(inputs)
+    weakest = _weakest(book, Encoder(inputs), stages)
+    unused |= dict.fromkeys(weakest, "the weakest alone, of more inputs than the model has room for")
+    encoder = Encoder([item for item in inputs if item.column not in weakest])
     folds = deal_folds(book.applicants, labels, seed)
     return Prepared(Sample(encoder, encoder.values_of_table(book.inputs), labels, folds, stages), unused, leaks, notes)
 
 
-def _find_leaks(book: Book, encoder: Encoder, target: str) -> dict[str, str]:
-    labels = book.outcomes[target].to_numpy().astype(np.float32)
+def _labelled(book: Book, encoder: Encoder, target: str) -> tuple[Floats, Floats]:
+    labels = book.target(target)
     rows = np.flatnonzero(~np.isnan(labels))
-    rows = rows[:: 1 + len(rows) // _MOST_ROWS_TO_FIND_LEAKS]
-    evidence = leak_evidence(encoder.values_of_table(book.inputs[rows]), encoder.is_category, labels[rows])
+    rows = rows[:: 1 + len(rows) // _MOST_SCREENED_ROWS]
+    return encoder.values_of_table(book.inputs[rows]), labels[rows]
+
+
+def _find_leaks(book: Book, encoder: Encoder, target: str) -> dict[str, str]:
+    values, labels = _labelled(book, encoder, target)
+    evidence = leak_evidence(values, encoder.is_category, labels)
     return {encoder.inputs[index].column: text for index, text in evidence.items()}
+
+
+def _weakest(book: Book, encoder: Encoder, stages: Stages) -> list[str]:
+    """The inputs that do not fit, once all are ranked by their best AUC on any stage."""
+    if len(encoder.sources) <= _MOST_DESIGN_COLUMNS:
+        return []
+    strengths = []
+    for targets in stages.values():
+        values, labels = _labelled(book, encoder, targets[-1])
+        strengths.append([held_out_auc(bins, labels) for bins in to_bins(values, encoder.is_category).T])
+    order = np.argsort(-np.max(strengths, axis=0), kind="stable")
+    widths = np.bincount(encoder.sources)[order].cumsum()
+    return [encoder.inputs[index].column for index in sorted(order[widths > _MOST_DESIGN_COLUMNS])]

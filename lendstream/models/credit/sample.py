@@ -11,6 +11,8 @@ from lendstream.models.credit.kernels import Floats, Indexes
 from lendstream.models.credit.targets import Stages
 
 FOLDS = 4
+# Fewer people could leave a fold with nothing to learn from, so their applications are dealt one by one.
+_LEAST_APPLICANTS = 10 * FOLDS
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,8 @@ class Sample:
 
 def deal_folds(applicants: Indexes, labels: Floats, seed: int) -> Indexes:
     """Keeps each person in one fold, and deals each mix of outcomes evenly, so that rare defaults reach every fold."""
+    if applicants.max() < _LEAST_APPLICANTS:
+        applicants = np.arange(len(applicants))
     outcomes = np.zeros(applicants.max() + 1)
     np.maximum.at(outcomes, applicants, (np.nan_to_num(labels, nan=-1) + 1) @ 3 ** np.arange(len(TARGETS)))
     order = np.lexsort([np.random.default_rng(seed).random(len(outcomes)), outcomes])

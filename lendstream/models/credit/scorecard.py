@@ -17,9 +17,6 @@ _FALLBACK_VARIANCE, _FALLBACK_WEIGHTS = 0.003, 2.0
 _POOLING_WEIGHTS = 1.0
 # A bend needs more evidence than a slope.
 _BEND_VARIANCE_SHARE = 0.25
-# Stiff, since the rejects are scored by extrapolation: one deviation of the old policy's margin is expected to lower
-# the log-odds of default by 0.5, give or take 0.5. A policy that was poor leaves enough defaults to overrule that.
-_APPROVAL_MEAN, _APPROVAL_VARIANCE = -0.5, 0.25
 _CHUNK_ROWS = 20_000
 
 
@@ -45,20 +42,18 @@ class Linear:
         return Linear(self.weights + other.weights, self.bias + other.bias, self.held_out + other.held_out)
 
 
-def fit_scorecard(sample: Sample, task: Task, approval: Linear) -> tuple[Linear, float]:
-    """`approval` is one more input. Gives the model, and the weight of that input in it."""
+def fit_scorecard(sample: Sample, task: Task, start: Linear) -> Linear:
+    """What the inputs add to the log-odds `start`."""
     encoder = sample.encoder
-    width = len(encoder.sources)
-    columns = np.column_stack(
-        [encoder.design(sample.values[task.rows]), approval.held_out[task.rows], np.ones(len(task.rows), np.float32)]
-    )
-    model = Logistic(columns, task.labels, task.offsets, np.array([*[0.0] * width, _APPROVAL_MEAN, task.base]))
+    width, offsets = len(encoder.sources), start.held_out[task.rows] + task.offsets
+    columns = np.column_stack([encoder.design(sample.values[task.rows]), np.ones_like(offsets)])
+    model = Logistic(columns, task.labels, offsets, np.zeros(width + 1))
     is_bend = (encoder.shapes > kernels.LINE) & (encoder.shapes < kernels.MISSING)
     shares = np.where(is_bend, _BEND_VARIANCE_SHARE, 1.0)
     by_input: Doubles = np.full(len(encoder.inputs), _FIRST_VARIANCE)
     for step in range(_LEARNING_STEPS + _SETTLING_STEPS):
         variances = shares * by_input[encoder.sources]
-        model.step(np.array([*variances, _APPROVAL_VARIANCE, FREE_VARIANCE]))
+        model.step(np.append(variances, FREE_VARIANCE))
         if step < _LEARNING_STEPS:
             # MacKay's update: the squared weights, over the number of weights that the data have pinned down.
             pinned = np.bincount(encoder.sources, 1 - model.posterior_variances[:width] / variances)
@@ -67,9 +62,8 @@ def fit_scorecard(sample: Sample, task: Task, approval: Linear) -> tuple[Linear,
             common = (pinned.sum() + _FALLBACK_WEIGHTS) / precision
             by_input = (squares + _POOLING_WEIGHTS * common) / (pinned + _POOLING_WEIGHTS)
 
-    weights, (slope, bias) = model.weights[:width].astype(np.float32), model.weights[width:].tolist()
-    chunks = (sample.values[start : start + _CHUNK_ROWS] for start in range(0, len(sample.values), _CHUNK_ROWS))
+    weights, bias = model.weights[:width].astype(np.float32), float(model.weights[width])
+    chunks = (sample.values[first : first + _CHUNK_ROWS] for first in range(0, len(sample.values), _CHUNK_ROWS))
     margins = np.concatenate([encoder.design(chunk) @ weights for chunk in chunks]) + bias
-    scorecard = Linear(weights, bias, margins) + approval.scaled(slope)
-    scorecard.held_out[task.rows] = model.held_out_margins() - task.offsets
-    return scorecard, slope
+    margins[task.rows] = model.held_out_margins() - offsets
+    return Linear(weights, bias, margins)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 import torch
-from threadpoolctl import threadpool_limits
 
+from lendstream.config import Config
 from lendstream.config.credit import CreditSettings
 from lendstream.config.features import FeatureSet
 from lendstream.models.credit.book import Book
@@ -18,12 +18,20 @@ from lendstream.models.credit.explaining import usual_effects, word_inputs
 from lendstream.models.credit.kernels import Doubles
 from lendstream.models.credit.model import Model
 from lendstream.models.credit.preparing import prepare
+from lendstream.models.credit.report import findings
+from lendstream.models.credit.report.accuracy import calibration_section, ranking_section
+from lendstream.models.credit.report.cutoffs import cutoff_section, rejects_section
+from lendstream.models.credit.report.fairness import fairness_section
+from lendstream.models.credit.report.inputs import importance_section, omissions_section
+from lendstream.models.credit.report.overview import labels_section, overview_section
+from lendstream.models.credit.report.stability import stability_section
 from lendstream.models.credit.sample import Sample
 from lendstream.models.credit.targets import DEFAULT, SCORE_NAMES
+from lendstream.models.credit.threads import one_thread
 from lendstream.models.credit.tree_export import export_trees
 from lendstream.models.export import export_graph
 from lendstream.progress import progress
-from lendstream.reporting import Section
+from lendstream.reporting import Section, warning
 
 _MOST_DESCRIBED_ROWS = 50_000
 
@@ -38,16 +46,19 @@ class CreditOutcome:
     """A sample of each trained score, by its name in the output."""
 
 
-def train_credit(book: Book, features: FeatureSet, settings: CreditSettings, folder: Path, seed: int) -> CreditOutcome:
+def train_credit(book: Book, features: FeatureSet, config: Config, folder: Path, seed: int) -> CreditOutcome:
     """Writes the model into `folder`, unless the book has too little to learn from."""
+    settings = config.credit
     prepared = prepare(book, settings, seed)
-    notes = [*book.notes, *prepared.notes]
+    leaks, label_notes = findings.leak_warnings(prepared, settings), [*book.notes, *prepared.notes]
+    notes = [*label_notes, *findings.omissions(book, prepared), *leaks]
+    omissions = omissions_section(book, prepared, leaks)
     if (sample := prepared.sample) is None:
-        return CreditOutcome(False, notes)
-    # On one thread the sums come out the same on any number of cores, and these small products gain little from more.
-    torch.set_num_threads(1)
-    with threadpool_limits(1), progress("Training the credit model", total=4) as advance:
-        evaluation = evaluate(book, sample, settings, seed)
+        verdict = Section("Credit model", [warning(prepared.notes[-1])])
+        return CreditOutcome(False, notes, [verdict, labels_section(book, [], label_notes[:-1]), omissions])
+
+    with one_thread(), progress("Training the credit model", total=4) as advance:
+        evaluation = evaluate(book, sample, prepared.leaks, settings, seed)
         advance(2)
         model = RECIPES[settings.model](sample, seed)
         advance(1)
@@ -55,8 +66,25 @@ def train_credit(book: Book, features: FeatureSet, settings: CreditSettings, fol
         _save(model, description, sample, folder)
         rows = slice(None, None, 1 + len(book) // _MOST_DESCRIBED_ROWS)
         probabilities = model.predict(sample.values[rows])
+
+    summary, warnings = findings.summarise(model.name, sample, evaluation), findings.model_warnings(sample, evaluation)
+    sections = [
+        overview_section(summary, evaluation, [*leaks, *warnings]),
+        labels_section(book, sample.targets, label_notes),
+        ranking_section(evaluation),
+        calibration_section(evaluation),
+        stability_section(book.part(rows), probabilities[evaluation.target], evaluation),
+    ]
+    if DEFAULT in model.stages:
+        cutoffs = config.policy.cutoffs
+        sections += [
+            cutoff_section(evaluation),
+            *([rejects_section(evaluation)] if (evaluation.labels("credit") == 0).any() else []),
+            fairness_section(evaluation, cutoffs.approve_below if cutoffs else None),
+            importance_section(model, description, sample.values[rows]),
+        ]
     scores = {SCORE_NAMES[stage]: probabilities[targets[-1]] for stage, targets in model.stages.items()}
-    return CreditOutcome(True, notes, [], {}, scores)
+    return CreditOutcome(True, [*notes, *warnings], [*sections, omissions], summary, scores)
 
 
 def _describe(

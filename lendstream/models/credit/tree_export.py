@@ -14,7 +14,7 @@ _LEAF = -1
 
 def export_trees(boosters: Sequence[xgboost.Booster], path: Path) -> None:
     """The graph takes `values`, and gives `margins` with a column for each booster."""
-    attributes: dict[str, list[Any]] = defaultdict(list)
+    attributes: dict[str, Any] = defaultdict(list)
     trees = (
         (column, tree)
         for column, booster in enumerate(boosters)

@@ -1,0 +1,1 @@
+"""The credit model's part of a bundle's report."""

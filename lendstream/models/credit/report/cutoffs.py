@@ -1,0 +1,77 @@
+"""What each cut-off would approve and lose, over a range of beliefs about the rejects."""
+
+import numpy as np
+
+from lendstream.models.credit.evaluation import Evaluation
+from lendstream.models.credit.kernels import Doubles
+from lendstream.models.credit.metrics import caught_shares, rate_estimate
+from lendstream.models.credit.report.writing import ranged_percent
+from lendstream.reporting import Section, charts, tables
+
+REJECT_ODDS = (1, 1.5, 2, 4)
+_APPROVAL_RATES = np.arange(1, 11) / 10
+
+
+def assumed_outcomes(evaluation: Evaluation, reject_odds: float) -> Doubles:
+    """Each application's outcome where it is known, and else its risk, with a reject's odds multiplied."""
+    risk, labels = evaluation.risk, evaluation.labels()
+    factor = np.where(evaluation.labels("credit") == 0, reject_odds, 1)
+    return np.where(np.isnan(labels), factor * risk / (1 - risk + factor * risk), labels)
+
+
+def cutoff_section(evaluation: Evaluation) -> Section:
+    risk, labels, rejected = evaluation.risk, evaluation.labels(), evaluation.labels("credit") == 0
+    beliefs = {
+        f"Expected, reject odds \N{MULTIPLICATION SIGN}{odds}" if rejected.any() else "Expected": assumed_outcomes(
+            evaluation, odds
+        )
+        for odds in ((1, 2, 4) if rejected.any() else (1,))
+    }
+    cutoffs = np.unique(np.quantile(risk, _APPROVAL_RATES))
+    approvals = [risk <= cutoff for cutoff in cutoffs]
+    rates = [approved.mean() for approved in approvals]
+    expected = {name: [outcomes[approved].mean() for approved in approvals] for name, outcomes in beliefs.items()}
+    rows = [
+        [
+            tables.number(cutoffs[row], 4),
+            tables.percent(rates[row], 0),
+            tables.percent(rejected[approved].mean(), 0),
+            ranged_percent(rate_estimate(labels[approved & ~np.isnan(labels)])),
+            *(tables.percent(column[row]) for column in expected.values()),
+        ]
+        for row, approved in enumerate(approvals)
+    ]
+    headers = ["Approve up to p_default", "Approval rate", "Once rejected", "Default rate, known loans", *expected]
+    text = (
+        "On the test applications. The known loans are those that the old policy approved and that are old enough to "
+        "tell. The expected rates cover everyone under the cut-off: the outcome where it is known, and else the score."
+    )
+    chart = charts.line(
+        "Approval rate against default rate",
+        {name: (rates, column) for name, column in expected.items()},
+        "Approval rate",
+        "Default rate",
+        x_percent=True,
+        y_percent=True,
+        y_includes=[0],
+    )
+    return Section("Cut-offs", [text, tables.table(headers, rows), chart])
+
+
+def rejects_section(evaluation: Evaluation) -> Section:
+    risk, decisions = evaluation.risk, evaluation.labels("credit")
+    rejected = decisions == 0
+    rows: list[list[tables.Cell]] = []
+    for odds in REJECT_ODDS:
+        outcomes = assumed_outcomes(evaluation, odds)
+        _, negatives, positives = caught_shares(outcomes, risk)
+        rates = (tables.percent(rate) for rate in (outcomes[rejected].mean(), outcomes.mean()))
+        rows.append([f"{odds}\N{MULTIPLICATION SIGN} the model's", *rates, float(np.trapezoid(positives, negatives))])
+    text = (
+        f"Of the test applications, {rejected.sum():,} were rejected. Their mean predicted risk is "
+        f"{tables.percent(risk[rejected].mean())}, against {tables.percent(risk[~rejected].mean())} for the rest. No "
+        "history can confirm it: if the old policy knew things that the log lacks, rejects are riskier than they "
+        "score. Each row assumes how much, and takes the model's ranking of them on trust."
+    )
+    headers = ["Assumed odds of a reject's default", "Default rate of rejects", "Of all applicants", "Implied AUC"]
+    return Section("Risk on rejects", [text, tables.table(headers, rows)])

@@ -1,0 +1,63 @@
+"""What the model reads, what it does not, and how it is put together."""
+
+import numpy as np
+
+from lendstream.models.credit import kernels
+from lendstream.models.credit.book import Book
+from lendstream.models.credit.description import Description
+from lendstream.models.credit.kernels import Floats
+from lendstream.models.credit.model import Model
+from lendstream.models.credit.preparing import Prepared
+from lendstream.models.credit.reasons import REFERENCE_GROUP
+from lendstream.models.credit.report.findings import omitted_by_cause
+from lendstream.reporting import Section, charts, tables
+
+_MOST_CHARTED = 20
+_FACTS = {
+    "network": "Weight of the MSIS ensemble",
+    "scorecard": "Weight of the direct path from each input",
+    "trees": "Weight of the boosted trees",
+    "approval_slope": "Change in log-odds for one deviation of the old policy's margin",
+}
+
+
+def importance_section(model: Model, description: Description, values: Floats) -> Section:
+    bins = kernels.to_bins(values, model.encoder.is_category)
+    importance = np.abs(np.array(description.usual_effects)[np.arange(bins.shape[1]), bins]).mean(axis=0)
+    ranked = [
+        (description.inputs[index], description.wordings[index], float(importance[index]))
+        for index in np.argsort(-importance, kind="stable")
+    ]
+    text = (
+        f"A reason is an input that raises an application's risk above what it would be with that input at its typical "
+        f"value, all else unchanged. Typical is the median, or the commonest value, among {REFERENCE_GROUP}. "
+        "Importance is the mean size of that effect over applicants, in log-odds."
+    )
+    rows = [[item.name, wording.label, wording.write(wording.typical), size] for item, wording, size in ranked]
+    return Section(
+        "Importance and reasons",
+        [
+            text,
+            charts.bars("The inputs that matter most", {item.name: size for item, _, size in ranked[:_MOST_CHARTED]}),
+            tables.table(
+                ["Part of the model", "Value"], [[_FACTS[name], value] for name, value in model.facts.items()]
+            ),
+            tables.folded(
+                f"All {len(rows)} inputs", tables.table(["Input", "In reasons", "Typical", "Importance"], rows)
+            ),
+        ],
+    )
+
+
+def omissions_section(book: Book, prepared: Prepared, leak_warnings: list[str]) -> Section:
+    rows = [[names, cause] for cause, names in omitted_by_cause(book, prepared).items()]
+    return Section(
+        "Inputs left out",
+        [
+            "Protected attributes, such as sex, race, religion, marital status and age, are known by their usual "
+            "column names. Unless `credit.allow_protected` names one, it is left out of both models and of the "
+            "feature search.",
+            tables.table(["Input", "Why"], rows) if rows else "No input was excluded or unusable.",
+            *(leak_warnings or ["Suspected leaks: none was found."]),
+        ],
+    )

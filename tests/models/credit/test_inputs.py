@@ -1,0 +1,118 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from lendstream.config.credit import CreditSettings
+from lendstream.models.credit.inputs import fit_encoder
+from tests.models.credit.loans import FIELDS, applicants, book_of, lend, prepared_from
+
+
+def names(prepared):
+    return {item.name for item in prepared.sample.encoder.inputs}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "SEX",
+        "CODE_GENDER",
+        "applicantRace",
+        "Marital Status",
+        "MARRIAGE",
+        "religion",
+        "age",
+        "DAYS_BIRTH",
+        "person_age",
+    ],
+)
+def test_usual_names_of_protected_attributes_are_excluded(name):
+    assert CreditSettings().excludes(name)
+    assert not CreditSettings(allow_protected=[name]).excludes(name)
+
+
+@pytest.mark.parametrize("name", ["trace_id", "account_age_days", "mortgage", "average", "essex", "page", "status"])
+def test_lookalikes_are_not(name):
+    assert not CreditSettings().excludes(name)
+
+
+def test_only_the_star_is_special_in_exclude():
+    settings = CreditSettings(exclude=["zip*", "a[1]", "ok?"])
+    assert all(map(settings.excludes, ["ZIP_code", "a[1]", "ok?"]))
+    assert not any(map(settings.excludes, ["unzip", "a1", "oks"]))
+
+
+def test_features_over_excluded_fields_are_withheld_too(loan_history):
+    features = {
+        "said": {"aggregate": "last", "field": "gender", "on": "applications", "window": "9d"},
+        "filtered": {"aggregate": "count", "where": {"noise": 1}, "on": "applications", "window": "9d"},
+        "clicks": {"aggregate": "count", "window": "9d"},
+        "earlier": {"aggregate": "count", "on": "applications", "window": "9d"},
+        "share": {"ratio": ["earlier", "filtered"]},
+    }
+    book = book_of(loan_history, features, exclude=["noise"], exclude_clickstream=True)
+    assert {column.partition(":")[2] for column in book.withheld} == {"gender", "noise", *features} - {"earlier"}
+    assert not set(book.withheld) & set(book.inputs.columns)
+    assert book.groups.columns == ["field:gender"]
+
+
+def test_useless_columns_are_named_and_hard_ones_are_kept():
+    random, count = np.random.default_rng(0), 500
+    useless = {
+        "constant": [1.0] * count,
+        "same_word": ["a"] * count,
+        "null": pl.Series([None] * count, dtype=pl.Float64),
+        "infinite": [np.inf] * count,
+        "email": [f"{row}@x" for row in range(count)],
+        "serial": random.permutation(count),
+        "member_id": random.integers(10**9, size=count),
+        "timestamp": np.sort(random.random(count)),
+    }
+    useful = {
+        "amount": random.integers(10**9, size=count),
+        "huge": random.choice([-1.7e308, 0, 1.7e308, np.inf, np.nan], count),
+        "sometimes": [1.0, None] * (count // 2),
+        "^.*$": random.random(count),
+    }
+    table = pl.DataFrame({f"field:{name}": values for name, values in (useless | useful).items()})
+    encoder, unused = fit_encoder(table)
+    assert set(unused) == {f"field:{name}" for name in useless}
+    values = encoder.values_of_table(table)
+    assert np.isfinite(encoder.design(values)).all()
+    rows = [list(row) for row in table.select(item.column for item in encoder.inputs).rows()]
+    np.testing.assert_array_equal(encoder.values_of_rows(rows), values)
+
+
+LEAKS = {
+    "days_late": pl.col("period") * 30 + pl.col("noise"),
+    "status": pl.when(pl.col("period") > 0).then(pl.lit("charged off")).otherwise(pl.lit("paid")),
+    "recovered": pl.when(pl.col("period") > 0).then(pl.col("noise")),
+    "in_collections": pl.col("period") > 2,
+}
+
+
+def test_leaks_are_left_out_until_allowed(tmp_path):
+    history = lend(tmp_path, applicants(1500, policy="poor").with_columns(**LEAKS), [*FIELDS, *LEAKS])
+    prepared = prepared_from(history)
+    assert set(prepared.leaks) == {f"field:{name}" for name in LEAKS}
+    assert names(prepared) == set(FIELDS) - {"gender"}
+    assert names(prepared_from(history, allow_leaks=["status"])) == {*FIELDS, "status"} - {"gender"}
+
+
+def test_young_cohorts_do_not_inflate_the_rates(tmp_path):
+    book = book_of(lend(tmp_path, applicants(8000, policy="poor"), days=0))
+    assert book.outcomes["draw_90"].mean() == pytest.approx(0.75, abs=0.02)
+    assert book.outcomes["mob6"].count() < book.outcomes["mob3"].count() < book.outcomes["mob1"].count()
+
+
+def test_a_misspelt_setting_is_pointed_out(loan_history):
+    notes = " ".join(book_of(loan_history, exclude=["incme", "noi*"], reason_labels={"dept": "x", "debt": "y"}).notes)
+    assert "`credit.exclude` names 'incme'" in notes and "`credit.reason_labels` names 'dept'" in notes
+    assert "noi*" not in notes and "'debt'" not in notes
+
+
+def test_a_very_wide_history_keeps_its_strongest_inputs(tmp_path):
+    noise = pl.DataFrame(np.random.default_rng(0).normal(size=(600, 400)))
+    prepared = prepared_from(lend(tmp_path, applicants(600).hstack(noise), [*noise.columns, *FIELDS]))
+    assert len(prepared.sample.encoder.sources) <= 1200
+    assert {"debt", "income"} <= names(prepared)
+    assert len(names(prepared)) + len(prepared.unused) == 405
