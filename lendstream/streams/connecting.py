@@ -58,7 +58,7 @@ def explained(settings: KafkaSettings) -> Iterator[None]:
     try:
         yield
     except KafkaError as error:
-        raise UserError(f"Kafka at {settings.broker} failed a request: {error}") from error
+        raise UserError(f"Kafka at {settings.broker} failed a request ({error}). Check it, and try again.") from error
 
 
 @contextmanager
@@ -76,6 +76,9 @@ def open_producer(settings: KafkaSettings, **options: Any) -> Iterator[KafkaProd
         with explained(settings):
             yield producer
     finally:
+        # `close` alone raises over unacknowledged records, before it stops the thread that would send them.
+        producer._sender.force_close()
+        producer._sender.join(CONNECT_TIMEOUT_MS / 1000)
         with suppress(KafkaTimeoutError):
             producer.close(timeout=0)
 

@@ -1,5 +1,6 @@
 """Writes events, marks and commands with kafka-python, and confirms that Kafka holds them."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -7,6 +8,7 @@ from typing import Any
 
 import msgspec
 from kafka import KafkaProducer
+from kafka.errors import KafkaTimeoutError
 
 from lendstream.config.kafka import KafkaSettings
 from lendstream.events.control import Command
@@ -15,7 +17,7 @@ from lendstream.events.topics import CONTROL
 from lendstream.streams.connecting import open_producer
 from lendstream.streams.topics import check_topics
 
-_DELIVERY_TIMEOUT_MS = 60_000
+_CONFIRM_TIMEOUT_S = 60
 
 
 class Publisher:
@@ -24,6 +26,7 @@ class Publisher:
         self._producer = producer
         self._partition_count = partition_count
         self._unconfirmed: list[Any] = []
+        self._deadline: float | None = None
 
     def send(
         self, topic: str, events: Iterable[tuple[str | None, bytes]], headers: Sequence[tuple[str, bytes]] = ()
@@ -42,11 +45,18 @@ class Publisher:
 
     def confirm(self) -> None:
         """Waits until Kafka has acknowledged all that was sent. A flush alone would ignore a refusal."""
-        self._producer.flush()
+        if not self._unconfirmed:
+            return
+        # Kept after a failure, so that asking again fails at once.
+        self._deadline = self._deadline or time.monotonic() + _CONFIRM_TIMEOUT_S
+        try:
+            self._producer.flush(max(0, self._deadline - time.monotonic()))
+        except KafkaTimeoutError:
+            raise KafkaTimeoutError(f"no acknowledgement came in {_CONFIRM_TIMEOUT_S} s") from None
         for sent in self._unconfirmed:
             if not sent.succeeded():
                 sent.get()
-        self._unconfirmed.clear()
+        self._unconfirmed, self._deadline = [], None
 
 
 @lru_cache(maxsize=2**16)
@@ -62,8 +72,7 @@ def route(applicant_id: str | None, partition_count: int) -> tuple[bytes | None,
 def open_publisher(settings: KafkaSettings) -> Iterator[Publisher]:
     """Confirms what is left at the end of the block."""
     partition_count = check_topics(settings).partition_count
-    options = {"batch_size": 2**18, "linger_ms": 100, "delivery_timeout_ms": _DELIVERY_TIMEOUT_MS}
-    with open_producer(settings, **options) as producer:
+    with open_producer(settings, batch_size=2**18, linger_ms=100) as producer:
         publisher = Publisher(settings, producer, partition_count)
         yield publisher
         publisher.confirm()

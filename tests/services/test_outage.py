@@ -1,22 +1,25 @@
+import threading
+
 import httpx
-import psutil
 import pytest
 
 from lendstream.config.kafka import KafkaSettings
+from lendstream.errors import UserError
 from lendstream.simulator.broker import LocalBroker
+from lendstream.streams import publishing
 from lendstream.streams.topics import ensure_topics
-from tests.support.kafka import produce, records_of, start_or_skip
+from tests.support.kafka import as_bytes, produce, records_of, start_or_skip
 from tests.support.messages import credit_score, event, intervention
 from tests.support.services import Webhook, running
 from tests.support.workers import wait_until
 
 
 @pytest.mark.kafka
-def test_the_gateway_and_the_dispatcher_outlive_a_broker_outage(tmp_path):
+def test_a_broker_outage_fails_a_publisher_and_only_delays_the_services(tmp_path, monkeypatch):
     broker = LocalBroker(tmp_path / "kafka")
     start_or_skip(broker)
     settings = KafkaSettings(broker=broker.address)
-    application = event(application_id="a2")
+    application, down = event(application_id="a2"), threading.Event()
     try:
         ensure_topics(settings, partitions=1)
         with (
@@ -25,9 +28,18 @@ def test_the_gateway_and_the_dispatcher_outlive_a_broker_outage(tmp_path):
             running("dispatch", settings, "--url", webhook.url) as dispatcher,
             httpx.Client(base_url=gateway.url, timeout=90) as client,
         ):
-            webhook.script["nudge"] = [lambda: broker.kill() or 503]
-            produce(settings, "interventions", intervention("nudge"))
-            wait_until(lambda: not psutil.pid_exists(broker.pid), "the webhook to kill the broker")
+            with (
+                pytest.raises(UserError, match="no acknowledgement came"),
+                publishing.open_publisher(settings) as publisher,
+            ):
+                webhook.script["nudge"] = [lambda: down.wait(60) and 503]
+                publisher.send("interventions", [("u1", as_bytes(intervention("nudge")))])
+                publisher.confirm()
+                wait_until(lambda: webhook.calls["nudge"], "the first call")
+                broker.kill()
+                down.set()
+                monkeypatch.setattr(publishing, "_CONFIRM_TIMEOUT_S", 1)
+                publisher.send("interventions", [("u1", b"lost")])
             assert client.post("/applications", json=application).status_code == 503
             wait_until(lambda: client.get("/healthz").status_code == 503, "the gateway to notice")
             assert len(webhook.calls["nudge"]) == 1

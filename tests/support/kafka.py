@@ -11,7 +11,6 @@ import pytest
 from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
 from lendstream.simulator.broker import LocalBroker
-from tests.support.workers import wait_until
 
 
 def start_or_skip(local_broker):
@@ -114,4 +113,6 @@ def records_of(settings, *topics):
 
 
 def eventually(condition):
+    from tests.support.workers import wait_until
+
     return wait_until(condition, "the condition to come true")

@@ -14,8 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.support.kafka import kafka_arguments
-from tests.support.workers import wait_until
+from tests.support.kafka import eventually, kafka_arguments
 
 WEBHOOK_SECRET = "whsec_" + "c2VjcmV0" * 4
 
@@ -45,7 +44,7 @@ def running(command, settings, *arguments, environment=None):
         )
         service = Service(process, Path(log.name))
         try:
-            wait_until(lambda: "Ctrl-C" in service.log or process.poll() is not None, lambda: service.log)
+            eventually(lambda: "Ctrl-C" in service.log or process.poll() is not None)
             assert process.poll() is None, service.log
             yield service
         finally:
