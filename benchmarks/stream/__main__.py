@@ -21,6 +21,7 @@ from lendstream.simulator.broker import LocalBroker
 
 FAUST = Contender("plain Faust")
 AT_ONCE = 3000
+# The JVM's optimising compiler would take more of the load's core, for minutes, than the requests do.
 JVM_OPTIONS = "-Xms768m", "-Xmx768m", "-XX:+AlwaysPreTouch", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"
 
 # A name, an engine, a partition count, and what to measure.
@@ -109,7 +110,7 @@ def main(
         os.sched_setaffinity(0, {LOAD_CORE})
         with LocalBroker(
             Path(scratch, "kafka"),
-            properties={"file.delete.delay.ms": 0, "log.segment.delete.delay.ms": 0},
+            properties={"log.segment.delete.delay.ms": 1000},
             jvm_options=JVM_OPTIONS,
         ) as broker:
             for _ in range(repeats):

@@ -78,7 +78,7 @@ def under_load(rig: Rig, events: pl.DataFrame, rate: int, seconds: int) -> dict[
 
 
 def _send(broker: str, names: dict[str, str], events: pl.DataFrame, rate: int, starts_at: float) -> None:
-    producer = new_producer(broker, linger_ms=2)
+    producer = new_producer(broker, linger_ms=5)
     producer.list_topics(timeout=10)
     for index, (topic, key, head, tail) in enumerate(
         events.select("topic", "applicant_id", "head", "tail").iter_rows()

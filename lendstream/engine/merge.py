@@ -27,13 +27,14 @@ _decode_mark = msgspec.json.Decoder(Mark).decode
 
 
 class _Lane:
-    __slots__ = ("caught_up", "next_offset", "reached_ms", "stored", "topic")
+    __slots__ = ("caught_up", "listening_since_ms", "next_offset", "reached_ms", "stored", "topic")
 
     def __init__(self, topic: str, stored: LaneProgress) -> None:
         self.topic, self.stored = topic, stored
         self.next_offset = stored.position
         self.caught_up = False
         self.reached_ms = -NEVER
+        self.listening_since_ms = NEVER
 
 
 class Merge:
@@ -69,6 +70,8 @@ class Merge:
                     lane.reached_ms = min(arrivals[-1][0], arrivals[-1][7].timestamp)
         lane.next_offset = fetched.next_offset
         lane.caught_up = fetched.next_offset >= fetched.stable_offset
+        if fetched.stable_offset == NEVER:
+            lane.listening_since_ms = NEVER
         if fetched.next_offset > stored.read_to:
             stored.read_to = fetched.next_offset
             self._progress.lanes[fetched.topic] = stored
@@ -162,10 +165,14 @@ class Merge:
             lane.marked_until_ms = None
 
     def _end_abandoned_replay(self, now_ms: int) -> None:
-        lanes, open_replays = self._lanes.values(), self.open_replays()
-        if open_replays and now_ms > max(lane.stored.marked_at_ms for lane in lanes) + REPLAY_LEASE_MS:
-            for lane in lanes:
-                if lane.caught_up and _bound(lane, open_replays) != NEVER:
+        if not (open_replays := self.open_replays()):
+            return
+        marked_at_ms = max(lane.stored.marked_at_ms for lane in self._lanes.values())
+        for lane in self._lanes.values():
+            if lane.caught_up and _bound(lane, open_replays) != NEVER:
+                # While Kafka was away, the publisher could not have written marks either.
+                lane.listening_since_ms = min(lane.listening_since_ms, now_ms)
+                if now_ms > max(marked_at_ms, lane.listening_since_ms) + REPLAY_LEASE_MS:
                     lane.stored.marked_until_ms = None
                     lane.stored.replays += sorted(open_replays.difference(lane.stored.replays))
                     self._news = True

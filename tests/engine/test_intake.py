@@ -161,6 +161,13 @@ def test_a_killed_replay_leaves_nobody_stuck(opened):
     assert [each["replayed"] for each in cluster.outputs["interventions"]] == [False]
 
 
+def test_a_replay_is_not_ended_for_the_time_that_nobody_could_listen(cluster):
+    cluster.replay([submit("u", NOON)], close=False)
+    cluster.run().now += 10 * REPLAY_LEASE_MS
+    cluster.restart()
+    assert cluster.wait(SECOND).engines[0].status()[0].replaying
+
+
 def test_an_offset_can_be_set_aside():
     cluster = Cluster(dictated_bundle(), set_aside={("activity", 0, 1)})
     cluster.send(click("u", NOW - 2), poison := click("u", NOW - 1), submit("u", NOW))
