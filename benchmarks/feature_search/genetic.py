@@ -18,16 +18,19 @@ class GeneticSearch:
         everyone = dict.fromkeys(self.population + children)
         self.population = sorted(everyone, key=self.trial.worth.get, reverse=True)[:POPULATION]
 
+    def moved(self, candidate, move):
+        return self.space.neighbours(candidate)[self.space.moves.index(move)] or candidate
+
     def breed(self):
         child, other = (max(self.chance.sample(self.population, TOURNAMENT), key=self.trial.worth.get) for _ in "ab")
         for move in [*other.part._asdict().items(), ("versus", other.versus)]:
             if self.chance.random() < 0.5:
-                child = self.space.moved(child, move) or child
+                child = self.moved(child, move)
         # A child that is already known is mutated further.
         for _ in range(20):
             if child not in self.trial.worth and self.chance.random() > MUTATION:
                 break
             slot = self.chance.choice([*child.part._fields, "versus"])
             move = self.chance.choice([move for move in self.space.moves if move[0] == slot])
-            child = self.space.moved(child, move) or child
+            child = self.moved(child, move)
         return child

@@ -1,7 +1,8 @@
 """Candidates evaluated each second by the feature search, beside a Polars join and group-by for each candidate.
 
 The history is synthetic: every applicant has 50 events and a labelled loan, the search's hardest case. Both sides
-hold the events of the same loans in memory, and both compute the values and their information value.
+hold the events in memory, and compute the values and their information value. The search looks at a sample of the
+loans, so Polars is timed on that sample as well as on all of them.
 """
 
 import argparse
@@ -27,7 +28,7 @@ from lendstream.history.reader import History
 from lendstream.history.writer import write_history
 from lendstream.times import DAY_MS, parse_duration
 
-EVENTS_EACH, EVALUATIONS, PEER_SAMPLE = 50, 2000, 100
+EVENTS_EACH, EVALUATIONS, PEER_SAMPLE = 50, 2000, 40
 ACTIONS = ["purchase", "login", "deposit", "withdrawal", "transfer", "payment_failed"]
 
 
@@ -80,6 +81,18 @@ def by_polars(events, asked, part):
     return (values.rank("dense") if values.dtype == pl.String else values).cast(pl.Float64).to_numpy()
 
 
+def run_polars(history, loans, candidates):
+    asked = loans.applications.lazy().select("application_id", "applicant_id", asked="time")
+    events = history.scan("activity").join(asked, on="applicant_id", how="semi")
+    events = events.select("applicant_id", "time", "action", amount="number:amount", shop="text:shop").collect().lazy()
+    started, values = time.perf_counter(), []
+    for candidate in candidates:
+        columns = [by_polars(events, asked, part) for part in candidate.parts]
+        values.append(columns[0] if len(columns) == 1 else divide_columns(*columns))
+        Binning.fit(values[-1], loans.bad).information_value()
+    return len(candidates) / (time.perf_counter() - started), values
+
+
 def measure(history):
     config, started = Config(), time.perf_counter()
     split, survey = split_loans(history, config.labels, 0), survey_sources(history, config)
@@ -93,21 +106,15 @@ def measure(history):
     advance(agent, trial, EVALUATIONS)
     rate = len(trial.worth) / (time.perf_counter() - started)
 
-    asked = loans.applications.lazy().select("application_id", "applicant_id", asked="time")
-    events = history.scan("activity").join(asked, on="applicant_id", how="semi")
-    events = events.select("applicant_id", "time", "action", amount="number:amount", shop="text:shop").collect().lazy()
-    sample, started, peer_values = Random(0).sample(list(trial.worth), PEER_SAMPLE), time.perf_counter(), []
-    for candidate in sample:
-        columns = [by_polars(events, asked, part) for part in candidate.parts]
-        peer_values.append(columns[0] if len(columns) == 1 else divide_columns(*columns))
-        Binning.fit(peer_values[-1], loans.bad).information_value()
-    peer_rate = len(sample) / (time.perf_counter() - started)
+    print(f"{'lendstream, agent included':<28}{rate:7.0f} candidates/s")
+    sample = Random(0).sample(list(trial.worth), PEER_SAMPLE)
+    for name, rows in [("polars, every loan", split.loans), ("polars, the searched loans", loans)]:
+        peer_rate, peer_values = run_polars(history, rows, sample)
+        print(f"{name:<28}{peer_rate:7.0f} candidates/s  {rate / peer_rate:.1f}x")
     for candidate, theirs in zip(sample, peer_values, strict=True):
         # The two sides number categories differently.
         if candidate.part.aggregate not in PICKING_AGGREGATES or candidate.part.field == "amount":
             np.testing.assert_allclose(evaluator.values(candidate), theirs, rtol=1e-6, atol=1e-6)
-    print(f"{'lendstream, agent included':<28}{rate:7.0f} candidates/s")
-    print(f"{'polars':<28}{peer_rate:7.0f} candidates/s  {rate / peer_rate:.1f}x")
 
 
 def main():

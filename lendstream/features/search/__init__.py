@@ -24,6 +24,7 @@ from lendstream.features.search.trial import BATCH, RandomSearch, Strategy, Tria
 from lendstream.history.reader import History
 from lendstream.progress import progress
 from lendstream.reporting import Section
+from lendstream.times import NEVER
 
 EVALUATIONS = 2000
 # The rest of a time budget is for choosing and measuring the final set.
@@ -48,11 +49,13 @@ def search_features(
     *,
     evaluations: int = EVALUATIONS,
     target: str | None = None,
+    applications_before_ms: int = NEVER,
     stop: Event | None = None,
 ) -> SearchResult:
     """At most `top` features. The same seed gives the same result, unless the search is cut short.
 
     When `budget` seconds run out or `stop` is set, the best of what has been evaluated is chosen.
+    `applications_before_ms` keeps later loans from the search, so that they can test a model built on its result.
     """
     started = time.monotonic()
 
@@ -60,7 +63,8 @@ def search_features(
         return bool(stop and stop.is_set()) or (budget is not None and time.monotonic() - started > budget * share)
 
     with progress("Screening columns"):
-        split, survey = split_loans(history, config.labels, seed, target), survey_sources(history, config)
+        split = split_loans(history, config.labels, seed, target, applications_before_ms)
+        survey = survey_sources(history, config)
         searched = Evaluator(history, thinned(split.loans.only(split.searched), seed), survey.catalogue)
         space = screen(searched, survey, seed)
     # The baseline's finds are as good as any, so they join the pool.

@@ -14,6 +14,7 @@ from lendstream.features.kernels import Floats
 from lendstream.history.columns import attribute_column, attributes_among
 from lendstream.history.labels import credit_labels, first_applications
 from lendstream.history.reader import History
+from lendstream.times import NEVER
 
 Flags = NDArray[np.bool_]
 
@@ -67,8 +68,10 @@ class Split:
     tested: Flags
 
 
-def split_loans(history: History, settings: LabelSettings, seed: int, target: str | None = None) -> Split:
-    labels = credit_labels(history, settings).table
+def split_loans(
+    history: History, settings: LabelSettings, seed: int, target: str | None = None, before_ms: int = NEVER
+) -> Split:
+    labels = credit_labels(history, settings).table.filter(pl.col("time") < before_ms)
     counts = {name: (int((labels[name] == 1).sum()), int((labels[name] == 0).sum())) for name in TARGETS}
     wanted = TARGETS if target is None else (target,)
     usable = [name for name in wanted if min(counts[name]) >= _FEWEST_OF_A_CLASS]
@@ -79,7 +82,7 @@ def split_loans(history: History, settings: LabelSettings, seed: int, target: st
             f"found {found}. Give it a longer history, with outcomes."
         )
     labels = labels[usable[0]]
-    applications = first_applications(history).collect().filter(labels.is_not_null())
+    applications = first_applications(history).filter(pl.col("time") < before_ms).collect().filter(labels.is_not_null())
     loans = Loans(applications.tail(_MOST_LOANS), labels.drop_nulls().tail(_MOST_LOANS).to_numpy() == 1)
 
     tested = np.arange(len(loans)) >= len(loans) * (1 - _TEST_SHARE)

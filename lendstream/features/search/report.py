@@ -159,7 +159,7 @@ def _space(found: Findings) -> Section:
     return Section(
         "Search space",
         [
-            f"After screening: {found.space.count_parts():,} velocity features, and the ratios of those that differ "
+            f"After screening: {len(found.space.parts):,} velocity features, and the ratios of those that differ "
             "in one slot.",
             tables.table(["Topic", "By", "Filters", "Fields", "Windows"], rows),
         ],

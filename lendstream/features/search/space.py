@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import product
 from random import Random
 from typing import Any, NamedTuple
 
 from lendstream.config.features import APPLICANT, FIELDLESS_AGGREGATES, NUMERIC_AGGREGATES, Scalar, Velocity
 from lendstream.events.topics import ACTIVITY
 from lendstream.features.program import PICKING_AGGREGATES
-from lendstream.times import parse_duration
 
 Filter = tuple[tuple[str, tuple[Scalar, ...]], ...]
 # A slot and its new value.
@@ -37,6 +37,9 @@ class Part(NamedTuple):
         return Velocity.model_validate(slots | self.source._asdict())
 
 
+_SLOTS = {slot: at for at, slot in enumerate(Part._fields)}
+
+
 class Candidate(NamedTuple):
     """A part alone, or divided by the part that differs from it by the move `versus`."""
 
@@ -57,6 +60,7 @@ class Candidate(NamedTuple):
 class Offer:
     """What one source allows."""
 
+    # Shortest first.
     windows: Sequence[str]
     # For each filter, the aggregates of each field that its events carry. The field None is always there.
     aggregates: Mapping[Filter, Mapping[str | None, Sequence[str]]]
@@ -74,16 +78,16 @@ class Space:
                     moves |= dict.fromkeys([("field", field), *(("aggregate", name) for name in aggregates)])
         self._part_moves = list(moves)
         self.moves: list[Move] = [*moves, ("versus", None), *(("versus", move) for move in moves)]
+        self.parts = {
+            Part(source, where, field, aggregate, window)
+            for source, offer in offers.items()
+            for where, fields in offer.aggregates.items()
+            for field, aggregates in fields.items()
+            for aggregate, window in product(aggregates, offer.windows)
+        }
+        self._part_neighbours = lru_cache(2000)(self._move_part)
         self.neighbours = lru_cache(1000)(self._neighbours)
         self._families = [(source, where) for source, offer in offers.items() for where in offer.aggregates]
-
-    def count_parts(self) -> int:
-        return sum(
-            len(offer.windows) * len(aggregates)
-            for offer in self.offers.values()
-            for fields in offer.aggregates.values()
-            for aggregates in fields.values()
-        )
 
     def draw(self, chance: Random) -> Candidate:
         """Slot by slot, evenly. Ratios far outnumber the rest, so they get a fixed share."""
@@ -91,23 +95,24 @@ class Space:
         fields = self.offers[source].aggregates[where]
         field, aggregate = chance.choice([(field, name) for field, names in fields.items() for name in names])
         part = Part(source, where, field, aggregate, chance.choice(self.offers[source].windows))
-        if chance.random() < _RATIO_SHARE and (moves := [m for m in self._part_moves if self._divides(part, m)]):
-            return Candidate(part, chance.choice(moves))
+        if chance.random() < _RATIO_SHARE and (ratios := list(filter(None, self._part_neighbours(part)[1]))):
+            return chance.choice(ratios)
         return Candidate(part)
 
-    def moved(self, candidate: Candidate, move: Move) -> Candidate | None:
-        """None if the move leads out of the space."""
-        if move[0] == "versus":
-            part, versus = candidate.part, move[1]
-        else:
-            part, versus = self._settled(_changed(candidate.part, move), move[0]), candidate.versus
-        if self._holds(part) and (versus is None or self._divides(part, versus)):
-            return Candidate(part, versus)
-        return None
-
     def _neighbours(self, candidate: Candidate) -> list[Candidate | None]:
-        """Where each of `moves` leads."""
-        return [self.moved(candidate, move) for move in self.moves]
+        """Where each of `moves` leads; None if out of the space."""
+        (parts, ratios), versus = self._part_neighbours(candidate.part), candidate.versus
+        moved = (
+            Candidate(part, versus) if part and (versus is None or self._divides(part, versus)) else None
+            for part in parts
+        )
+        return [*moved, Candidate(candidate.part), *ratios]
+
+    def _move_part(self, part: Part) -> tuple[list[Part | None], list[Candidate | None]]:
+        """For each move of a slot, the part that it gives, and the ratio to that part."""
+        moved = (self._settled(_changed(part, move), move[0]) for move in self._part_moves)
+        ratios = [Candidate(part, move) if self._divides(part, move) else None for move in self._part_moves]
+        return [each if each in self.parts else None for each in moved], ratios
 
     def _settled(self, part: Part, changed: str) -> Part:
         """A field and an aggregate must suit each other, so changing one may take the other along."""
@@ -122,31 +127,27 @@ class Space:
             return part._replace(aggregate=fields.get(part.field, [""])[0])
         return part._replace(field=None, aggregate="count")
 
-    def _holds(self, part: Part) -> bool:
-        offer = self.offers[part.source]
-        return part.window in offer.windows and part.aggregate in offer.aggregates.get(part.where, {}).get(
-            part.field, ()
-        )
-
     def _divides(self, part: Part, versus: Move) -> bool:
         """Whether the ratio compares like with like."""
         slot, value = versus
-        if value == getattr(part, slot) or not self._holds(other := _changed(part, versus)):
+        if value == getattr(part, slot) or (other := _changed(part, versus)) not in self.parts:
             return False
-        if any(each.aggregate in PICKING_AGGREGATES and not self._is_number(each) for each in (part, other)):
+        if self._is_category(part) or self._is_category(other):
             return False
         if slot == "window":
-            return parse_duration(value) > parse_duration(part.window)
+            windows = self.offers[part.source].windows
+            return windows.index(value) > windows.index(part.window)
         if slot == "aggregate":
             return _unit(part.aggregate) == _unit(value)
         return slot != "source" or bool(value.on == part.source.on)
 
-    def _is_number(self, part: Part) -> bool:
-        return "sum" in self.offers[part.source].aggregates[part.where][part.field]
+    def _is_category(self, part: Part) -> bool:
+        return part.aggregate in PICKING_AGGREGATES and _changed(part, ("aggregate", "sum")) not in self.parts
 
 
 def _changed(part: Part, move: Move) -> Part:
-    return part._replace(**{move[0]: move[1]})
+    at = _SLOTS[move[0]]
+    return Part(*part[:at], move[1], *part[at + 1 :])
 
 
 def _unit(aggregate: str) -> str:

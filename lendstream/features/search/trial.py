@@ -17,7 +17,7 @@ from lendstream.features.search.space import Candidate, Space
 BATCH = 32
 # Two candidates whose ranks correlate this much are near-copies.
 NEAR_COPY = 0.9
-_LEADERS, _SKETCH_LOANS = 100, 1024
+_LEADERS, _SAMPLED_LOANS = 100, 1024
 # A ratio takes three places in the set, and forwarding slows the worker, so each has to beat a plain feature clearly.
 _COST_DISCOUNT = 0.85
 _COPY_DISCOUNT = 0.5
@@ -41,12 +41,9 @@ def unit_ranks(values: Floats) -> NDArray[np.float32]:
 class Finding:
     candidate: Candidate
     information_value: float
-    sketch: NDArray[np.float32]
-
-    @property
-    def merit(self) -> float:
-        costs = (self.candidate.versus is not None) + self.candidate.forwards_activity
-        return self.information_value * _COST_DISCOUNT**costs
+    merit: float
+    # A sample of its values, to compare with the leaders'.
+    sample: Floats
 
 
 class Trial:
@@ -60,8 +57,10 @@ class Trial:
         # After each batch: the number of distinct evaluations, and the mean IV of the `top` leaders.
         self.curve: list[tuple[int, float]] = []
         bad = evaluator.loans.bad
-        halves = [rows[:: len(rows) * 2 // _SKETCH_LOANS + 1] for rows in (np.flatnonzero(bad), np.flatnonzero(~bad))]
-        self._sketched = np.concatenate(halves)
+        halves = [rows[:: len(rows) * 2 // _SAMPLED_LOANS + 1] for rows in (np.flatnonzero(bad), np.flatnonzero(~bad))]
+        self._sampled = np.concatenate(halves)
+        # A row for each leader.
+        self._ranks = np.empty((0, len(self._sampled)), np.float32)
 
     def evaluate(self, candidates: Sequence[Candidate]) -> list[float]:
         """Each candidate's worth. One that was evaluated before costs nothing, and is not counted again."""
@@ -80,17 +79,21 @@ class Trial:
     def _measure(self, candidate: Candidate) -> Finding:
         values = self._evaluator.values(candidate)
         value = Binning.fit(values, self._evaluator.loans.bad).information_value()
-        return Finding(candidate, value, unit_ranks(values[self._sketched]))
+        costs = (candidate.versus is not None) + candidate.forwards_activity
+        return Finding(candidate, value, value * _COST_DISCOUNT**costs, values[self._sampled])
 
     def _admit(self, finding: Finding) -> bool:
         """False if it only copies a leader that is at least as good."""
-        if finding.merit <= 0:
+        most = max(_LEADERS, self._top)
+        if finding.merit <= (self.leaders[-1].merit if len(self.leaders) == most else 0):
             return True
-        copies = [abs(leader.sketch @ finding.sketch) >= NEAR_COPY for leader in self.leaders]
-        if any(is_copy and leader.merit >= finding.merit for leader, is_copy in zip(self.leaders, copies, strict=True)):
+        ranks = unit_ranks(finding.sample)
+        copies = np.abs(self._ranks @ ranks) >= NEAR_COPY
+        if copies.any() and self.leaders[copies.argmax()].merit >= finding.merit:
             return False
-        others = [leader for leader, is_copy in zip(self.leaders, copies, strict=True) if not is_copy]
-        self.leaders = sorted([*others, finding], key=lambda leader: -leader.merit)[: max(_LEADERS, self._top)]
+        everyone = [*self.leaders, finding]
+        order = sorted([*np.flatnonzero(~copies).tolist(), len(copies)], key=lambda at: -everyone[at].merit)[:most]
+        self.leaders, self._ranks = [everyone[at] for at in order], np.vstack([self._ranks, ranks])[order]
         return True
 
 
