@@ -17,19 +17,9 @@ OURS = "Lendstream"
 _RESAMPLES = 100
 
 
-def contenders(training, test, variants):
-    def ours(**settings):
-        return lambda seed: served_scores(trained_scorer(training, seed, **settings), test.steps)
-
-    if variants:
-        return {
-            OURS: ours(),
-            "Class weight 3.06": ours(class_weight=3.06),
-            "Class weight 5.96": ours(class_weight=5.96),
-            "Label smoothing 0.1": ours(label_smoothing=0.1),
-        }
+def contenders(training, test):
     return {
-        OURS: ours(),
+        OURS: lambda seed: served_scores(trained_scorer(training, seed), test.steps),
         "XGBoost on prefix counts": lambda seed: baselines.boosted_counts(training.steps, test.steps, seed),
         "1-D CNN": lambda seed: baselines.cnn(training.steps, test.steps, seed),
         "The post's GRU": lambda seed: baselines.posts_gru(training.steps, test.steps, seed),
@@ -47,11 +37,11 @@ def lead_margin(ours, theirs):
     return 1.96 * np.std(leads)
 
 
-def compare(name, training, test, seeds, variants):
+def compare(name, training, test, seeds):
     print(f"\n{name}: {len(training.journeys):,} training and {len(test.journeys):,} test journeys")
     print(f"{'':<26}{'AUC':>7}{'seeds':>17}{'our lead':>18}{'calibration error':>19}")
     runs = {}
-    for model, score in contenders(training, test, variants).items():
+    for model, score in contenders(training, test).items():
         runs[model] = [test.steps.with_columns(p_dropoff=pl.Series(score(seed))) for seed in range(seeds)]
         aucs, error = list(map(auc, runs[model])), np.mean(list(map(calibration_error, runs[model])))
         lead = np.mean(list(map(auc, runs[OURS]))) - np.mean(aucs)
@@ -64,14 +54,13 @@ def main():
     parser.add_argument("--data", type=Path, default=os.environ.get("LENDSTREAM_DATA"), help="the public data sets")
     parser.add_argument("--logs", nargs="+", choices=logs.SPLITS, default=list(logs.SPLITS))
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--variants", action="store_true", help="compare class weights and label smoothing instead")
     options = parser.parse_args()
     if options.data is None:
         parser.error("name the folder of public data sets with --data or LENDSTREAM_DATA")
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.logs:
-            compare(name, *logs.load(name, options.data, Path(scratch)), options.seeds, options.variants)
+            compare(name, *logs.load(name, options.data, Path(scratch)), options.seeds)
 
 
 if __name__ == "__main__":

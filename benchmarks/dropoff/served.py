@@ -12,9 +12,9 @@ from lendstream.models.dropoff.scorer import DropoffScorer
 from lendstream.models.dropoff.training import train_on
 
 
-def trained_scorer(examples, seed, **settings):
+def trained_scorer(examples, seed):
     with tempfile.TemporaryDirectory() as folder:
-        train_on(examples, Config.model_validate({"dropoff": settings}), Path(folder), seed)
+        train_on(examples, Config(), Path(folder), seed)
         return DropoffScorer.load(Path(folder))
 
 

@@ -72,15 +72,14 @@ class Encoder:
         return codes
 
     def encode_events(self, trails: Records, journeys: NDArray[np.int64], events: Sequence[Event]) -> Codes:
-        nan = math.nan
         attributes = [event.attributes or _NO_ATTRIBUTES for event in events]
-        values = [
-            found[name] if name in found and found[name].__class__ in (int, float) else nan
+        values: list[object] = [
+            found[name] if name in found and found[name].__class__ in (int, float) else math.nan
             for name in self.vocabulary.numbers
             for found in attributes
         ]
         values += [
-            category_value(found[name]) if name in found else nan
+            category_value(found[name]) if name in found else math.nan
             for name in self.vocabulary.categories
             for found in attributes
         ]

@@ -37,7 +37,9 @@ class DropoffScorer:
     def load(cls, folder: Path) -> Self:
         description = (folder / DESCRIPTION).read_bytes()
         mark = hashlib.blake2b((folder / GRAPH).read_bytes() + description, digest_size=MARK_BYTES).digest()
-        return cls(Graph(folder / GRAPH, row_multiple=_ROW_MULTIPLE), msgspec.json.decode(description, type=Description), mark)
+        return cls(
+            Graph(folder / GRAPH, row_multiple=_ROW_MULTIPLE), msgspec.json.decode(description, type=Description), mark
+        )
 
     def score(
         self, memories: Sequence[bytes], journeys: Sequence[int], events: Sequence[Event]
