@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 from zlib import crc32
 
 import msgspec
@@ -73,7 +74,7 @@ class Encoder:
 
     def encode_events(self, trails: Records, journeys: NDArray[np.int64], events: Sequence[Event]) -> Codes:
         attributes = [event.attributes or _NO_ATTRIBUTES for event in events]
-        values: list[object] = [
+        values: list[Any] = [
             found[name] if name in found and found[name].__class__ in (int, float) else math.nan
             for name in self.vocabulary.numbers
             for found in attributes

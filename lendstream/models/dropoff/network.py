@@ -68,7 +68,8 @@ class Network(nn.Module):
         state_gates, state_news = state.bmm(self.state_gates).split(sizes, dim=2)
         reset, keep = torch.sigmoid(input_gates + state_gates).split(self.units, dim=2)
         news = torch.tanh(input_news + reset * state_news)
-        return news + keep * (state - news)
+        advanced: Tensor = news + keep * (state - news)
+        return advanced
 
     def judge(self, states: Tensor, context: list[Tensor]) -> Tensor:
         """Each member's log-odds of dropping off, as [member, row]."""
