@@ -1,6 +1,6 @@
 """Does the monitor notice a policy change and a broken field, how soon, and is it quiet otherwise?
 
-python -m benchmarks.drift [--seeds 5] [--applicants 4000] [--work DIR]
+python -m benchmarks.drift [--seeds 3] [--applicants 4000] [--work DIR]
 """
 
 import tempfile
@@ -25,7 +25,6 @@ from lendstream.terminal import text_table
 from lendstream.times import now_ms
 
 TRAINING_APPLICANTS = 5000
-APPLICATIONS_PER_ASSESSMENT = 50
 
 Breakage = Callable[[float], object]
 BREAKAGES: dict[str, Breakage] = {
@@ -45,36 +44,36 @@ def trained_bundle(work: Path) -> Bundle:
     return Bundle.load(work / "bundle")
 
 
-def scored_stream(work: Path, bundle: Bundle, applicants: int, seed: int, steady: bool) -> tuple[Path, list[Arrival]]:
-    """A history of other people than the bundle's, and all that the monitor reads of its replay, in time order."""
-    path = work / f"{'steady' if steady else 'changing'}-{applicants}-{seed}"
-    outputs, arrived_ms = path.with_name(f"{path.name}-{bundle.version}"), now_ms()
-    if not outputs.exists():
-        simulate(applicants, seed, path, steady=steady, overwrite=True)
+def scored_stream(work: Path, bundle: Bundle, applicants: int, seed: int) -> tuple[Path, list[Arrival]]:
+    """A steady history of other people than the bundle's, and all that the monitor reads of its replay."""
+    path = work / f"steady-{applicants}-{seed}"
+    if not (outputs := path.with_name(f"{path.name}-{bundle.version}")).exists():
+        simulate(applicants, seed, path, steady=True, overwrite=True)
         replay_in_process(History.open(path), bundle, Config(), outputs)
+    return path, in_time_order(History.open(path), outputs)
+
+
+def in_time_order(history: History, outputs: Path | None = None) -> list[Arrival]:
     timed = [
         (time_ms, topic, message)
-        for piece in slices(History.open(path))
+        for piece in slices(history)
         for topic in INPUTS
         for time_ms, message in piece.messages[topic].select("time", "message").iter_rows()
     ]
-    for topic in OUTPUTS:
-        times_ms = History.open(path).outputs(topic, file := outputs / f"{topic}.jsonl").collect()["time"]
+    for topic in OUTPUTS if outputs else ():
+        times_ms = history.outputs(topic, file := outputs / f"{topic}.jsonl").collect()["time"]
         timed += [(time_ms, topic, line) for time_ms, line in zip(times_ms, file.open("rb"), strict=True)]
-    return path, [(topic, message, arrived_ms) for _, topic, message in sorted(timed, key=lambda row: row[0])]
+    arrived_ms = now_ms()
+    return [(topic, message, arrived_ms) for _, topic, message in sorted(timed, key=lambda row: row[0])]
 
 
-def assessments(bundle: Bundle, stream: list[Arrival], after: int = 0) -> Iterator[tuple[int, Assessment]]:
-    """At regular counts of applications beyond `after`, each with that count."""
+def assessments(bundle: Bundle, stream: list[Arrival], after: int, every: int) -> Iterator[tuple[int, Assessment]]:
+    """Every so many applications beyond `after`, each with that count."""
     with tempfile.TemporaryDirectory() as folder, Monitor(Bundles(bundle), Path(folder)) as monitor:
         batch, count = [], -after
         for arrival in stream:
             batch.append(arrival)
-            if (
-                arrival[0] == topics.APPLICATIONS
-                and (count := count + 1) > 0
-                and not count % APPLICATIONS_PER_ASSESSMENT
-            ):
+            if arrival[0] == topics.APPLICATIONS and (count := count + 1) > 0 and not count % every:
                 monitor.add(batch)
                 batch = []
                 yield count, monitor.assess()
@@ -86,7 +85,7 @@ def alarms(assessment: Assessment) -> set[str]:
 
 
 def delay(bundle: Bundle, stream: list[Arrival], after: int, name: str) -> int | None:
-    return next((count for count, found in assessments(bundle, stream, after) if name in alarms(found)), None)
+    return next((count for count, found in assessments(bundle, stream, after, 25) if name in alarms(found)), None)
 
 
 def applications_of(stream: list[Arrival]) -> list[tuple[int, dict]]:
@@ -96,7 +95,6 @@ def applications_of(stream: list[Arrival]) -> list[tuple[int, dict]]:
 
 
 def broken(stream: list[Arrival], after: int, breakage: Breakage) -> list[Arrival]:
-    """The scores stay as they were, so only the field itself can give the fault away."""
     changed = list(stream)
     for at, event in applications_of(stream)[after:]:
         if (income := event["attributes"].get("income")) is not None:
@@ -105,19 +103,20 @@ def broken(stream: list[Arrival], after: int, breakage: Breakage) -> list[Arriva
     return changed
 
 
-def main(*, seeds: int = 5, applicants: int = 4000, work: Path | None = None) -> None:
+def main(*, seeds: int = 3, applicants: int = 4000, work: Path | None = None) -> None:
     delays: dict[str, list[int | None]] = {name: [] for name in ("the approval policy tightens", *BREAKAGES)}
     false_alarms: list[set[str]] = []
     with tempfile.TemporaryDirectory() as scratch:
         folder = (work or Path(scratch)) / "monitor"
         bundle = trained_bundle(folder)
         for seed in range(901, 901 + seeds):
-            _, steady = scored_stream(folder, bundle, applicants, seed, steady=True)
-            false_alarms += [alarms(found) for _, found in assessments(bundle, steady)]
+            _, steady = scored_stream(folder, bundle, applicants, seed)
+            false_alarms += [alarms(found) for _, found in assessments(bundle, steady, 0, 100)]
+            inputs = [arrival for arrival in steady if arrival[0] in INPUTS]
             for name, breakage in BREAKAGES.items():
-                delays[name].append(delay(bundle, broken(steady, applicants // 2, breakage), applicants // 2, "income"))
-            path, changing = scored_stream(folder, bundle, applicants, seed, steady=False)
-            truth = read_truth(path)
+                delays[name].append(delay(bundle, broken(inputs, applicants // 2, breakage), applicants // 2, "income"))
+            simulate(applicants, seed, path := Path(scratch, f"changing-{seed}"))
+            changing, truth = in_time_order(History.open(path)), read_truth(path)
             before = int((truth.applications["time"] < truth.policy_change_ms).sum())
             delays["the approval policy tightens"].append(delay(bundle, changing, before, "approval_rate"))
     rows = [[name, *(str(count or "missed") for count in counts)] for name, counts in delays.items()]

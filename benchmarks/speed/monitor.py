@@ -51,7 +51,7 @@ def main(*, work: Path | None = None, prepare: bool = False) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = (work or Path(scratch)) / "monitor"
         bundle = trained_bundle(folder)
-        path, stream = scored_stream(folder, bundle, APPLICANTS, SEED, steady=True)
+        path, stream = scored_stream(folder, bundle, APPLICANTS, SEED)
         with LocalBroker(folder / "kafka") as broker:
             settings = KafkaSettings(broker=broker.address, prefix=bundle.version)
             if not (published := folder / f"published-{bundle.version}").exists():

@@ -12,7 +12,8 @@ from lendstream.times import DAY_MS
 
 # With enough decisions any wobble is significant. A smaller step than this is not reported.
 LEAST_STEP = 0.05
-NEWS_FOR_MS = 30 * DAY_MS
+# A small lender needs months to show a change at all.
+NEWS_FOR_MS, NEWS_FOR_DECISIONS = 30 * DAY_MS, 2000
 _CHART_POINTS = 36
 _LEAST_POINT_ROWS = 50
 
@@ -60,6 +61,6 @@ def measure_approvals(store: MonitorStore, expected_rate: float | None) -> Appro
         regimes = stretches(bounds)
     point_count = min(_CHART_POINTS, max(1, len(approved) // _LEAST_POINT_ROWS))
     points = stretches([len(approved) * number // point_count for number in range(point_count + 1)])
-    is_news = store.facts.clock_ms - regimes[-1].from_ms < NEWS_FOR_MS
+    is_news = store.facts.clock_ms - regimes[-1].from_ms < NEWS_FOR_MS or regimes[-1].decisions < NEWS_FOR_DECISIONS
     is_unexpected = expected_rate is not None and abs(regimes[-1].rate - expected_rate) >= LEAST_STEP
     return Approvals(regimes, points, expected_rate, drifted=len(regimes) > 1 and (is_news or is_unexpected))

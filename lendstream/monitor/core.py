@@ -1,13 +1,16 @@
 """The monitor itself: takes batches of messages from any source, and assesses what it holds."""
 
+import sqlite3
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from lendstream.engine.ports import Lane
+from lendstream.errors import UserError
 from lendstream.monitor import recent
 from lendstream.monitor.accuracy import Accuracy, measure_accuracy
 from lendstream.monitor.approvals import Approvals, measure_approvals
@@ -62,12 +65,12 @@ class Monitor:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        try:
-            if self.store.facts.needs_scrub:
-                self.store.scrub()
-        finally:
-            self.store.close()
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        with closing(self.store) as store:
+            if isinstance(error, sqlite3.OperationalError):
+                raise UserError(f"cannot write to {store.folder}: {error}. Check its disk, and start again.") from None
+            if store.facts.needs_scrub:
+                store.scrub()
 
     def add(self, batch: Iterable[Arrival], positions: Mapping[Lane, int] | None = None) -> None:
         """Stores the batch and the offsets after it in one transaction. Messages may come in any order, and again."""

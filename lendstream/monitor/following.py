@@ -124,6 +124,8 @@ class Follower:
         for partition, extent in reader.extents().items():
             position = positions.get(self._lane(partition), extent.start)
             if position > extent.stop:
+                # Reading again does no harm, but first see whether the topic is still the same one.
+                self._monitor.add([], {self._lane(partition): extent.start})
                 raise UserError(f"{partition.topic} ends before offset {position}, which was read earlier.")
             if position < extent.start:
                 self._note_loss(reader, partition, position, extent)

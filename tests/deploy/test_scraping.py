@@ -23,6 +23,7 @@ from tests.support.workers import wait_until
 pytestmark = pytest.mark.kafka
 
 SERVICES = "worker-1", "worker-2", "gateway", "dispatcher", "recorder", "monitor"
+NOT_IN_THE_IMAGE = "jgo", "jinja2", "onnx", "rapidfuzz", "sklearn", "threadpoolctl", "torch"
 TOKEN = "a-token-for-the-test"
 SELECTOR = re.compile(r"\b((?:lendstream|process)_\w+|up)\b(\{[^}]*\})?")
 
@@ -41,6 +42,9 @@ class Stack:
 
     def start_services(self, settings, bundle, webhook_url):
         services = read_yaml("compose.yaml")["services"]
+        (absent := self.folder / "absent").mkdir()
+        for module in NOT_IN_THE_IMAGE:
+            (absent / f"{module}.py").write_text(f"raise ModuleNotFoundError(name={module!r})")
         for name in SERVICES:
             host, port = self.addresses[name].split(":")
             here = {"0.0.0.0": host, "8080": port, "/bundle": bundle}
@@ -51,6 +55,7 @@ class Stack:
             variables = {"TOKEN": TOKEN, "WEBHOOK_URL": webhook_url, "WEBHOOK_SECRET": WEBHOOK_SECRET}
             given = {f"LENDSTREAM_{key}": value for key, value in variables.items()}
             given = {key: value for key, value in given.items() if key in services[name]["environment"]}
+            given["PYTHONPATH"] = str(absent)
             self.start(name, sys.executable, "-m", "lendstream", *arguments, *kafka_arguments(settings), **given)
 
     def start_prometheus(self, path):

@@ -107,7 +107,7 @@ def decisions(numbers, rate):
 
 def test_an_old_change_of_the_approval_rate_stands_until_the_model_expects_it(new_monitor):
     monitor = new_monitor()
-    assert feed(monitor, decisions(range(1500), 0.7) + decisions(range(1500, 3000), 0.4)).approvals.drifted
+    assert feed(monitor, decisions(range(1500), 0.7) + decisions(range(1500, 4000), 0.4)).approvals.drifted
     assert feed(monitor, [Loan(0, START_MS + 40 * DAY_MS).score(p_approve=0.7)]).approvals.drifted
     assert not feed(monitor, [Loan(1, START_MS + 41 * DAY_MS).score(bundle="new", p_approve=0.41)]).approvals.drifted
 
@@ -137,6 +137,7 @@ def test_the_simulators_policy_change_shows_in_approvals_alone(new_monitor, fiel
     before, since = found.approvals.regimes
     assert (before.rate, since.rate) == pytest.approx((0.60, 0.46), abs=0.03)
     assert since.from_ms == pytest.approx(read_truth(tmp_path / "history").policy_change_ms, abs=45 * DAY_MS)
+    assert found.approvals.drifted
     assert not drifted(found)
 
 

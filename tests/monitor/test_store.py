@@ -150,3 +150,13 @@ def test_a_folder_in_use_damaged_or_newer_is_refused(tmp_path):
         open_monitor(tmp_path)
     with pytest.raises(UserError, match="--data-dir"):
         export_person(tmp_path / "elsewhere", "u1")
+
+
+def test_a_full_disk_is_a_clear_error_and_loses_only_the_batch_with_its_offsets(tmp_path):
+    with pytest.raises(UserError, match="disk is full"), open_monitor(tmp_path) as monitor:
+        feed(monitor, Loan(0).story())
+        monitor.store.database.execute("PRAGMA max_page_count = 30")
+        batch = [(topic, json.dumps(message).encode(), now_ms()) for topic, message in lending(1000)]
+        monitor.add(batch, {("outcomes", 0): 1000})
+    with open_monitor(tmp_path) as monitor:
+        assert (monitor.latest.store_rows, monitor.store.positions()) == (7, {})
