@@ -20,6 +20,8 @@ from lendstream.streams.topics import ALL_TOPICS
 REQUEST_TIMEOUT_MS = 15_000
 LOG_START, LOG_END = -2, -1
 NO_LEADER = -1
+# About ten seconds in all.
+PATIENT_WAITS_S = [0.001 * 1.3**attempt for attempt in range(30)]
 
 # uvloop raises RuntimeError on a connection that has just been reset.
 _UNREACHABLE = (errors.KafkaError, RuntimeError)
@@ -133,11 +135,16 @@ class Cluster:
             ) from error
 
     async def coordinator(self, kind: CoordinationType, name: str) -> int:
-        try:
-            return int(await self._client.coordinator_lookup(kind, name))
-        except _UNREACHABLE as error:
-            check(f"find the coordinator of {name}", [getattr(error, "errno", 0)])
-            raise Interrupted(str(error)) from error
+        for wait_s in PATIENT_WAITS_S:
+            try:
+                return int(await self._client.coordinator_lookup(kind, name))
+            except errors.GroupCoordinatorNotAvailableError:
+                # A new cluster creates its coordinators' topics when first asked.
+                await asyncio.sleep(wait_s)
+            except _UNREACHABLE as error:
+                check(f"find the coordinator of {name}", [getattr(error, "errno", 0)])
+                raise Interrupted(str(error)) from error
+        raise Interrupted(f"{name} has no coordinator")
 
     async def log_offsets(self, lanes: Iterable[Lane], edge: int) -> dict[Lane, int]:
         """`LOG_END` is the true end, past any open transaction."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from aiokafka.client import CoordinationType
-from aiokafka.errors import ConcurrentTransactions
+from aiokafka.errors import ConcurrentTransactions, GroupLoadInProgressError
 from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.protocol.transaction import (
     AddOffsetsToTxnRequest,
@@ -19,14 +19,14 @@ from aiokafka.protocol.transaction import (
 
 from lendstream.engine.ports import Lane
 from lendstream.streams.worker.batches import Pair, build_batch
-from lendstream.streams.worker.cluster import REQUEST_TIMEOUT_MS, Cluster, Interrupted, check, together
+from lendstream.streams.worker.cluster import PATIENT_WAITS_S, REQUEST_TIMEOUT_MS, Cluster, Interrupted, check, together
 from lendstream.streams.worker.requests import NO_TAGS, FencedOffsetCommit, Versioned
 from lendstream.times import now_ms
 
 MAX_REQUEST_BYTES = 8 << 20
 _ALL_REPLICAS = -1
-# In seconds, about ten in all: the broker needs a moment to write the last transaction's markers.
-_BUSY_WAITS = [0.001 * 1.3**attempt for attempt in range(30)]
+# The broker is still writing the last transaction's markers, or has only just become the coordinator.
+_BUSY = {ConcurrentTransactions.errno, GroupLoadInProgressError.errno}
 
 
 class Membership(NamedTuple):
@@ -122,10 +122,10 @@ class Transactions:
     async def _coordinate(
         self, action: str, request: object, codes_of: Callable[[Any], list[int]] = lambda answer: [answer.error_code]
     ) -> Any:
-        for wait_s in _BUSY_WAITS:
+        for wait_s in PATIENT_WAITS_S:
             response = await self._cluster.send(self._coordinator, request)
-            if ConcurrentTransactions.errno not in (codes := codes_of(response)):
+            if _BUSY.isdisjoint(codes := codes_of(response)):
                 check(action, codes)
                 return response
             await asyncio.sleep(wait_s)
-        raise Interrupted(f"could not {action}: the last transaction is still closing")
+        raise Interrupted(f"could not {action}: the coordinator stays busy")
