@@ -17,7 +17,7 @@ from benchmarks.credit.trials import make_trial
 from lendstream.config import load_config
 from lendstream.errors import UserError
 from lendstream.models.credit.metrics import auc, auc_estimate
-from lendstream.models.credit.threads import one_thread
+from lendstream.threads import one_thread
 
 Study = Literal["targets", "rivals", "ablations", "sweeps", "ours"]
 

@@ -14,6 +14,7 @@ from lendstream.history.reader import History
 from lendstream.models import manifest
 from lendstream.models.bundle import CONTENTS, CREDIT, DROPOFF, REFERENCE, Bundle, Contents
 from lendstream.models.credit.book import Book, read_book
+from lendstream.models.credit.encoder import split_column
 from lendstream.models.credit.training import train_credit
 from lendstream.models.dropoff.training import train_dropoff
 from lendstream.models.reference import Distribution, Reference
@@ -74,7 +75,7 @@ def train_bundle(
 def _reference(book: Book, scores: dict[str, pl.Series]) -> Reference:
     inputs: dict[str, dict[str, Distribution]] = {"field": {}, "feature": {}}
     for column in book.inputs:
-        source, name = column.name.split(":", 1)
+        source, name = split_column(column.name)
         inputs[source][name] = Distribution.of(column)
     distributions = {name: Distribution.of(values) for name, values in scores.items()}
     return Reference(scores=distributions, fields=inputs["field"], features=inputs["feature"])

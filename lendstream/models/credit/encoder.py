@@ -23,6 +23,11 @@ def column_name(source: Source, name: str) -> str:
     return f"{source}:{name}"
 
 
+def split_column(column: str) -> tuple[Source, str]:
+    source, _, name = column.partition(":")
+    return "field" if source == "field" else "feature", name
+
+
 class Input(BaseModel, frozen=True):
     source: Source
     name: str

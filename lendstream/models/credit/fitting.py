@@ -10,7 +10,7 @@ from lendstream.models.credit.descent import Schedule, descend, outputs_of
 from lendstream.models.credit.kernels import Floats
 from lendstream.models.credit.losses import Loss, Objective
 from lendstream.models.credit.model import Blend, Mix, Model
-from lendstream.models.credit.msis import EMBEDDING_SIZE, Msis
+from lendstream.models.credit.msis import Msis
 from lendstream.models.credit.sample import FOLDS, Sample, Task
 from lendstream.models.credit.scorecard import Linear, fit_scorecard
 from lendstream.models.credit.targets import APPROVAL, DEFAULT
@@ -25,9 +25,7 @@ _LAST_STAGE_CELLS, _EARLIER_STAGE_CELLS = 30_000_000, 12_000_000
 class Recipe:
     """What the benchmark varies."""
 
-    embedding_size: int = EMBEDDING_SIZE
     objective: Objective = field(default_factory=Objective)
-    schedule: Schedule = field(default_factory=Schedule)
     approval_path: bool = True
     parts: tuple[str, ...] = ("network", "scorecard", "trees")
 
@@ -45,8 +43,8 @@ def fit_msis(sample: Sample, seed: int, recipe: Recipe | None = None) -> Model:
         scorecards[stage] = fit_scorecard(sample, task, starts[stage])
     trees = fit_trees(sample, tasks[last], starts[last].held_out[tasks[last].rows] + tasks[last].offsets, seed)
     generator = torch.Generator().manual_seed(seed)
-    network = Msis(len(sample.encoder.sources), sample.stages, FOLDS, generator, recipe.embedding_size)
-    descend(network, sample, Loss(sample, starts[last].held_out, recipe.objective), recipe.schedule, seed)
+    network = Msis(len(sample.encoder.sources), sample.stages, FOLDS, generator)
+    descend(network, sample, Loss(sample, starts[last].held_out, recipe.objective), Schedule(), seed)
 
     mixes = [Mix(Linear.constant(sample, float(base)), network_weight=1.0) for base in sample.base_log_odds()]
     for stage, task in tasks.items():

@@ -8,7 +8,7 @@ from scipy.special import ndtr, ndtri
 
 from lendstream.history.columns import kind_of
 from lendstream.models.credit import kernels
-from lendstream.models.credit.encoder import Encoder, Input, Source
+from lendstream.models.credit.encoder import Encoder, Input, split_column
 from lendstream.models.reference import common_values
 
 _SAMPLE_ROWS = 100_000
@@ -25,8 +25,7 @@ def fit_encoder(table: pl.DataFrame) -> tuple[Encoder, dict[str, str]]:
     sample = table.gather_every(1 + len(table) // _SAMPLE_ROWS)
     inputs, unused = [], {}
     for column in sample.iter_columns():
-        source: Source = "field" if column.name.startswith("field:") else "feature"
-        name, kind = column.name.removeprefix(f"{source}:"), kind_of(column.dtype)
+        (source, name), kind = split_column(column.name), kind_of(column.dtype)
         present = column.filter(column.is_finite()) if kind == "number" else column.drop_nulls()
         if kind is None or present.is_empty():
             unused[column.name] = "always missing"

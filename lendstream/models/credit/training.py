@@ -27,11 +27,11 @@ from lendstream.models.credit.report.overview import labels_section, overview_se
 from lendstream.models.credit.report.stability import stability_section
 from lendstream.models.credit.sample import Sample
 from lendstream.models.credit.targets import DEFAULT, SCORE_NAMES
-from lendstream.models.credit.threads import one_thread
 from lendstream.models.credit.tree_export import export_trees
 from lendstream.models.export import export_graph
 from lendstream.progress import progress
 from lendstream.reporting import Section, warning
+from lendstream.threads import one_thread
 
 _MOST_DESCRIBED_ROWS = 50_000
 

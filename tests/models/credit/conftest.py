@@ -1,6 +1,6 @@
 import pytest
 
-from lendstream.models.credit.threads import one_thread
+from lendstream.threads import one_thread
 from tests.models.credit.loans import applicants, lend, train
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from lendstream.config.credit import CreditSettings
 from lendstream.models.credit.book import Book
+from lendstream.models.credit.encoder import split_column
 from lendstream.models.credit.evaluation import Evaluation
 from lendstream.models.credit.metrics import Estimate, auc, auc_estimate, ks
 from lendstream.models.credit.preparing import Prepared
@@ -72,7 +73,7 @@ def model_warnings(sample: Sample, evaluation: Evaluation) -> list[str]:
 def omitted_by_cause(book: Book, prepared: Prepared) -> dict[str, str]:
     names = defaultdict(list)
     for column, cause in (book.withheld | prepared.unused).items():
-        names[cause].append(column.partition(":")[2])
+        names[cause].append(split_column(column)[1])
     return {cause: ", ".join(its_names) for cause, its_names in names.items()}
 
 
@@ -85,7 +86,7 @@ def omissions(book: Book, prepared: Prepared) -> list[str]:
 def leak_warnings(prepared: Prepared, settings: CreditSettings) -> list[str]:
     warnings = []
     for column, evidence in prepared.leaks.items():
-        name = column.partition(":")[2]
+        name = split_column(column)[1]
         action = (
             "It is used, since `credit.allow_leaks` names it."
             if name in settings.allow_leaks
