@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 
 from benchmarks.stream.checks import check_outputs, expected_outputs
-from benchmarks.stream.rig import Rig, new_producer
-from lendstream.events.topics import ACTIVITY, CREDIT_SCORES, DROPOFF_SCORES, INPUT_TOPICS
-from lendstream.times import format_time
+from benchmarks.stream.load import in_ticks, send_load
+from benchmarks.stream.rig import Rig
+from lendstream.events.topics import ACTIVITY, CREDIT_SCORES, DROPOFF_SCORES
 
 WARM_UP_S = 4
 # An engine that is this far behind when the load ends has not kept up.
@@ -33,6 +33,7 @@ def under_load(rig: Rig, events: pl.DataFrame, rate: int, seconds: int) -> dict[
     whole = pl.concat([probes, whole.select(probes.columns)])
     expected, receipts = expected_outputs(rig, whole).total(), []
     rig.publish(probes)
+    ticks = in_ticks(events.with_columns(topic=rig.settings.topic("") + pl.col("topic")), rate, rig.partitions)
     with rig.consumer(**{"fetch.wait.max.ms": 100}) as consumer, rig.running() as process:
         launched = time.monotonic()
         consumer.assign(rig.lanes(DROPOFF_SCORES, CREDIT_SCORES))
@@ -40,9 +41,8 @@ def under_load(rig: Rig, events: pl.DataFrame, rate: int, seconds: int) -> dict[
             rig.check_alive()
         figures = {"first_score_s": time.monotonic() - launched}
         starts_at = time.time() + 2.5
-        names = {topic: rig.settings.topic(topic) for topic in INPUT_TOPICS}
         load = multiprocessing.get_context("spawn").Process(
-            target=_send, args=(rig.settings.broker, names, events, rate, starts_at)
+            target=send_load, args=(rig.settings.broker, ticks, starts_at)
         )
         load.start()
         timed_from, timed_to, cpu = starts_at + WARM_UP_S, starts_at + WARM_UP_S + seconds, []
@@ -75,16 +75,3 @@ def under_load(rig: Rig, events: pl.DataFrame, rate: int, seconds: int) -> dict[
             f"{kind}_scores": len(values),
         }
     return figures
-
-
-def _send(broker: str, names: dict[str, str], events: pl.DataFrame, rate: int, starts_at: float) -> None:
-    producer = new_producer(broker, linger_ms=5)
-    producer.list_topics(timeout=10)
-    for index, (topic, key, head, tail) in enumerate(
-        events.select("topic", "applicant_id", "head", "tail").iter_rows()
-    ):
-        due = starts_at + index / rate
-        if (early := due - time.time()) > 0:
-            time.sleep(max(early, 0.001))
-        producer.produce(names[topic], f'{head}"{format_time(int(due * 1000))}"{tail}', key)
-    assert producer.flush(60) == 0

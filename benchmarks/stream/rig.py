@@ -49,11 +49,6 @@ def wait_for(condition: Callable, what: str, every_s: float = 0.02):
     return value
 
 
-def new_producer(broker: str, linger_ms: int) -> Producer:
-    options = {"partitioner": "murmur2_random", "enable.idempotence": True, "queue.buffering.max.messages": 1_000_000}
-    return Producer({"bootstrap.servers": broker, "log_level": 3, "linger.ms": linger_ms, **options})
-
-
 class Rig:
     def __init__(self, contender: Contender, broker: str, work: Path, partitions: int) -> None:
         self.contender, self.partitions = contender, partitions
@@ -73,10 +68,9 @@ class Rig:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def publish(self, events: pl.DataFrame) -> None:
-        producer, names = (
-            new_producer(self.settings.broker, linger_ms=50),
-            {topic: self.settings.topic(topic) for topic in INPUT_TOPICS},
-        )
+        options = {"partitioner": "murmur2_random", "linger.ms": 50, "queue.buffering.max.messages": 1_000_000}
+        producer = Producer(self._client | options | {"enable.idempotence": True})
+        names = {topic: self.settings.topic(topic) for topic in INPUT_TOPICS}
         for batch in events.select("topic", "applicant_id", "message").iter_slices(500_000):
             for topic, key, message in batch.iter_rows():
                 producer.produce(names[topic], message, key)

@@ -21,7 +21,7 @@ from lendstream.events.outputs import MAX_JOURNEY_STEPS
 from lendstream.events.topics import ACTIVITY, APPLICANTS, APPLICATIONS, OUTCOMES
 from lendstream.features.entities import entity_key
 from lendstream.features.tape import Tape
-from lendstream.times import NEVER, format_duration, format_time
+from lendstream.times import DAY_MS, NEVER, format_duration, format_time
 
 
 class Applicants:
@@ -63,6 +63,8 @@ class Applicants:
                 if not append(person.tape, key, store, time_ms, event_id, row_of(topic, event)):
                     tally.irregular["repeated"] += 1
                     continue
+                if time_ms > person.latest_ms:
+                    person.latest_ms = time_ms
                 if topic != ACTIVITY:
                     tally.events[topic] += 1
                     self._apply_rare(arrival, key, person)
@@ -193,8 +195,11 @@ class Applicants:
         self._signal(event.applicant_id, Erased(heard_ms))
 
     def _expire(self, key: bytes, person: Person, due_ms: int) -> None:
-        memory_ms = self._memory_ms()
-        next_ms = self._context.roster.recording.own.expire(person.tape, key, self._context.store, due_ms - memory_ms)
-        person.wake_ms = (
-            NEVER if next_ms is None else self.timers.move(key, NEVER, max(next_ms + memory_ms, due_ms) + 1)
-        )
+        """A tape goes as soon as its latest event has expired. Trimming rewrites it, so that is done seldom."""
+        memory_ms, own = self._memory_ms(), self._context.roster.recording.own
+        ends_ms, next_trim_ms = person.latest_ms + memory_ms + 1, due_ms + max(memory_ms // 2, DAY_MS)
+        person.wake_ms = NEVER
+        if not due_ms < ends_ms <= next_trim_ms:
+            own.expire(person.tape, key, self._context.store, due_ms - memory_ms)
+        if due_ms < ends_ms:
+            person.wake_ms = self.timers.move(key, NEVER, min(ends_ms, next_trim_ms))

@@ -24,6 +24,7 @@ class Journey(msgspec.Struct, array_like=True, gc=False):
 class Person(msgspec.Struct, array_like=True, gc=False):
     tape: Tape
     erased_until_ms: int = -NEVER
+    latest_ms: int = -NEVER
     # When the tape next has something to expire. NEVER while it is empty.
     wake_ms: int = NEVER
     # The journey of the latest action. Any others are stored under keys of their own.
