@@ -90,7 +90,7 @@ def per_second(count: int, transfer: Callable[[], int]) -> float:
     return count / (time.perf_counter() - started)
 
 
-def main(*, work: Path | None = None, prepare: bool = False, applicants: int = 2000, repeats: int = 3) -> None:
+def main(*, work: Path | None = None, prepare: bool = False, applicants: int = 1500, repeats: int = 3) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         path = (work or Path(scratch)) / f"clients-history-{applicants}"
         if not path.exists():

@@ -1,7 +1,8 @@
 """An application's latency through the gateway, beside the same worker's own latency on Kafka.
 
-The load is open-loop: latency counts from when an application was due to be sent. The worker has one core; the
-broker, the gateway and the load share the other. The gateway is not running while the worker's own latency is taken.
+The load is open-loop: latency counts from when an application was due to be sent. The worker is pinned to one
+core, and the broker and the load to the other. The gateway may use either, and is not running while the worker's own
+latency is taken.
 """
 
 import asyncio
@@ -25,7 +26,7 @@ import numpy as np
 import uvloop
 
 from benchmarks.stream.bundles import default_bundle
-from benchmarks.stream.rig import LOAD_CORE, Contender, Rig, new_producer
+from benchmarks.stream.rig import ENGINE_CORE, LOAD_CORE, Contender, Rig, new_producer
 from benchmarks.stream.traffic import simulated
 from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES
 from lendstream.simulator.broker import LocalBroker
@@ -91,7 +92,8 @@ async def over_http(url: str, applications: list[dict], rate: int) -> list[float
 @contextmanager
 def gateway_for(rig: Rig) -> Iterator[str]:
     place = "--broker", rig.settings.broker, "--prefix", rig.settings.prefix
-    command = [sys.executable, "-m", "lendstream", "gateway", "--port", "0", *place]
+    cores = "taskset", "-c", f"{LOAD_CORE},{ENGINE_CORE}"
+    command = [*cores, sys.executable, "-m", "lendstream", "gateway", "--port", "0", *place]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as gateway:
         try:
             yield re.search(r"http://[\d.:]+", gateway.stderr.readline())[0]
@@ -120,12 +122,12 @@ def main(
                 subprocess.run(["taskset", "-apc", str(LOAD_CORE), str(process_id)], check=True, capture_output=True)
             rig.wait_for_log("Ready")
             gc.disable()
-            on_kafka(rig, list(islice(applications, rate * 4)), rate)
+            on_kafka(rig, list(islice(applications, sent)), rate)
             for _ in range(rounds):
                 own += on_kafka(rig, list(islice(applications, sent)), rate)[skipped:]
                 with gateway_for(rig) as url:
                     through += uvloop.run(over_http(url, list(islice(applications, sent)), rate))[skipped:]
-            assert sum(1 for _ in rig.messages(CREDIT_SCORES)) == rate * 4 + 2 * rounds * sent
+            assert sum(1 for _ in rig.messages(CREDIT_SCORES)) == (1 + 2 * rounds) * sent
     print(f"{rate} applications/s, {len(own):,} timed each way\n{'path':<20}{'p50 ms':>9}{'p99 ms':>9}")
     for name, latencies in {"worker, on Kafka": own, "through the gateway": through}.items():
         print(f"{name:<20}{np.median(latencies) * 1000:>9.1f}{np.percentile(latencies, 99) * 1000:>9.1f}")

@@ -83,8 +83,13 @@ class Feed:
                         await asyncio.sleep(0.005)
                 self._current_at = asked_at
 
-    async def rewind(self, consumer: AIOKafkaConsumer, partitions: list[TopicPartition]) -> None:
-        """Makes that consumer the reader of those partitions, from the start of the feed's memory."""
+    async def rewind(self, consumer: AIOKafkaConsumer, partition_counts: dict[str, int]) -> None:
+        """Makes that consumer the reader of those topics, from the start of the feed's memory."""
+        partitions = [
+            TopicPartition(self._settings.topic(topic), number)
+            for topic, count in partition_counts.items()
+            for number in range(count)
+        ]
         consumer.assign(partitions)
         self._readers |= dict.fromkeys(partitions, consumer)
         # A command holds however old it is.
@@ -139,9 +144,7 @@ async def open_feed(
         for names, pace in (topics, {}), (unhurried, _UNHURRIED):
             if names:
                 consumers.append(await enter(started(async_consumer(settings, **pace))))
-                await feed.rewind(
-                    consumers[-1], [each for name in names for each in _partitions(settings, layout, name)]
-                )
+                await feed.rewind(consumers[-1], {name: layout.topics[name].partition_count for name in names})
         tasks = await enter(asyncio.TaskGroup())
         running = [tasks.create_task(feed.follow(consumer)) for consumer in consumers]
         await feed.catch_up()
@@ -149,7 +152,3 @@ async def open_feed(
         yield feed
         for task in running:
             task.cancel()
-
-
-def _partitions(settings: KafkaSettings, layout: TopicLayout, topic: str) -> list[TopicPartition]:
-    return [TopicPartition(settings.topic(topic), number) for number in range(layout.topics[topic].partition_count)]

@@ -43,11 +43,11 @@ class Listener:
     def __post_init__(self) -> None:
         if not 0 <= self.port < 2**16:
             raise UserError(f"--port is {self.port}; expected a number from 0 to 65535.")
-        if (self.token or not is_loopback(self.host)) and len(self.token) < _SHORTEST_TOKEN:
-            raise UserError(
-                f"listening on {self.host} with a token needs at least {_SHORTEST_TOKEN} characters in {TOKEN_VARIABLE}"
-                f", and it has {len(self.token)}. Make one with `openssl rand -hex 24`. Only loopback needs no token."
-            )
+        remedy = f"Set {TOKEN_VARIABLE} to the output of `openssl rand -hex 24`."
+        if not self.token and not is_loopback(self.host):
+            raise UserError(f"--host {self.host} can be reached from other machines, so it needs a token. {remedy}")
+        if 0 < len(self.token) < _SHORTEST_TOKEN:
+            raise UserError(f"the token has {len(self.token)} characters; expected {_SHORTEST_TOKEN} or more. {remedy}")
 
     def bind(self) -> socket.socket:
         try:
