@@ -160,6 +160,11 @@ class WorkerApp(faust.App):
         self._table = self.Table("state", changelog_topic=self.topic(kafka.changelog_topic, **raw))
         self.agent(self.topic(*map(kafka.topic, SOURCE_TOPICS), **raw))(score)
 
+    async def on_start(self) -> None:
+        await super().on_start()
+        # It would time and count every poll, for statistics that nothing reads.
+        self.sensors.remove(self.monitor)
+
     def _new_transport(self) -> _Transport:
         return _Transport(self.conf.broker_consumer, self)
 

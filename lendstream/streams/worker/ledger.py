@@ -18,7 +18,7 @@ from lendstream.times import now_ms
 # Group offsets serve only fencing and lag tools, and one lane's is enough to fence the whole transaction.
 ALL_OFFSETS_EVERY_S = 1.0
 # Bounds the next transaction's size, and keeps the one in flight far from its timeout.
-MAX_OVERLAP_S = 0.3
+MAX_DEFERRAL_S = 0.3
 
 
 class Ledger:
@@ -52,22 +52,23 @@ class Ledger:
         self._unreported |= result.positions
         self._tallies.append(result.tally)
 
-    async def commit(self, *, overlap: bool) -> None:
-        """With `overlap`, may return before the commit ends, or leave the work for a later call."""
+    async def commit(self, *, may_defer: bool) -> None:
+        """Starts a transaction once the last has ended. With `may_defer`, it can leave the work for a later call."""
         in_flight = self._flight and not self._flight.done()
-        if overlap and in_flight and time.monotonic() - self._departed_at < MAX_OVERLAP_S:
+        if may_defer and in_flight and time.monotonic() - self._departed_at < MAX_DEFERRAL_S:
             return
         await self._land()
         self._depart()
         # The first commit runs alone, so that steps slow enough to time a transaction out still make progress.
-        if not (overlap and self._has_committed):
+        if not self._has_committed:
             await self._land()
 
     async def close(self) -> None:
         """Commits all that is done, with every lane's offset."""
         if not self._spoiled:
             self._reported_at = 0.0
-            await self.commit(overlap=False)
+            await self.commit(may_defer=False)
+            await self._land()
 
     def spoil(self) -> None:
         """The stores hold half a step, which `close` must not commit."""

@@ -25,7 +25,7 @@ from lendstream.streams.worker.table import Replica
 from lendstream.streams.worker.transactions import Transactions
 
 # A step and its commit have a fixed cost. An event that follows a quiet spell does not wait.
-POLL_SPACING_S = 0.015
+POLL_SPACING_S = 0.022
 LAST_COMMIT_TIMEOUT_S = 5.0
 # One partition's cache is written at a time, which keeps both the pause and the next restore short.
 FLUSH_EVERY_S = 5
@@ -117,9 +117,11 @@ class Shift:
                 news = await reader.poll(self._engine.paused)
                 polled_at = time.monotonic()
                 await self._place.app.hand_to_agent(self._assignment, news, self._step)
-                await ledger.commit(overlap=reader.backlog)
+                # Counted before the wait for the last commit, so that a slow broker puts the next poll off too.
+                rest_s = polled_at + POLL_SPACING_S - time.monotonic()
+                await ledger.commit(may_defer=reader.backlog)
                 self._place.metrics.note_fetch(reader.fetcher.trouble)
-                if news and not reader.behind and (rest_s := polled_at + POLL_SPACING_S - time.monotonic()) > 0:
+                if news and not reader.behind and rest_s > 0:
                     await asyncio.sleep(rest_s)
         except asyncio.CancelledError:
             await self._commit_last()
