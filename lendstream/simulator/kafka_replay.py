@@ -16,10 +16,10 @@ from lendstream.events.control import REPLAYED_HEADER, WARM_HEADER, Mark
 from lendstream.events.topics import INPUT_TOPICS
 from lendstream.history.reader import History
 from lendstream.history.slices import Slice, count_rows, slices
-from lendstream.progress import progress
+from lendstream.progress import notice, progress
 from lendstream.simulator.replay_checks import check_topics_are_free
 from lendstream.streams.publishing import Publisher, open_publisher
-from lendstream.times import SECOND_MS
+from lendstream.times import HOUR_MS, SECOND_MS, format_time, now_ms
 
 _HEARTBEAT_S = 1.0
 _PACE_S = 0.1
@@ -59,6 +59,11 @@ def publish_history(
                 sending.result()
             finally:
                 replay.mark("close")
+    if warm and (gap_ms := now_ms() - history.complete_until_ms) > HOUR_MS:
+        notice(
+            f"The history ends at {format_time(history.complete_until_ms)}, {gap_ms / HOUR_MS:,.0f} hours ago. Features "
+            "will miss what happened since, unless you warm up from a later export or send those events."
+        )
     return replay.event_count
 
 

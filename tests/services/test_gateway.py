@@ -77,6 +77,14 @@ def test_a_retry_or_a_get_gives_the_same_score_and_other_content_is_a_conflict(c
     assert client.get("/applications/never-sent").status_code == 404
 
 
+def test_overlapping_retries_are_published_once(client, settings):
+    retries = [application("eager", event_id=f"try-{number}") for number in range(16)]
+    with ThreadPoolExecutor(len(retries)) as pool:
+        answers = list(pool.map(lambda retry: client.post("/applications", json=retry), retries))
+    assert len({(answer.status_code, answer.content) for answer in answers}) == 1
+    assert len(published(settings, "applications", "eager")) == 1
+
+
 @pytest.mark.parametrize(
     ("path", "body", "code", "complaint"),
     [

@@ -50,8 +50,9 @@ def marks(settings):
 
 
 @pytest.mark.parametrize(("speed", "warm"), [(None, False), (None, True), (6000, False)])
-def test_every_row_is_published_between_marks(kafka_settings, small_history, speed, warm):
+def test_every_row_is_published_between_marks(kafka_settings, small_history, speed, warm, capsys):
     assert publish_history(small_history, kafka_settings, speed, warm) == 102
+    assert ("Features will miss what happened since" in capsys.readouterr().err) == warm
 
     assert {(lane[-1]["until"], lane[-1]["warm"]) for lane in lanes(kafka_settings)} == {(END_MS + 1, warm)}
     records = records_of(kafka_settings, *INPUT_TOPICS)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError
@@ -41,6 +42,7 @@ class Desk:
     register: Register
     old_scores: Reader
     _reading: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _turns: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
     async def publish(self, batch: Iterable[Checked]) -> list[RecordMetadata]:
         """Returns once Kafka has acknowledged every message."""
@@ -55,12 +57,14 @@ class Desk:
         """The committed score, or None while it is pending. An application that is known is not published again."""
         event, application_id = application.event, application.event.application_id or ""
         self._refuse_erased(event.applicant_id, event.time)
-        self._refuse_conflict(event, application_id)
-        if not self.register.standing(application_id) and not self.register.scores.get(application_id):
-            [written] = await self.publish([application])
-            self.register.submit(event, (written.partition, written.offset), now_ms())
+        # An overlapping retry waits here until the first attempt is in the register.
+        async with _kafka_deadline(), self._turns.setdefault(application_id, asyncio.Lock()):
+            self._refuse_conflict(event, application_id)
+            if not self.register.standing(application_id) and not self.register.scores.get(application_id):
+                [written] = await self.publish([application])
+                self.register.submit(event, (written.partition, written.offset), now_ms())
         score = await self._outcome(application_id, wait_s)
-        # Another caller may have used the same id meanwhile.
+        # A caller of another gateway may have used the same id meanwhile.
         self._refuse_conflict(event, application_id)
         return score
 
