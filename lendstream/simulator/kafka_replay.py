@@ -61,8 +61,8 @@ def publish_history(
                 replay.mark("close")
     if warm and (gap_ms := now_ms() - history.complete_until_ms) > HOUR_MS:
         notice(
-            f"The history ends at {format_time(history.complete_until_ms)}, {gap_ms / HOUR_MS:,.0f} hours ago. Features "
-            "will miss what happened since, unless you warm up from a later export or send those events."
+            f"The history ends at {format_time(history.complete_until_ms)}, {gap_ms / HOUR_MS:,.0f} hours ago. "
+            "Features will miss what happened since, unless you warm up from a later export or send those events."
         )
     return replay.event_count
 
