@@ -1,13 +1,13 @@
 """Finds features that cannot mean what their author meant, given what a history holds."""
 
 import difflib
-from collections.abc import Iterable
-
-import polars as pl
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 
 from lendstream.config.features import APPLICANT, NUMERIC_AGGREGATES, FeatureSet, Scalar, Velocity, velocities
 from lendstream.errors import UserError
 from lendstream.events.topics import APPLICATIONS
+from lendstream.features.columns import field_columns
 from lendstream.features.fields import OWN_FIELDS
 from lendstream.history.columns import Kind
 from lendstream.history.reader import History
@@ -16,36 +16,40 @@ _NOUNS: dict[Kind, str] = {"number": "numbers", "text": "texts", "flag": "boolea
 
 
 def field_kinds(history: History, topic: str, field: str) -> set[Kind]:
+    """Reads only as far as the first value of each kind."""
+    events = history.scan(topic)
+    columns = field_columns(topic, field, events.collect_schema())
     if field in OWN_FIELDS[topic]:
-        return {"number" if field == "period" else "text"}
-    return history.attributes(topic).get(field, set())
+        return set(columns)
+    return {kind for kind, column in columns.items() if len(events.select(column).drop_nulls().head(1).collect())}
 
 
 def check_fields(history: History, features: FeatureSet) -> None:
     """Refuses a field that no event has, or has in the type needed: the feature would be empty for everyone."""
+    kinds_of = cache(partial(field_kinds, history))
     for name, feature in velocities(features).items():
-        if problem := _problem(history, feature):
+        if problem := _problem(history, feature, kinds_of):
             raise UserError(f"features.{name}: {problem}")
 
 
-def _problem(history: History, feature: Velocity) -> str | None:
+def _problem(history: History, feature: Velocity, kinds_of: Callable[[str, str], set[Kind]]) -> str | None:
     needed = [(feature.on, field) for field in feature.fields]
     if feature.by != APPLICANT:
         needed += [(APPLICATIONS, feature.by), (feature.on, feature.by)]
     for topic, field in needed:
-        if not field_kinds(history, topic, field):
+        if not kinds_of(topic, field):
             # An empty topic says nothing about which fields exist.
-            if history.scan(topic).select(pl.len()).collect().item() == 0:
+            if history.scan(topic).head(1).collect().is_empty():
                 return None
             known = [*history.attributes(topic), *OWN_FIELDS[topic]]
             return f"no event on {topic} in this history has {field!r}. {_suggest(field, known)}"
-    if feature.aggregate in NUMERIC_AGGREGATES and field_kinds(history, feature.on, feature.field or "") == {"text"}:
+    if feature.aggregate in NUMERIC_AGGREGATES and kinds_of(feature.on, feature.field or "") == {"text"}:
         return (
             f"`{feature.aggregate}` needs numbers, but {feature.field!r} holds only texts. "
             "Use distinct, first or last, or import the field as a number."
         )
     for field, choices in feature.choices.items():
-        kinds = field_kinds(history, feature.on, field)
+        kinds = kinds_of(feature.on, field)
         if kinds.isdisjoint(map(_kind, choices)):
             holds = " and ".join(_NOUNS[kind] for kind in sorted(kinds))
             return f"`where` can never match: {field!r} holds {holds}, found {choices[0]!r}. Write the value that way."

@@ -17,7 +17,7 @@ from lendstream.events.topics import INPUT_TOPICS
 from lendstream.features.archive import Archive, repeat_key
 from lendstream.features.fields import EVENT, OWN_FIELDS, shorten
 from lendstream.features.reading import Reader, Summary, View
-from lendstream.features.rows import LABELS, Entry, encode, row_writer, split_entries
+from lendstream.features.rows import LABELS, Entry, encode, join_entries, row_writer, split_entries
 from lendstream.store import Store
 from lendstream.times import DAY_MS, NEVER
 
@@ -88,7 +88,7 @@ class Tapes:
     def append(self, tape: Tape, key: bytes, store: Store, time_ms: int, event_id: str, row: bytes) -> bool:
         """False, with nothing changed, for a repeat. Ids are an applicant's own, so a shared tape has no repeats."""
         if not self._shared:
-            id_print = (crc32(event_id.encode()) & 0xFFFF).to_bytes(2)
+            id_print = _print_of(event_id)
             if tape.prints.find(id_print) >= 0 and _is_recent(tape, key, store, event_id):
                 return False
             if tape.archived and store.get(repeat_key(_prefix(key), event_id)) is not None:
@@ -167,12 +167,18 @@ class Tapes:
         kept = [entry for entry in entries if not doomed(entry)]
         if len(kept) < len(entries):
             _clear_recent(tape, key, store)
-            for entry in kept:
-                self.append(tape, key, store, entry.time_ms, entry.event_id, bytes(entry.row))
+            tape.head, tape.entries = join_entries(kept), len(kept)
+            tape.prints = b"" if self._shared else b"".join([_print_of(entry.event_id) for entry in kept])
+            if len(tape.head) > self._head_bytes:
+                self._seal(tape, key, store)
         return kept
 
     def _archive(self, key: bytes, store: Store) -> Archive:
         return Archive(_prefix(key), store, self._reader, finds_repeats=not self._shared)
+
+
+def _print_of(event_id: str) -> bytes:
+    return (crc32(event_id.encode()) & 0xFFFF).to_bytes(2)
 
 
 def _prefix(key: bytes) -> bytes:

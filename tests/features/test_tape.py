@@ -59,6 +59,15 @@ def test_a_repeat_is_refused_in_every_tier_whatever_its_time(sizes):
     assert (tape.store, msgspec.msgpack.encode(tape.head)) == before
 
 
+@pytest.mark.parametrize("sizes", [TINY, Sizes()])
+def test_expiry_forgets_the_ids_of_what_it_deletes_and_no_others(sizes):
+    tape = OneTape(sizes)
+    for number in range(100):
+        tape.append(number)
+    tape.tapes.expire(*tape.place, START_MS + 30_000)
+    assert [tape.append(number) for number in range(100)] == [True] * 30 + [False] * 70
+
+
 def test_an_id_that_only_appears_as_a_value_is_no_repeat():
     tape = OneTape()
     assert all(tape.append(number, note=f"e{number + 1}") for number in range(3000))

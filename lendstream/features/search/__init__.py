@@ -5,8 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from threading import Event
 
-import torch
-
 from lendstream.config import Config
 from lendstream.config.features import FeatureSet
 from lendstream.features.defaults import default_features
@@ -24,6 +22,7 @@ from lendstream.features.search.trial import BATCH, RandomSearch, Strategy, Tria
 from lendstream.history.reader import History
 from lendstream.progress import progress
 from lendstream.reporting import Section
+from lendstream.threads import one_thread
 from lendstream.times import NEVER
 
 EVALUATIONS = 2000
@@ -92,16 +91,11 @@ def _explore(
     """Keeps the searches level, so that they can be compared wherever they stop. True if they were cut short."""
     kinds: list[Callable[[Space, Trial, int], Strategy]] = [Agent, RandomSearch]
     running = [(kind(space, trial, seed), trial) for kind, trial in zip(kinds, trials.values(), strict=True)]
-    threads = torch.get_num_threads()
     # The policy is tiny, and torch's idle threads would spin on the cores that evaluate candidates.
-    torch.set_num_threads(1)
-    try:
-        with progress("Searching", evaluations) as advanced:
-            for done in range(0, evaluations, BATCH):
-                if done and is_late():
-                    return True
-                running = [search for search in running if advance(*search, min(done + BATCH, evaluations))]
-                advanced(BATCH)
-    finally:
-        torch.set_num_threads(threads)
+    with one_thread(), progress("Searching", evaluations) as advanced:
+        for done in range(0, evaluations, BATCH):
+            if done and is_late():
+                return True
+            running = [search for search in running if advance(*search, min(done + BATCH, evaluations))]
+            advanced(BATCH)
     return False

@@ -2,24 +2,32 @@
 
 import numpy as np
 import xgboost
+from numpy.typing import NDArray
 
 from lendstream.features.columns import in_threads
 from lendstream.features.kernels import Floats, Ints
 from lendstream.features.search.loans import Flags, Split, rarer_class
 
+Inputs = NDArray[np.float32]
+
 _ROUNDS = 120
 _PARAMETERS = {"objective": "binary:logistic", "eta": 0.07, "max_depth": 3, "subsample": 0.8, "max_bin": 64}
 _FOLDS = 4
+_COLUMN_SHARE, _FEWEST_COLUMNS = 0.1, 5
 # With few defaults, one division into folds is mostly luck, so it is repeated.
 _FEW_LOANS, _REPEATS = 500, 3
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-def _matrix(inputs: Floats, bad: Flags | None = None) -> xgboost.DMatrix:
-    return xgboost.DMatrix(inputs.clip(-_LARGEST, _LARGEST), bad, nthread=1)
+def as_inputs(values: Floats) -> Inputs:
+    return values.clip(-_LARGEST, _LARGEST).astype(np.float32)
 
 
-def fit(inputs: Floats, bad: Flags, column_share: float, seed: int) -> xgboost.Booster:
+def _matrix(inputs: Inputs, bad: Flags | None = None) -> xgboost.DMatrix:
+    return xgboost.DMatrix(inputs, bad, nthread=1)
+
+
+def fit(inputs: Inputs, bad: Flags, column_share: float, seed: int) -> xgboost.Booster:
     """Each tree sees only a share of the columns, so that one strong column does not hide its alternatives."""
     own = {"base_score": (bad.sum() + 0.5) / (len(bad) + 1), "colsample_bytree": column_share, "seed": seed % 2**31}
     return xgboost.train(_PARAMETERS | own | {"nthread": 1}, _matrix(inputs, bad), _ROUNDS)
@@ -37,9 +45,10 @@ class Judge:
             rows = rows[np.argsort(self._bad[rows], kind="stable")]
             self._folds += [rows[fold::_FOLDS] for fold in range(_FOLDS)]
 
-    def gains(self, columns: Floats, column_share: float, *, quick: bool) -> list[float]:
+    def gains(self, columns: Floats, *, quick: bool) -> list[float]:
         """For each column, how much the log loss on unseen loans rises when its contribution is taken out."""
-        inputs = np.hstack([columns, self._fields], dtype=np.float32)
+        inputs = as_inputs(np.hstack([columns, self._fields]))
+        column_share = min(max(_COLUMN_SHARE, _FEWEST_COLUMNS / inputs.shape[1]), 1)
 
         def run(number: int) -> Floats:
             fold = self._folds[number]
@@ -54,7 +63,7 @@ class Judge:
 
     def predict(self, columns: Floats) -> Floats:
         """The test loans' risks or, if there are none, every loan's; each from a model that was not fitted on it."""
-        inputs, predicted = np.hstack([columns, self._fields], dtype=np.float32), np.zeros(len(columns))
+        inputs, predicted = as_inputs(np.hstack([columns, self._fields])), np.zeros(len(columns))
 
         def run(rows: Ints) -> None:
             predicted[rows] = self._fit_without(rows, inputs, 0.8, 0).predict(_matrix(inputs[rows]))
@@ -62,7 +71,7 @@ class Judge:
         in_threads(run, [np.flatnonzero(self._split.tested)] if self._split.tested.any() else self._folds[:_FOLDS])
         return predicted
 
-    def _fit_without(self, rows: Ints, inputs: Floats, column_share: float, number: int) -> xgboost.Booster:
+    def _fit_without(self, rows: Ints, inputs: Inputs, column_share: float, number: int) -> xgboost.Booster:
         training = ~self._split.tested
         training[rows] = False
         return fit(inputs[training], self._bad[training], column_share, self._seed + number)

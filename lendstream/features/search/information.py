@@ -39,7 +39,7 @@ class Binning:
             ends.append(end)
         edges = ordered[np.array(ends[1:], np.int64) - 1]
         bad_ends = [0, *bad_values.searchsorted(edges, "right"), bad_values.searchsorted(np.nan), len(bad_values)]
-        bads = np.diff(bad_ends)
+        bads = np.diff(np.array(bad_ends, np.int64))
         return cls(edges, bads, np.diff([*ends, present, len(values)]) - bads)
 
     def bins_of(self, values: Floats) -> Ints:
@@ -55,7 +55,7 @@ class Binning:
         """Each bin's weight of evidence. Smoothing keeps the classes' shares, so an empty bin weighs nothing."""
         bads, goods = max(self.bads.sum(), 1), max(self.goods.sum(), 1)
         prior = _SMOOTHING / min(bads, goods)
-        return np.log((self.bads / bads + prior) / (self.goods / goods + prior))  # type: ignore[no-any-return]
+        return np.log((self.bads / bads + prior) / (self.goods / goods + prior))
 
     def information_value(self) -> float:
         """Less what noise alone would give, so it may be negative."""

@@ -81,9 +81,9 @@ def split_loans(
             f"{history.path}: the search needs at least {_FEWEST_OF_A_CLASS} mature labels of each class for a target; "
             f"found {found}. Give it a longer history, with outcomes."
         )
-    labels = labels[usable[0]]
-    applications = first_applications(history).filter(pl.col("time") < before_ms).collect().filter(labels.is_not_null())
-    loans = Loans(applications.tail(_MOST_LOANS), labels.drop_nulls().tail(_MOST_LOANS).to_numpy() == 1)
+    label = labels[usable[0]]
+    applications = first_applications(history).filter(pl.col("time") < before_ms).collect().filter(label.is_not_null())
+    loans = Loans(applications.tail(_MOST_LOANS), label.drop_nulls().tail(_MOST_LOANS).to_numpy() == 1)
 
     tested = np.arange(len(loans)) >= len(loans) * (1 - _TEST_SHARE)
     if rarer_class(loans.bad[~tested]) < _FEWEST_TO_TEST or rarer_class(loans.bad[tested]) < _FEWEST_OF_A_CLASS:

@@ -1,7 +1,7 @@
 """Infers the search space from a history, and narrows it to the columns that a tree model finds a use for."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,7 +36,7 @@ class Survey:
 
 def survey_sources(history: History, config: Config) -> Survey:
     """Every topic by every entity, with the fields that vary and are not excluded. It reads no labels."""
-    exclude: Callable[[str], bool] = config.credit.excludes
+    exclude = config.credit.excludes
     identifiers = shared_identifiers(history, exclude)[:_MOST_IDENTIFIERS]
     catalogue, windows = {}, {}
     for topic in (APPLICATIONS, OUTCOMES) if config.credit.exclude_clickstream else (ACTIVITY, APPLICATIONS, OUTCOMES):
@@ -44,7 +44,7 @@ def survey_sources(history: History, config: Config) -> Survey:
         for by in [APPLICANT] * bool(profile.events) + [
             name for name in identifiers if name in history.attributes(topic)
         ]:
-            fields = [field for field in profile.fields if field.name != by][:_MOST_SURVEYED_FIELDS]
+            fields = [field for field in profile.fields[:_MOST_SURVEYED_FIELDS] if field.name != by]
             catalogue[Source(topic, by)] = fields + [_PERSON] * (by != APPLICANT)
             windows[Source(topic, by)] = profile.windows if topic == ACTIVITY else _SLOW_WINDOWS
     return Survey(catalogue, windows)
@@ -54,7 +54,7 @@ def screen(evaluator: Evaluator, survey: Survey, seed: int) -> Space:
     """Drops what too few loans have, then ranks the rest by their gain in one model of plain summaries of them all."""
     evaluator.load(list(survey.catalogue))
     probes = [probe for source in survey.catalogue for probe in _probes(source, survey)]
-    columns = in_threads(lambda probe: evaluator.values(Candidate(probe)).astype(np.float32), probes)
+    columns = in_threads(lambda probe: boosting.as_inputs(evaluator.values(Candidate(probe))), probes)
     fewest = max(_FEWEST_LOANS, _LEAST_SHARE * len(evaluator.loans))
     # Two filters that pick the same events are one choice, and the simpler comes first.
     firsts = {(probes[at].source, probes[at].field, columns[at].tobytes()): at for at in reversed(range(len(probes)))}

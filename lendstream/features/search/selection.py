@@ -19,6 +19,7 @@ from lendstream.features.search.trial import NEAR_COPY, Trial, unit_ranks
 FALSE_ALARM = 0.02
 _EACH_FLUKE = 0.1
 _SPARE_PLACES = 6
+_TWINS, _COMPARED_LOANS = 0.97, 20_000
 # No two features of the set have ranks that correlate this much.
 _MOST_ALIKE = 0.95
 
@@ -82,7 +83,18 @@ def confirm(candidates: Sequence[Candidate], evaluator: Evaluator, split: Split)
     shares = 1 / np.arange(1, len(examined) + 1)
     if not (flukes * shares.sum() <= FALSE_ALARM * shares).any():
         return []
-    return [each for each, fluke in zip(examined, flukes, strict=True) if fluke <= _EACH_FLUKE]
+    passed = [examined[at] for at in np.argsort(flukes, kind="stable") if flukes[at] <= _EACH_FLUKE]
+    return _without_twins(sorted(passed, key=lambda each: each.candidate.versus is not None), evaluator)
+
+
+def _without_twins(pool: Sequence[Confirmed], evaluator: Evaluator) -> list[Confirmed]:
+    """Keeps the first of candidates that are all but equal, which would otherwise split their credit."""
+    kept: list[tuple[Confirmed, NDArray[np.float32]]] = []
+    for each in pool:
+        ranks = unit_ranks(evaluator.values(each.candidate)[:: len(evaluator.loans) // _COMPARED_LOANS + 1])
+        if all(abs(ranks @ other) < _TWINS for _, other in kept):
+            kept.append((each, ranks))
+    return [each for each, _ in kept]
 
 
 def choose(
@@ -93,16 +105,16 @@ def choose(
     A second round among the best shows what each adds once its many relatives no longer share the credit.
     """
 
-    def ranked(candidates: Sequence[Confirmed], column_share: float) -> list[Choice]:
+    def ranked(candidates: Sequence[Confirmed]) -> list[Choice]:
         if not candidates:
             return []
         columns = np.column_stack([evaluator.values(each.candidate) for each in candidates])
-        choices = map(Choice, candidates, judge.gains(columns, column_share, quick=hurried()))
+        choices = map(Choice, candidates, judge.gains(columns, quick=hurried()))
         return sorted((choice for choice in choices if choice.gain > 0), key=lambda choice: -choice.thrift)
 
-    choices = ranked(pool, 0.15)
+    choices = ranked(pool)
     if not hurried():
-        choices = ranked([each.confirmed for each in _fill(choices, evaluator, 2 * top + _SPARE_PLACES)], 0.3)
+        choices = ranked([each.confirmed for each in _fill(choices, evaluator, 2 * top + _SPARE_PLACES)])
     return _fill(choices, evaluator, top)
 
 

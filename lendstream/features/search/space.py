@@ -146,8 +146,9 @@ class Space:
 
 
 def _changed(part: Part, move: Move) -> Part:
-    at = _SLOTS[move[0]]
-    return Part(*part[:at], move[1], *part[at + 1 :])
+    slots = list(part)
+    slots[_SLOTS[move[0]]] = move[1]
+    return Part._make(slots)
 
 
 def _unit(aggregate: str) -> str:
