@@ -7,6 +7,8 @@ from lendstream.store import Store
 from lendstream.times import NEVER
 
 WINDOW = 4096
+# When time jumps, a whole partition may be due at once. One step takes only so much, so that its commit stays small.
+MOST_PER_STEP = 5000
 _BIAS = 2**63
 
 

@@ -1,12 +1,13 @@
 """The applicant stage: applies events and timers, in one order, to the people that this partition owns."""
 
 from bisect import bisect_left
+from itertools import islice
 
 from lendstream.config.labels import JOURNEY_MEMORY_MS
 from lendstream.engine import keys
-from lendstream.engine.agenda import Agenda
+from lendstream.engine.agenda import MOST_PER_STEP, Agenda
 from lendstream.engine.applications import Applications
-from lendstream.engine.arrivals import SILENT, Arrival
+from lendstream.engine.arrivals import LIVE, SILENT, Arrival
 from lendstream.engine.contacts import Contacts
 from lendstream.engine.context import Context
 from lendstream.engine.dropoff_scores import Action
@@ -18,10 +19,13 @@ from lendstream.engine.policy.signals import Consented, Decided, Erased, Signal,
 from lendstream.engine.table import Table, encode
 from lendstream.events.decoding import Event
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
-from lendstream.events.topics import ACTIVITY, APPLICANTS, APPLICATIONS, OUTCOMES
+from lendstream.events.topics import ACTIVITY, APPLICANTS, APPLICATIONS
 from lendstream.features.entities import entity_key
 from lendstream.features.tape import Tape
 from lendstream.times import DAY_MS, NEVER, format_duration, format_time
+
+# More than an event can start, so that timers keep up with any backlog.
+_TIMERS_PER_EVENT = 8
 
 
 class Applicants:
@@ -34,7 +38,8 @@ class Applicants:
         self._journeys = Journeys(context, self.timers, self._signal)
         # The steps of this batch that the drop-off model is to score.
         self.actions: list[Action] = []
-        self.rung_until_ms = -NEVER
+        self.rung_until_ms = self._unrung_until_ms = -NEVER
+        self._budget = MOST_PER_STEP
 
     def apply(self, arrivals: list[Arrival]) -> None:
         """`arrivals` are in order, and their people are open."""
@@ -45,12 +50,14 @@ class Applicants:
         shares_activity = any(tapes.wants(ACTIVITY) for tapes in recording.others.values())
         timely_from_ms = context.progress.clock_ms - context.config.engine.max_lateness_ms
         tally.irregular["late"] += bisect_left(arrivals, (context.progress.latest_ms,))
+        self._budget += _TIMERS_PER_EVENT * len(arrivals)
         activity_count = 0
         try:
             for arrival in arrivals:
                 time_ms, event_id, topic, _, _, mode, event, record = arrival
                 if time_ms > timers.next_due_ms:
-                    self.ring_timers(min(time_ms, record.timestamp))
+                    # A live timer may ring a step late. A replay keeps the exact order, whatever that takes.
+                    self._ring(min(time_ms, record.timestamp), self._budget if mode == LIVE else None)
                 key = keys.PERSON + event.applicant_id.encode()
                 person = people[key]
                 if (
@@ -94,9 +101,17 @@ class Applicants:
             raise
         tally.events[ACTIVITY] += activity_count
 
-    def ring_timers(self, before_ms: int) -> None:
-        self.rung_until_ms = max(self.rung_until_ms, before_ms)
-        for due_ms, key in self.timers.take_before(before_ms):
+    def ring_due(self, until_ms: int) -> None:
+        """Ends the step. What its budget leaves is rung in the next."""
+        until_ms = max(until_ms, self._unrung_until_ms)
+        self._ring(until_ms, self._budget)
+        self._budget = MOST_PER_STEP
+        self._unrung_until_ms = until_ms if self.timers.next_due_ms < until_ms else -NEVER
+        self._context.outputs.result.unfinished |= self._unrung_until_ms != -NEVER
+
+    def _ring(self, before_ms: int, most: int | None) -> None:
+        for due_ms, key in islice(self.timers.take_before(before_ms), most and max(most, 0)):
+            self._budget -= 1
             self._context.changed = True
             applicant_id, rest = keys.split(key)
             if key.startswith(keys.CONTACT):
@@ -111,6 +126,7 @@ class Applicants:
                 self._expire(key, person, due_ms)
             if person.is_empty:
                 self.people.delete(person_key)
+        self.rung_until_ms = max(self.rung_until_ms, min(before_ms, self.timers.next_due_ms))
 
     def save(self) -> None:
         for part in self.people, self._journeys, self.applications, self.contacts, self.timers:
@@ -157,16 +173,17 @@ class Applicants:
             self._update_applicant(arrival, key, person)
             return
         self._share(topic, event)
-        if topic == OUTCOMES:
+        if event.outcome == "abandoned":
             if journey := self._journeys.find(person, applicant_id, application_id):
-                if journey.submitted:
-                    journey.last_ms = max(journey.last_ms, time_ms)
                 journey.mode = SILENT
-            self._signal(applicant_id, Decided(time_ms, application_id, event.outcome or "", mode))
+        else:
+            # Any other outcome shows that it was submitted, even if that was before the state began.
+            journey = self._journeys.open(person, applicant_id, application_id, time_ms)
+            journey.submitted, journey.mode, journey.memory = True, SILENT, b""
+            journey.last_ms = max(journey.last_ms, time_ms)
+        if event.outcome is not None:
+            self._signal(applicant_id, Decided(time_ms, application_id, event.outcome, mode))
             return
-        journey = self._journeys.open(person, applicant_id, application_id, time_ms)
-        journey.submitted, journey.mode, journey.memory = True, SILENT, b""
-        journey.last_ms = max(journey.last_ms, time_ms)
         self._signal(applicant_id, Submitted(time_ms, application_id, event_id, awaits_score=mode != SILENT))
         if mode != SILENT:
             self.applications.submit(arrival)
@@ -188,7 +205,7 @@ class Applicants:
             return
         erase_elsewhere(context, arrival, key, person.tape)
         context.roster.recording.own.erase(person.tape, key, context.store)
-        context.store.put(keys.erased(event.applicant_id), encode(event.time))
+        context.store.put(keys.erased(event.applicant_id), encode(max(event.time, person.latest_ms)))
         self._journeys.erase(person, event.applicant_id)
         self.timers.move(key, person.wake_ms, NEVER)
         self.people.delete(key)

@@ -61,7 +61,7 @@ class Engine:
         for partition in partitions:
             partition.context.outputs.result = result
         for news in fetched:
-            self._partitions[news.partition].read(news)
+            self._partitions[news.partition].read(news, now_ms)
         for partition in partitions:
             partition.route(now_ms)
         for partition in partitions:
@@ -78,7 +78,8 @@ class Engine:
 
     def note_gap(self, partition: int) -> None:
         """Input was lost, so windows are whole again only from the next event on."""
-        self._partitions[partition].context.progress.covered_from_ms = NEVER
+        progress = self._partitions[partition].context.progress
+        progress.covered_from_ms, progress.has_live_events = NEVER, False
 
     def status(self) -> dict[int, PartitionStatus]:
         return {number: partition.status() for number, partition in self._partitions.items()}

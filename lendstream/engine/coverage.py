@@ -1,9 +1,12 @@
 """Since when a partition's tapes hold what each feature needs."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from lendstream.config.features import FeatureSet, Velocity
+from lendstream.engine.arrivals import LIVE, Arrival
 from lendstream.engine.plan import Need, Recording, needs_of
+from lendstream.engine.progress import Progress
+from lendstream.events.topics import ACTIVITY, APPLICATIONS
 from lendstream.times import NEVER
 
 # Needs that have been recorded from the state's start are left out.
@@ -31,6 +34,23 @@ def unrecorded(features: FeatureSet, recording: Recording) -> list[str]:
         for name, (window_ms, needs) in needs_of(features).items()
         if not needs <= recording.needs or any(window_ms > recording.windows_ms[by] for by, _, _ in needs)
     ]
+
+
+def note_first_live(progress: Progress, arrivals: Sequence[Arrival], max_gap_ms: int) -> None:
+    """Coverage starts at the first live event, unless a replay had come close to it.
+
+    Outcomes and consents are often dated long before they are sent, so they do not count.
+    """
+    for time_ms, _, topic, _, _, mode, _, _ in arrivals:
+        if mode == LIVE and topic in (ACTIVITY, APPLICATIONS):
+            progress.has_live_events = True
+            # A quiet partition's first event may come long after the replay, with nothing missed.
+            gap_end_ms = min(time_ms, progress.last_mark_at_ms)
+            if progress.covered_from_ms == NEVER:
+                progress.covered_from_ms = time_ms
+            elif gap_end_ms - progress.last_mark_ms > max_gap_ms:
+                progress.covered_from_ms = gap_end_ms
+            return
 
 
 class Coverage:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from lendstream.config.features import velocities
 from lendstream.engine.applications import Pending
 from lendstream.engine.arrivals import LIVE
 from lendstream.engine.contacts import Contacts
@@ -57,8 +58,13 @@ def _publish(context: Context, topic: str, bundle: Bundle, pending: Pending, fie
     fields["incomplete_features"] = coverage.incomplete(
         pending.time_ms, context.progress.covered_from_ms, pending.unanswered
     )
+    timed_out = (
+        any(feature.by in pending.unanswered for feature in velocities(bundle.features).values())
+        if pending.unanswered
+        else False
+    )
     decision, rule = decide(
-        context.config.policy, fields["p_default"], pending.attributes, fields["features"], bool(pending.unanswered)
+        context.config.policy, fields["p_default"], pending.attributes, fields["features"], timed_out
     )
     if decision is not None:
         fields["decision"], fields["rule"] = decision, rule

@@ -1,9 +1,11 @@
 """The entity stage: keeps the tapes of devices, phones and the like, and answers queries on them."""
 
+from itertools import islice
+
 import msgspec
 
 from lendstream.engine import keys
-from lendstream.engine.agenda import Agenda
+from lendstream.engine.agenda import MOST_PER_STEP, Agenda
 from lendstream.engine.context import Context
 from lendstream.engine.messages import Answer, EntityRow, Forget, Query
 from lendstream.engine.plan import encode_features, tapes_for
@@ -32,6 +34,7 @@ class Entities:
 
     def run(self, now_ms: int) -> None:
         context, mailbox = self._context, self._context.mailbox
+        most = MOST_PER_STEP + len(mailbox.for_entities)
         if mailbox.for_entities:
             context.changed = True
             messages, mailbox.for_entities = mailbox.for_entities, []
@@ -45,15 +48,21 @@ class Entities:
         elif self._tasks.next_due_ms == NEVER and not context.changed and now_ms // 1000 == self._swept_at_ms // 1000:
             return
         frontier = mailbox.applied(now_ms)
-        while entry := self._tasks.first():
+        for _ in range(most):
+            if (entry := self._tasks.first()) is None:
+                break
             task = _decode_task(entry[2])
             if not frontier.has_passed(task.time_ms, task.mode, task.after_ms):
                 break
             context.changed = True
             self._tasks.remove_first()
             self._answer(task) if isinstance(task, Query) else self._forget(task)
+        else:
+            context.outputs.result.unfinished = True
         self._swept_at_ms = now_ms
-        for due_ms, key in self._expiry.take_before(min(frontier.least_clock_ms(), self._tasks.next_due_ms)):
+        for due_ms, key in islice(
+            self._expiry.take_before(min(frontier.least_clock_ms(), self._tasks.next_due_ms)), most
+        ):
             context.changed = True
             self._expire(key, due_ms)
 

@@ -56,11 +56,11 @@ class Merge:
     def open_replays(self) -> set[str]:
         return {lane.stored.replays[-1] for lane in self._lanes.values() if lane.stored.marked_until_ms is not None}
 
-    def read(self, fetched: Fetched) -> None:
+    def read(self, fetched: Fetched, now_ms: int) -> None:
         lane = self._lanes[fetched.topic]
         stored = lane.stored
         if fetched.records:
-            arrivals = self._decode(lane, fetched)
+            arrivals = self._decode(stored, fetched, now_ms)
             self.held += arrivals
             if arrivals:
                 self._notice_lapse(stored, arrivals[-1])
@@ -102,7 +102,10 @@ class Merge:
             if offset < first_held.get(topic, NEVER):
                 first_held[topic] = offset
         for lane in lanes:
-            lane.stored.position = first_held.get(lane.topic, lane.stored.read_to)
+            stored = lane.stored
+            stored.position, stored.released_to = first_held.get(lane.topic, stored.read_to), stored.read_to
+            if stored.refused:
+                stored.refused = [offset for offset in stored.refused if stored.position <= offset < stored.read_to]
         full = len(self.held) > MAX_HELD or held_bytes > MAX_HELD_BYTES
         self.paused = [
             lane.topic
@@ -111,43 +114,52 @@ class Merge:
         ]
         return released
 
-    def _decode(self, lane: _Lane, fetched: Fetched) -> list[Arrival]:
-        topic, partition, decode = lane.topic, self._partition, event_decoder(lane.topic)
-        read_to, held_from_ms = lane.stored.read_to, self._progress.held_from_ms
-        set_aside = {offset for name, offset in self._set_aside if name == topic}
+    def _decode(self, lane: LaneProgress, fetched: Fetched, now_ms: int) -> list[Arrival]:
+        topic, partition, decode = fetched.topic, self._partition, event_decoder(fetched.topic)
+        released_to, held_from_ms, latest_ms = lane.released_to, self._progress.held_from_ms, now_ms + MAX_AHEAD_MS
+        records = fetched.records
         arrivals: list[Arrival] = []
-        for record in fetched.records:
+        set_aside = {offset for name, offset in self._set_aside if name == topic}
+        if refused := set(lane.refused):
+            records = [record for record in records if record.offset not in refused]
+        for record in records:
             offset = record.offset
-            if set_aside and offset in set_aside and offset >= read_to:
-                self._reject(topic, partition, record, SET_ASIDE)
+            if offset in set_aside and offset >= lane.read_to:
+                self._refuse(lane, topic, record, SET_ASIDE)
                 continue
             try:
                 event = decode(record.value)
             except InvalidEventError as error:
-                if offset >= read_to and not self._take_mark(lane.stored, record):
+                if offset >= lane.read_to and not self._take_mark(lane, record, now_ms):
                     self._reject(topic, partition, record, str(error))
                 continue
             time_ms = event.time
-            if time_ms - record.timestamp > MAX_AHEAD_MS:
-                if offset >= read_to:
-                    cause = f"`time` is {format_time(time_ms)}, over five minutes ahead of the message's timestamp"
-                    self._reject(topic, partition, record, cause)
-            elif offset >= read_to or time_ms >= held_from_ms:
-                if set_aside and offset in set_aside:
-                    self._reject(topic, partition, record, SET_ASIDE)
-                    continue
+            if offset < released_to and time_ms < held_from_ms:
+                continue
+            # A producer stamps the record too, so a wrong clock shows only against ours.
+            if time_ms > latest_ms or time_ms - record.timestamp > MAX_AHEAD_MS:
+                clock = "the worker's clock" if time_ms > latest_ms else "the message's timestamp"
+                self._refuse(
+                    lane, topic, record, f"`time` is {format_time(time_ms)}, over five minutes ahead of {clock}"
+                )
+            elif offset in set_aside:
+                self._refuse(lane, topic, record, SET_ASIDE)
+            else:
                 headers = record.headers
                 mode = mode_of(headers) if headers else LIVE
                 arrivals.append((time_ms, event.event_id, topic, partition, offset, mode, event, record))
         return arrivals
 
-    def _take_mark(self, lane: LaneProgress, record: Record) -> bool:
+    def _refuse(self, lane: LaneProgress, topic: str, record: Record, cause: str) -> None:
+        lane.refused.append(record.offset)
+        self._reject(topic, self._partition, record, cause)
+
+    def _take_mark(self, lane: LaneProgress, record: Record, now_ms: int) -> bool:
         try:
             mark = _decode_mark(record.value or b"")
         except (ValueError, RecursionError):
             return False
-        if mark.until - record.timestamp > MAX_AHEAD_MS:
-            mark = msgspec.structs.replace(mark, until=record.timestamp + MAX_AHEAD_MS + 1)
+        mark = msgspec.structs.replace(mark, until=min(mark.until, min(record.timestamp, now_ms) + MAX_AHEAD_MS + 1))
         progress = self._progress
         if lane.replays[-1:] != [mark.replay]:
             lane.replays = [*lane.replays, mark.replay][-_REPLAYS_REMEMBERED:]

@@ -9,6 +9,7 @@ from lendstream.engine.applicants import Applicants
 from lendstream.engine.arrivals import Arrival
 from lendstream.engine.clock import Clock
 from lendstream.engine.context import Context
+from lendstream.engine.coverage import note_first_live
 from lendstream.engine.entities import Entities
 from lendstream.engine.merge import SET_ASIDE, Merge
 from lendstream.engine.ports import Fetched, Record
@@ -17,7 +18,7 @@ from lendstream.engine.rerouting import Rerouting
 from lendstream.engine.table import encode
 from lendstream.errors import UserError
 from lendstream.events.control import Command
-from lendstream.events.topics import APPLICANTS, CONTROL, EXCHANGE
+from lendstream.events.topics import CONTROL, EXCHANGE
 from lendstream.times import NEVER
 
 _decode_command = msgspec.json.Decoder(Command).decode
@@ -49,12 +50,12 @@ class Partition:
         self.positions = {topic: lane.position for topic, lane in context.progress.lanes.items()}
         context.exchange.announce_rerouting(context.progress.rerouting_until_ms)
 
-    def read(self, fetched: Fetched) -> None:
+    def read(self, fetched: Fetched, now_ms: int) -> None:
         context, lanes = self.context, self.context.progress.lanes
         read_to = lanes[fetched.topic].read_to if fetched.topic in lanes else 0
         context.changed |= bool(fetched.records) or fetched.next_offset > read_to
         if fetched.topic not in (CONTROL, EXCHANGE):
-            self.merge.read(fetched)
+            self.merge.read(fetched, now_ms)
             return
         for record in fetched.records:
             if (fetched.topic, record.offset) in self._set_aside:
@@ -64,7 +65,7 @@ class Partition:
             else:
                 context.mailbox.read(record)
         if fetched.next_offset:
-            lanes[fetched.topic] = LaneProgress(fetched.next_offset, fetched.next_offset)
+            lanes[fetched.topic] = LaneProgress(position=fetched.next_offset, read_to=fetched.next_offset)
         if fetched.topic == EXCHANGE:
             context.mailbox.note_offsets(fetched, context.exchange.own_reports.values())
         else:
@@ -99,13 +100,11 @@ class Partition:
             bound_ms = min(bound_ms, frontier.until_ms, waiting.next_due_ms)
             replayed_until_ms = min(frontier.replayed_until_ms, waiting.next_due_ms)
         if arrivals:
-            if progress.covered_from_ms == NEVER:
-                progress.covered_from_ms = next(
-                    (time_ms for time_ms, _, topic, *_ in arrivals if topic != APPLICANTS), NEVER
-                )
+            if not progress.has_live_events:
+                note_first_live(progress, arrivals, context.config.engine.max_lateness_ms)
             self.applicants.apply(arrivals)
         until_ms = self._clock.advance(arrivals, bound_ms, replayed_until_ms, now_ms)
-        self.applicants.ring_timers(until_ms)
+        self.applicants.ring_due(until_ms)
         self.applicants.applications.read_features(now_ms)
         applied.replayed_until_ms = progress.replayed_until_ms
         applied.caught_up_at_ms = now_ms if bound_ms == NEVER else -NEVER

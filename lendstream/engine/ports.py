@@ -60,3 +60,5 @@ class StepResult:
     # The first offset not yet processed, for each lane where it moved.
     positions: dict[Lane, int] = field(default_factory=dict)
     tally: Tally = field(default_factory=Tally)
+    # More was due than one transaction should carry. The next steps go on with it.
+    unfinished: bool = False

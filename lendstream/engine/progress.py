@@ -11,9 +11,13 @@ STATE_FORMAT = 1
 
 
 class LaneProgress(msgspec.Struct, array_like=True):
-    # The first offset not yet processed. Of those from here to `read_to`, only the events still held are unprocessed.
+    # The first offset not yet processed. From here to `released_to`, only the events still held are unprocessed.
     position: int = 0
+    released_to: int = 0
+    # Marks and dead letters are dealt with as they are read.
     read_to: int = 0
+    # Valid events from `position` on that became dead letters, and must not be judged again after a restart.
+    refused: list[int] = msgspec.field(default_factory=list)
     # The replays whose marks this lane has carried, latest last.
     replays: list[str] = msgspec.field(default_factory=list)
     # The open replay's last mark, or None outside a replay.
@@ -39,6 +43,7 @@ class Progress(msgspec.Struct, array_like=True):
     rerouting_until_ms: int = 0
     # The state holds no events from before this time.
     covered_from_ms: int = NEVER
+    has_live_events: bool = False
     parked: int = 0
 
 

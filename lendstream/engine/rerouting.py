@@ -3,7 +3,7 @@
 import msgspec
 
 from lendstream.engine import keys
-from lendstream.engine.agenda import Agenda
+from lendstream.engine.agenda import MOST_PER_STEP, Agenda
 from lendstream.engine.arrivals import LIVE, Arrival
 from lendstream.engine.context import Context
 from lendstream.engine.messages import Rerouted
@@ -17,8 +17,6 @@ from lendstream.times import HOUR_MS, SECOND_MS
 
 # After a misplaced message, more are expected for this long.
 _EXPECTED_FOR_MS = 24 * HOUR_MS
-# Bounds a step's work when a long wait ends.
-_MOST_PER_STEP = 20_000
 
 _decode = msgspec.msgpack.Decoder(Rerouted).decode
 
@@ -59,7 +57,8 @@ class Rerouting:
         """The events, rerouted or not, that every partition has passed. The rest wait in the state."""
         mailbox = self._context.mailbox
         messages, mailbox.rerouted = mailbox.rerouted, []
-        while len(messages) < _MOST_PER_STEP and (entry := self.waiting.first()):
+        most = 2 * len(messages) + len(own) + MOST_PER_STEP
+        while len(messages) < most and (entry := self.waiting.first()):
             message = _decode(entry[2])
             if not frontier.has_passed(message.time_ms, message.mode, message.after_ms):
                 break

@@ -84,8 +84,10 @@ class Roster:
             wanted = self._serving(self._catalogue.bundle(command.bundle), command.accept_incomplete)
         elif isinstance(command, Rollback):
             if stored.previous is None:
-                raise UserError("no bundle served before this one, so there is none to go back to")
-            wanted = self._serving(self._catalogue.bundle(stored.previous.version), accept_incomplete=False)
+                raise UserError("no promotion is left to undo, so there is none to go back to")
+            earlier = self._serving(self._catalogue.bundle(stored.previous.version), accept_incomplete=False)
+            # A rollback that is sent twice must not bring back the bundle that it removed.
+            wanted = replace(earlier, previous=None)
         else:
             if command.bundle == stored.serving.version:
                 raise UserError(f"bundle {command.bundle} is already serving, so it cannot be the challenger")

@@ -73,7 +73,7 @@ class ApplicantUpdate(InputEvent):
 
     consent: dict[Id, bool] | None = Field(None, description="Whether the person may be contacted, by channel.")
     time_zone: Id | None = Field(None, description="An IANA name, such as Europe/Prague.")
-    erase: bool | None = Field(None, description="Forget everything about the person up to this event's time.")
+    erase: bool | None = Field(None, description="Forget all that is held on the person, and refuse earlier events.")
 
 
 INPUT_SCHEMAS: dict[str, type[InputEvent]] = {

@@ -44,6 +44,13 @@ class Audit:
         requests = self.kept(topics.APPLICANTS).filter("erase")
         self.erasures = requests.group_by("applicant_id").agg(erased_until=_TIME.max()).collect()
         self._leave_out_erased()
+        # The requests themselves are replayed, so that the workers bar those people too.
+        requested = requests.select("row").collect()["row"]
+        self.not_replayed = self.left_out | {
+            topics.APPLICANTS: self.left_out[topics.APPLICANTS].filter(
+                ~self.left_out[topics.APPLICANTS].is_in(requested.implode())
+            )
+        }
         self._leave_out_repeats()
 
     def kept(self, topic: str) -> pl.LazyFrame:

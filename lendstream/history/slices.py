@@ -27,7 +27,7 @@ class Slice:
 
 
 def slices(history: History, rows: int = 20_000) -> Iterator[Slice]:
-    """Every row of the input topics, about `rows` at a time: events of one millisecond are never parted.
+    """Every row of the input topics but erased people's, about `rows` at a time. A millisecond is never parted.
 
     Invalid rows come first, with no applicant or time, so that a wrong time cannot move the replay's clock.
     """
@@ -35,16 +35,17 @@ def slices(history: History, rows: int = 20_000) -> Iterator[Slice]:
     for topic, audit in audits.items():
         for batch in _invalid_rows(topic, audit):
             yield from (_slice(history.start_ms, piece) for piece in batch.iter_slices(rows))
-    ordered = merge_by_time([_valid_rows(topic, audit, history.before_ms) for topic, audit in audits.items()])
+    ordered = merge_by_time([_valid_rows(topic, audit, history) for topic, audit in audits.items()])
     for piece in _regroup(ordered, rows):
         yield _slice(piece["time"][-1] + 1, piece.sort("time", "event_id", "row"))
 
 
 def count_rows(history: History) -> int:
     """How many rows `slices` gives."""
-    audits = history.audit.topics.values()
+    audits = history.audit.topics.items()
     return sum(
-        len(audit.invalid) + height(_times(audit).filter(pl.col("time") < history.before_ms)) for audit in audits
+        len(audit.invalid) + height(_times(history, topic).filter(pl.col("time") < history.before_ms))
+        for topic, audit in audits
     )
 
 
@@ -75,19 +76,19 @@ def _invalid_rows(topic: str, audit: TopicAudit) -> Iterator[pl.DataFrame]:
                 yield batch.filter(pl.col("row").is_in(invalid.implode())).select("row", part.message, **unknown)
 
 
-def _valid_rows(topic: str, audit: TopicAudit, before_ms: int) -> Iterator[pl.DataFrame]:
+def _valid_rows(topic: str, audit: TopicAudit, history: History) -> Iterator[pl.DataFrame]:
     ids = pl.col("applicant_id", "event_id").cast(pl.String)
     batches = (
-        without_rows(batch.lazy(), audit.invalid)
+        without_rows(batch.lazy(), history.audit.not_replayed[topic])
         .select("row", ids, _TIME.cast(pl.Int64), part.message, topic=pl.lit(topic, _TOPIC))
-        .filter(pl.col("time") < before_ms)
+        .filter(pl.col("time") < history.before_ms)
         .collect(engine="in-memory")
         for part in audit.parts
         for batch in in_batches(part.source)
     )
-    in_order = _times(audit).select((_TIME.diff() >= 0).all()).collect().item()
+    in_order = _times(history, topic).select((_TIME.diff() >= 0).all()).collect().item()
     return batches if in_order else sort_by_time(batches)
 
 
-def _times(audit: TopicAudit) -> pl.LazyFrame:
-    return without_rows(audit.events, audit.invalid).select("time")
+def _times(history: History, topic: str) -> pl.LazyFrame:
+    return without_rows(history.audit.topics[topic].events, history.audit.not_replayed[topic]).select("time")

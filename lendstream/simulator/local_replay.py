@@ -42,9 +42,13 @@ def replay_outputs(history: History, bundle: Bundle, config: Config) -> Generato
         engine = Engine(bundle, config, {0: store}, partition_count=1)
         started_ms = now_ms()
         for fetched in _polls(history, started_ms):
-            result = engine.step(fetched, started_ms)
-            store.mark_committed(store.take_changes())
-            yield result
+            while True:
+                result = engine.step(fetched, started_ms)
+                store.mark_committed(store.take_changes())
+                yield result
+                if not result.unfinished:
+                    break
+                fetched = []
 
 
 def replay_in_process(

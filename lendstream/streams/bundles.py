@@ -39,7 +39,8 @@ def publish_bundle(settings: KafkaSettings, folder: Path) -> Bundle:
 
 def unpack_bundle(version: str, packed: bytes, shelf: Path) -> Bundle:
     """Puts the bundle in `shelf/version`, if it is whole and is that version."""
-    with staged(_place(shelf, version), overwrite=True) as draft:
+    place = _place(shelf, version)
+    with staged(place, overwrite=True, may_hold=[path.name for path in place.glob("*")]) as draft:
         try:
             with zipfile.ZipFile(io.BytesIO(packed)) as archive:
                 if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_BYTES:

@@ -58,6 +58,13 @@ def test_messages_on_the_wrong_partition_or_with_no_key_are_rerouted(cluster):
     assert (score["features"]["clicks_1h"], cluster.counted("rerouted")) == (3, 2)
 
 
+def test_an_erasure_that_arrives_late_lets_no_score_repeat(cluster):
+    cluster.send(application := submit(FIRST, NOW))
+    cluster.run().send(erase(FIRST, NOW - 3 * DAY))
+    cluster.run().send(application)
+    assert len(cluster.run().outputs["credit-scores"]) == 1
+
+
 def test_erasure_leaves_no_trace_and_a_replay_does_not_bring_one_back(cluster):
     person = "person-to-erase"
     history = [click(person, NOW - HOUR + index, f"journey{index % 3}", device="shared") for index in range(500)]

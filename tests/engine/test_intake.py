@@ -7,7 +7,7 @@ import json
 import pytest
 
 from lendstream.events.control import REPLAY_LEASE_MS
-from tests.engine.cases import DAY, HOUR, MINUTE, NOON, SECOND, click, consent, dictated_bundle, submit
+from tests.engine.cases import DAY, HOUR, MINUTE, NOON, SECOND, click, consent, dictated_bundle, outcome, submit
 from tests.support.engines import NOW, Cluster
 
 
@@ -166,6 +166,51 @@ def test_a_replay_is_not_ended_for_the_time_that_nobody_could_listen(cluster):
     cluster.run().now += 10 * REPLAY_LEASE_MS
     cluster.restart()
     assert cluster.wait(SECOND).engines[0].status()[0].replaying
+
+
+def test_two_restarts_within_one_backlog_lose_nothing(cluster):
+    cluster.send(*[click("busy", NOON + index) for index in range(2000)])
+    cluster.step(most=lambda lane: 1000)
+    cluster.restart()
+    cluster.send(submit("u", NOON - 1))
+    cluster.step(most=lambda lane: 1)
+    cluster.restart()
+    assert clicks_seen(cluster.run()) == [0]
+
+
+def test_a_producer_whose_clock_is_ahead_moves_nobody_elses_time(cluster):
+    cluster.send(*[click("u", NOW - 9 + index, "a1") for index in range(9)])
+    cluster.write("activity", 0, click("fast", NOW + 50 * MINUTE), timestamp=NOW + 50 * MINUTE)
+    cluster.send(click("u", NOW, "a1"))
+    cluster.step(most=lambda lane: 10)
+    assert not stalls(cluster)
+    cluster.now += HOUR
+    cluster.restart()
+    assert ["worker's clock" in letter["error"] for letter in cluster.run().outputs["dead-letters"]] == [True]
+    assert sum(tally.events["activity"] for tally in cluster.tallies) == 10
+
+
+@pytest.mark.parametrize(("gap", "incomplete"), [(HOUR, 0), (20 * DAY, 6)])
+def test_a_long_gap_after_a_warm_replay_is_flagged(cluster, gap, incomplete):
+    cluster.replay([click("u", NOW - 90 * DAY)], until=NOW - gap, warm=True)
+    cluster.run().send(submit("u", NOW))
+    assert len(cluster.run().outputs["credit-scores"][0]["incomplete_features"]) == incomplete
+
+
+def test_a_backdated_outcome_is_no_coverage(cluster):
+    cluster.send(outcome("v", NOW - 35 * DAY, "overdue"), submit("u", NOW))
+    assert len(cluster.run().outputs["credit-scores"][0]["incomplete_features"]) == 6
+
+
+def test_a_jump_in_time_is_worked_off_in_bounded_steps(cluster, monkeypatch):
+    monkeypatch.setattr("lendstream.engine.applicants.MOST_PER_STEP", 10)
+    cluster.send(*[click(f"u{index}", NOON, "a1") for index in range(100)])
+    cluster.run().send(click("late", NOON + HOUR))
+    counts = []
+    for _ in range(10):
+        cluster.step()
+        counts.append(len(stalls(cluster)))
+    assert (counts[0], counts[1], counts[-1]) == (18, 28, 100)
 
 
 def test_an_offset_can_be_set_aside():

@@ -51,6 +51,24 @@ CASES = {
         [(NOON + STALL, "send")],
     ),
     "abandoned": ([YES, click("u", NOON, "a1"), outcome("u", NOON + 1, "abandoned")], only("stalled"), []),
+    "an outcome shows a submission": ([YES, outcome("u", NOON, "drawn"), click("u", NOON + 1, "a1")], {}, []),
+    "a loan outlives its journey": (
+        [consent("u", PAST - 99 * DAY), submit("u", PAST - 98 * DAY), click("u", NOON, "a1")],
+        {},
+        [(NOON + STALL, "submitted")],
+    ),
+    "undrawn once": (
+        [
+            YES,
+            *[
+                each
+                for day in (0, 1)
+                for each in (submit("u", NOON + day * DAY - 1, draw=0.2), outcome("u", NOON + day * DAY, "approved"))
+            ],
+        ],
+        {},
+        [(NOON + 3 * DAY, "send")],
+    ),
     "quiet hours defer": ([YES, *risky(EVENING)], only("dropoff_risk"), [(MORNING, "send")]),
     "in the person's zone": (
         [consent("u", PAST, time_zone="Asia/Tokyo"), *risky(NOON)],

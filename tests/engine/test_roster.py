@@ -41,6 +41,8 @@ def test_promotion_and_rollback_keep_the_state_and_survive_restarts(cluster):
     cluster.wait(SECOND).command(command="rollback")
     found = score(cluster)
     assert (found["bundle"], found["features"]["people_on_device"], found["incomplete_features"]) == ("v1", 1, [])
+    cluster.command(command="rollback")
+    assert score(cluster)["bundle"] == "v1"
 
 
 @pytest.mark.parametrize(

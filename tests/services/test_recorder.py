@@ -115,7 +115,7 @@ def test_a_folder_that_is_not_this_recording_is_refused(broker, kafka_settings, 
         record(kafka_settings, folder)
 
 
-def test_input_lost_to_retention_stops_it_until_the_user_agrees(kafka_settings, tmp_path):
+def test_input_lost_to_retention_is_not_hidden(kafka_settings, tmp_path):
     from kafka import TopicPartition
 
     from lendstream.streams.connecting import open_admin
@@ -126,5 +126,5 @@ def test_input_lost_to_retention_stops_it_until_the_user_agrees(kafka_settings, 
         admin.delete_records({TopicPartition(kafka_settings.topic("activity"), 0): 2})
     with pytest.raises(UserError, match="offsets 0 to 1"):
         record(kafka_settings, tmp_path)
-    record(kafka_settings, tmp_path, skip_lost=True)
-    assert stored(tmp_path, "activity") == ["e00002"]
+    record(kafka_settings, tmp_path / "next")
+    assert stored(tmp_path / "next", "activity") == ["e00002"]

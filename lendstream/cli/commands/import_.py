@@ -70,6 +70,7 @@ def _draft(paths: tuple[Path, ...], out: Path | None, data: Path | None, encodin
 def _import(path: Path, data: Path | None, out: Path, *, dry_run: bool, overwrite: bool) -> None:
     from lendstream.config import read_toml
     from lendstream.errors import UserError
+    from lendstream.events.topics import INPUT_TOPICS, INTERVENTIONS
     from lendstream.history.importing.files import find_files
     from lendstream.history.importing.mapping import Mapping
     from lendstream.history.importing.pipeline import import_history
@@ -82,7 +83,8 @@ def _import(path: Path, data: Path | None, out: Path, *, dry_run: bool, overwrit
     for source in (path, *(file for table in mapping.tables.values() for file in find_files(data, table.file))):
         if source.resolve().is_relative_to(out.resolve()):
             raise UserError(f"{out} holds {source}, which the import reads. Name a new folder for the history.")
-    with staged(out, overwrite=overwrite) as folder:
+    tables = [f"{topic}.parquet" for topic in (*INPUT_TOPICS, INTERVENTIONS)]
+    with staged(out, overwrite=overwrite, may_hold=tables) as folder:
         findings = import_history(mapping, data, folder, dry_run=dry_run)
         with progress("Checking the history"):
             report = describe_import(findings, History.open(folder, tell=lambda note: None))

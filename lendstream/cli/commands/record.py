@@ -11,8 +11,7 @@ def run(
     out: Path,
     every: Annotated[float, Parameter(validator=validators.Number(gt=0, lte=3600))] = 30,
     follow: Annotated[bool, Parameter(negative="--no-follow")] = True,
-    hold: str | None = None,
-    skip_lost_input: bool = False,
+    hold_days: Annotated[int | None, Parameter(validator=validators.Number(gte=0, lte=36_500))] = None,
     port: int | None = None,
     host: str = "127.0.0.1",
     kafka: KafkaOptions = DEFAULT_KAFKA,
@@ -27,26 +26,20 @@ def run(
         Seconds between writes.
     follow
         Go on until stopped, or end at the topics' current ends.
-    hold
-        How long an erased person's applications and decisions are kept. At first 762d (25 months), then as last set.
-    skip_lost_input
-        Go on although Kafka's retention deleted messages before they were recorded.
+    hold_days
+        How long an erased person's applications and decisions are kept. At first 762 (25 months), then as last set.
     port
         Serve /metrics and /healthz on this port.
     host
         The address for that port. Any but loopback needs a token in LENDSTREAM_TOKEN.
     """
-    from lendstream.errors import UserError
     from lendstream.services.http import Listener
     from lendstream.services.recorder.recorder import Recorder
     from lendstream.services.recorder.service import record
     from lendstream.services.running import run_until_stopped
-    from lendstream.times import parse_duration
+    from lendstream.times import DAY_MS
 
-    try:
-        hold_ms = None if hold is None else parse_duration(hold)
-    except ValueError as error:
-        raise UserError(f"--hold: {error}") from None
+    hold_ms = None if hold_days is None else hold_days * DAY_MS
     listener = None if port is None else Listener(host=host, port=port)
-    with Recorder(kafka.settings(), out, hold_ms, skip_lost_input) as recorder:
+    with Recorder(kafka.settings(), out, hold_ms) as recorder:
         run_until_stopped(record(recorder, every if follow else None, listener))

@@ -20,6 +20,8 @@ class Contact(msgspec.Struct, array_like=True):
     contacted_ms: list[int] = msgspec.field(default_factory=list)
     # By application: the chance of a draw, and when it was scored.
     unlikely_draws: dict[str, tuple[float, int]] = msgspec.field(default_factory=dict)
+    # The latest applications known to be submitted, kept as long as consent is, and so longer than their journeys.
+    submitted: list[str] = msgspec.field(default_factory=list)
     # Requests that are not yet due, or are deferred past quiet hours, earliest first.
     waiting: list[Request] = msgspec.field(default_factory=list)
     unheard: list[Signal] = msgspec.field(default_factory=list)
@@ -27,7 +29,7 @@ class Contact(msgspec.Struct, array_like=True):
 
     def forget_before(self, time_ms: int, consent_memory_ms: int) -> None:
         if self.active_ms + consent_memory_ms < time_ms:
-            self.consent, self.time_zone = {}, None
+            self.consent, self.time_zone, self.submitted = {}, None, []
         self.contacted_ms = [sent_ms for sent_ms in self.contacted_ms if sent_ms + WEEK_MS >= time_ms]
         if self.unlikely_draws:
             self.unlikely_draws = {

@@ -41,7 +41,10 @@ def _knock_out(name: str, rule: Knockout, attributes: Values, features: Values) 
         # A null feature is an empty window, which is an answer. A missing attribute is not.
         return None if rule.feature else ("refer", f"{name}: {subject} is missing")
     if any(value == listed and isinstance(value, bool) == isinstance(listed, bool) for listed in rule.one_of):
-        return rule.decision, f"{name}: {subject} is {value}"
+        return (
+            rule.decision,
+            f"{name}: {subject} is {value if isinstance(value, str | bool) else format(value, '.15g')}",
+        )
     if rule.below is None and rule.above is None:
         return None
     if isinstance(value, str | bool):

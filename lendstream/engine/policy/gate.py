@@ -29,7 +29,8 @@ class Gate:
             self._judge(applicant_id, contact, signal)
         elif isinstance(signal, Submitted):
             self._cancel(applicant_id, contact, signal.application_id, "submitted", False, signal.time_ms)
-            if signal.p_draw is not None and self._triggers.unlikely_to_draw(signal.p_draw):
+            is_new = _note_submitted(contact, signal.application_id)
+            if is_new and signal.p_draw is not None and self._triggers.unlikely_to_draw(signal.p_draw):
                 contact.unlikely_draws[signal.application_id] = signal.p_draw, signal.time_ms
                 if len(contact.unlikely_draws) > MAX_REMEMBERED:
                     del contact.unlikely_draws[next(iter(contact.unlikely_draws))]
@@ -38,7 +39,7 @@ class Gate:
         elif isinstance(signal, Consented):
             _update_consent(contact, signal)
         else:
-            contact.consent, contact.time_zone = {}, None
+            contact.consent, contact.time_zone, contact.submitted = {}, None, []
             contact.contacted_ms, contact.unlikely_draws, contact.waiting = [], {}, []
 
     def advance(self, applicant_id: str, contact: Contact, time_ms: int) -> None:
@@ -66,6 +67,8 @@ class Gate:
         opens_ms, closes_ms = open_period(time_ms, policy.quiet_hours, zone)
         if self._roster.paused:
             obstacle = "paused"
+        elif rule.trigger != "undrawn" and request.application_id in contact.submitted:
+            obstacle = "submitted"
         elif not contact.consent.get(rule.channel, (False,))[0]:
             obstacle = "no consent"
         elif opens_ms >= request.fired_ms + rule.expires_after_ms:
@@ -93,6 +96,8 @@ class Gate:
 
     def _on_outcome(self, applicant_id: str, contact: Contact, signal: Decided) -> None:
         draw = contact.unlikely_draws.pop(signal.application_id, None)
+        if signal.outcome != "abandoned":
+            _note_submitted(contact, signal.application_id)
         if signal.outcome != "approved":
             self._cancel(applicant_id, contact, signal.application_id, signal.outcome, True, signal.time_ms)
         elif draw and signal.mode != SILENT:
@@ -139,6 +144,14 @@ class Gate:
         cause = request.application_id, request.rule, str(request.fired_ms), event_id
         self._outputs.emit(INTERVENTIONS, cause, applicant_id, request.application_id, request.time_ms, fields)
         self._outputs.result.tally.interventions[request.rule, status] += 1
+
+
+def _note_submitted(contact: Contact, application_id: str) -> bool:
+    """Whether this is news. Without consent nobody is contacted, so there is nothing to prevent."""
+    is_new = application_id not in contact.submitted
+    if is_new and contact.consent:
+        contact.submitted = [*contact.submitted, application_id][-MAX_REMEMBERED:]
+    return is_new
 
 
 def _count_near(contacted_ms: list[int], time_ms: int, period_ms: int) -> int:

@@ -13,6 +13,7 @@ from lendstream.engine.inspection import ERASURE_MARKER
 from lendstream.errors import UserError, describe_invalid
 from lendstream.events import ApplicantUpdate
 from lendstream.events.topics import APPLICANTS, EXCHANGE, INPUT_TOPICS, OUTPUT_TOPICS
+from lendstream.progress import notice
 from lendstream.services.privacy.export import MONITOR, STATE, Places, Tables, history_place
 from lendstream.services.recorder.journal import read_entry
 from lendstream.streams.publishing import open_publisher
@@ -63,6 +64,9 @@ def erase(settings: KafkaSettings, applicant_id: str, places: Places, recorded: 
         "Workers' RocksDB files hold deleted values until RocksDB compacts them.",
         "Imported histories, bundles' training data, backups and subscribers' copies are not touched.",
     ]
+    if not any(rows for tables in before.values() for rows in tables.values()):
+        notes.insert(0, nothing := f"Nothing was held on {applicant_id!r}. Is that the person's applicant_id?")
+        notice(nothing)
     if recorded:
         notes.insert(0, f"Applications, scores and decisions are held for {format_duration(hold_ms)}, and then erased.")
     return Receipt(
@@ -107,7 +111,7 @@ def _has_erased(recorded: Path, request: ApplicantUpdate, read: Callable[[], Tab
 def _is_clear(place: str, tables: Tables, erased_until_ms: int) -> bool:
     if place != STATE:
         return not any(tables.values())
-    has_acted = tables[ERASURE_MARKER] == [{"time": erased_until_ms}]
+    has_acted = any(marker["time"] >= erased_until_ms for marker in tables[ERASURE_MARKER])
     return has_acted and not any(rows for table, rows in tables.items() if table != ERASURE_MARKER)
 
 

@@ -28,10 +28,8 @@ PART_BYTES = 64 << 20
 
 
 class Recorder:
-    def __init__(
-        self, settings: KafkaSettings, folder: Path, hold_ms: int | None = None, skip_lost: bool = False
-    ) -> None:
-        self._settings, self._folder, self._skip_lost = settings, folder, skip_lost
+    def __init__(self, settings: KafkaSettings, folder: Path, hold_ms: int | None = None) -> None:
+        self._settings, self._folder = settings, folder
         self.recorded: Counter[str] = Counter()
         # The wall time before which all that Kafka held is on disk, and when any of it was last written.
         self.recorded_until_ms, self.progressed_at_ms = 0, now_ms()
@@ -99,17 +97,18 @@ class Recorder:
         return topic.removeprefix(self._settings.topic(""))
 
     def _unrecorded(self, lane: TopicPartition, extent: range) -> range:
-        position = self.journal.entry.positions.setdefault(self._short(lane.topic), {}).setdefault(
-            lane.partition, extent.start
+        positions, place = (
+            self.journal.entry.positions.setdefault(self._short(lane.topic), {}),
+            f"{lane.topic} partition {lane.partition}",
         )
-        if position < extent.start:
-            lost = f"{lane.topic} partition {lane.partition}, offsets {position} to {extent.start - 1}"
-            if not self._skip_lost:
-                raise UserError(
-                    f"retention deleted {lost}, before they were recorded. Pass --skip-lost-input to go on."
-                )
-            notice(f"Skipping {lost}, which retention deleted.")
-        return range(max(position, extent.start), max(position, extent.stop))
+        if lane.partition not in positions and extent.start:
+            notice(f"Retention has already deleted the first {extent.start:,} offsets of {place}.")
+        if (position := positions.setdefault(lane.partition, extent.start)) < extent.start:
+            raise UserError(
+                f"retention deleted offsets {position} to {extent.start - 1} of {place} before they were recorded. "
+                "Going on would hide the gap, and a lost default would read as a good loan. Record into a new --out."
+            )
+        return range(position, max(position, extent.stop))
 
     def _write(self, batches: dict[str, list[Message]], whole_at_ms: int | None = None) -> None:
         entry = self.journal.entry

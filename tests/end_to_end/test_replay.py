@@ -1,0 +1,37 @@
+import json
+
+import pytest
+
+from tests.support.histories import event, write_lines
+from tests.support.workers import write_feature_bundle
+
+
+@pytest.fixture
+def replay(lendstream, tmp_path):
+    bundle = write_feature_bundle(tmp_path / "bundle", {"logins": {"aggregate": "count", "window": "9d"}})
+    (tmp_path / "history").mkdir()
+    write_lines(
+        tmp_path / "history",
+        applications=[event(1, "erased", application_id="a1"), event(1, "kept", application_id="a2"), {"no": "event"}],
+        applicants=[event(2, "erased", erase=True)],
+    )
+    return lambda *options: lendstream("replay", tmp_path / "history", "--bundle", bundle, *options)
+
+
+def test_an_erased_person_is_not_scored_and_a_bad_row_is_a_dead_letter(replay, tmp_path):
+    replay("--out", tmp_path / "out")
+    score, letter = (
+        json.loads((tmp_path / f"out/{topic}.jsonl").read_text()) for topic in ("credit-scores", "dead-letters")
+    )
+    assert (score["applicant_id"], score["features"], score["p_default"]) == ("kept", {"logins": 0}, None)
+    assert (letter["topic"], letter["offset"]) == ("applications", 3)
+
+
+def test_overwrite_replaces_only_earlier_outputs(replay, tmp_path):
+    replay("--out", tmp_path / "out")
+    with pytest.raises(SystemExit, match="already exists"):
+        replay("--out", tmp_path / "out")
+    replay("--out", tmp_path / "out", "--overwrite")
+    with pytest.raises(SystemExit, match="which this command did not write"):
+        replay("--out", tmp_path / "history", "--overwrite")
+    assert (tmp_path / "history/applications.jsonl").exists()
