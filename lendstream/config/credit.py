@@ -16,19 +16,23 @@ _PROTECTED_PHRASES = re.compile(
     r"|nationality|national origin|citizen|citizenship|foreign worker|immigrant|immigration|country of origin"
     r"|birth|birthday|birthdate|birthplace|birthyear|dateofbirth|dob|yob|born"
     r"|disability|disabled|handicap|handicapped|pregnant|pregnancy|maternity|sexual|sexuality|transgender"
+    r"|is single|mar stat(us)?|(applicant|borrower|client|customer|name|person) title"
     r"|political|union member(ship)?|veteran|public assistance)\b"
 )
-# Accounts, devices and cars have ages too, so `age` counts only among words that mean a person's.
-_AGE_WORDS = frozenset(
-    "age applicant borrower customer client person user holder owner cust co in at of the application app"  # noqa: SIM905
-    " years year yrs days group band bucket bracket range bin cat category".split()
+# An `age` is taken for a person's unless its name says what else it is the age of.
+_THINGS_WITH_AGES = re.compile(
+    r"\b(account|acct|address|asset|building|bureau|business|car|card|company|cookie|credit|device|domain|email|file"
+    r"|history|home|house|line|loan|phone|property|record|session|sim|trade|tradeline|vehicle)s?\b"
 )
+# Except that these always mean the person: `age_at_loan`, `account_holder_age`.
+_PERSON_AGE = re.compile(r"\bage (at|on|when)\b|\b(applicant|borrower|client|customer|holder|owner|person) age\b")
 
 
 def is_protected(name: str) -> bool:
     """Whether a column name is a usual one for an attribute that lending law protects."""
-    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
-    return bool(_PROTECTED_PHRASES.search(" ".join(words))) or ("age" in words and _AGE_WORDS.issuperset(words))
+    words = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).lower()
+    is_age = "age" in words.split() and not _THINGS_WITH_AGES.search(words)
+    return is_age or bool(_PROTECTED_PHRASES.search(words) or _PERSON_AGE.search(words))
 
 
 class CreditSettings(Section):

@@ -13,7 +13,7 @@ from lendstream.features.table import feature_table
 from lendstream.history.reader import History
 from lendstream.models import manifest
 from lendstream.models.bundle import CONTENTS, CREDIT, DROPOFF, REFERENCE, Bundle, Contents
-from lendstream.models.credit.book import Book, read_book
+from lendstream.models.credit.book import read_book
 from lendstream.models.credit.encoder import split_column
 from lendstream.models.credit.training import train_credit
 from lendstream.models.dropoff.training import train_dropoff
@@ -35,7 +35,7 @@ def train_bundle(
     """A model that the history has no labels for is left out, and the bundle's notes say why."""
     if out.exists() and not (out / manifest.MANIFEST).exists() and (out.is_file() or any(out.iterdir())):
         raise UserError(f"{out} already exists and is not a bundle, so it is never replaced. Name a new folder.")
-    with staged(out, overwrite=overwrite) as draft:
+    with staged(out, overwrite=overwrite, may_hold=(CREDIT, DROPOFF)) as draft:
         draft.mkdir()
         with progress("Choosing features"):
             features = features_for(history, config)
@@ -59,7 +59,9 @@ def train_bundle(
         )
         (draft / CONTENTS).write_text(contents.model_dump_json(indent=2), encoding="utf-8")
         scores = {**credit.scores, **({"p_dropoff": dropoff.scores} if dropoff.trained else {})}
-        reference = _reference(book, {name: pl.Series(values) for name, values in scores.items()})
+        reference = _reference(
+            book.inputs.drop(credit.unmonitored), {name: pl.Series(values) for name, values in scores.items()}
+        )
         (draft / REFERENCE).write_text(reference.model_dump_json(), encoding="utf-8")
 
         sections = [*credit.sections, *dropoff.sections, *chosen.sections]
@@ -72,9 +74,9 @@ def train_bundle(
     return Bundle.load(out)
 
 
-def _reference(book: Book, scores: dict[str, pl.Series]) -> Reference:
+def _reference(columns: pl.DataFrame, scores: dict[str, pl.Series]) -> Reference:
     inputs: dict[str, dict[str, Distribution]] = {"field": {}, "feature": {}}
-    for column in book.inputs:
+    for column in columns:
         source, name = split_column(column.name)
         inputs[source][name] = Distribution.of(column)
     distributions = {name: Distribution.of(values) for name, values in scores.items()}

@@ -17,7 +17,7 @@ _LEAST_CATEGORY_ROWS = 10
 _LEAST_ROWS_TO_TELL_IDS = 20
 _ID_NAME = re.compile(r"(^|[^a-zA-Z])(?i:id|uuid|key|ref|ssn|phone)$|[a-z](Id|ID)$")
 
-_ID_LIKE = "id-like, as an identifier or a timestamp is"
+ID_LIKE = "id-like, as an identifier or a timestamp is"
 
 
 def fit_encoder(table: pl.DataFrame) -> tuple[Encoder, dict[str, str]]:
@@ -30,12 +30,12 @@ def fit_encoder(table: pl.DataFrame) -> tuple[Encoder, dict[str, str]]:
         if kind is None or present.is_empty():
             unused[column.name] = "always missing"
         elif source == "field" and kind == "number" and _is_serial(name, present):
-            unused[column.name] = _ID_LIKE
+            unused[column.name] = ID_LIKE
         elif kind == "number":
             knots, scores = _normal_scores(present)
             inputs.append(Input(source=source, name=name, kind=kind, knots=knots, scores=scores))
         elif _is_nearly_unique(present, 0.5):
-            unused[column.name] = _ID_LIKE
+            unused[column.name] = ID_LIKE
         elif categories := list(common_values(present, kernels.BINS - 1, _LEAST_CATEGORY_ROWS)):
             inputs.append(Input(source=source, name=name, kind=kind, categories=categories))
         else:

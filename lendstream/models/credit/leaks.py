@@ -1,4 +1,4 @@
-"""Finds inputs that predict default too well to have been known when the application was made."""
+"""Finds inputs that tell an outcome too well to have been known when the application was made."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,19 @@ def leak_evidence(values: Floats, is_category: NDArray[np.bool_], labels: Floats
         elif telling >= _LEAK_RECALL * labels.sum() and labels.mean() < _LEAK_RECALL:
             evidence[index] = f"some of its values occur only in defaults, and in {telling / labels.sum():.0%} of them"
     return evidence
+
+
+def presence_evidence(values: Floats, labels: Floats, target: str) -> dict[int, str]:
+    """An input that only one outcome has, such as the rate on an approved loan, was filled in after that outcome."""
+    if min(labels.sum(), (1 - labels).sum()) < _LEAST_OF_EACH:
+        return {}
+    fewer, more = np.sort([(~np.isnan(values[labels == outcome])).mean(axis=0) for outcome in (0, 1)], axis=0)
+    return {
+        int(
+            index
+        ): f"it is filled in for {more[index]:.0%} of one outcome of {target}, and {fewer[index]:.0%} of the other"
+        for index in np.flatnonzero((fewer <= 1 - _LEAK_PRECISION) & (more >= _LEAK_RECALL))
+    }
 
 
 def held_out_auc(bins: NDArray[np.uint8], labels: Floats) -> float:

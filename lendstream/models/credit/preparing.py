@@ -7,10 +7,10 @@ import numpy as np
 from lendstream.config.credit import CreditSettings
 from lendstream.history.labels import TARGETS
 from lendstream.models.credit.book import Book
-from lendstream.models.credit.encoder import Encoder
-from lendstream.models.credit.inputs import fit_encoder
+from lendstream.models.credit.encoder import Encoder, split_column
+from lendstream.models.credit.inputs import ID_LIKE, fit_encoder
 from lendstream.models.credit.kernels import Floats, to_bins
-from lendstream.models.credit.leaks import held_out_auc, leak_evidence
+from lendstream.models.credit.leaks import held_out_auc, leak_evidence, presence_evidence
 from lendstream.models.credit.sample import Sample, deal_folds
 from lendstream.models.credit.targets import DEFAULT, Stages, stages_of
 
@@ -31,6 +31,11 @@ class Prepared:
     """The evidence against each suspected leak, allowed or not."""
     notes: list[str]
 
+    def unfit_to_monitor(self, settings: CreditSettings) -> set[str]:
+        """An id's values name people, and live they never match the past. Nor do a leak's."""
+        ids = {column for column, cause in self.unused.items() if cause == ID_LIKE}
+        return ids | {column for column in self.leaks if split_column(column)[1] not in settings.allow_leaks}
+
 
 def prepare(book: Book, settings: CreditSettings, seed: int) -> Prepared:
     labels, notes = book.labels, []
@@ -45,13 +50,13 @@ def prepare(book: Book, settings: CreditSettings, seed: int) -> Prepared:
                 f"{name} is left out: it takes at least {LEAST_OF_EACH} of each outcome, "
                 f"but the history has {yes:,} {words[0]} and {no:,} {words[1]}."
             )
+    encoder, unused = fit_encoder(book.inputs)
     if not trainable:
         cause = "no target has mature labels of both kinds" if len(book) else "the history has no applications"
-        return Prepared(None, {}, {}, [*notes, f"No credit model was trained: {cause}."])
+        return Prepared(None, unused, {}, [*notes, f"No credit model was trained: {cause}."])
 
     stages = stages_of(trainable)
-    encoder, unused = fit_encoder(book.inputs)
-    leaks = _find_leaks(book, encoder, stages[DEFAULT][-1]) if DEFAULT in stages and encoder.inputs else {}
+    leaks = _find_leaks(book, encoder, stages) if encoder.inputs else {}
     inputs = [item for item in encoder.inputs if item.column not in leaks or item.name in settings.allow_leaks]
     if not inputs:
         cause = "no field or feature is left to learn from; each is constant, missing, id-like, excluded or a leak"
@@ -70,9 +75,14 @@ def _labelled(book: Book, encoder: Encoder, target: str) -> tuple[Floats, Floats
     return encoder.values_of_table(book.inputs[rows]), labels[rows]
 
 
-def _find_leaks(book: Book, encoder: Encoder, target: str) -> dict[str, str]:
-    values, labels = _labelled(book, encoder, target)
-    evidence = leak_evidence(values, encoder.is_category, labels)
+def _find_leaks(book: Book, encoder: Encoder, stages: Stages) -> dict[str, str]:
+    evidence: dict[int, str] = {}
+    for stage, targets in stages.items():
+        values, labels = _labelled(book, encoder, targets[-1])
+        if stage == DEFAULT:
+            evidence |= leak_evidence(values, encoder.is_category, labels)
+        else:
+            evidence = presence_evidence(values, labels, targets[-1]) | evidence
     return {encoder.inputs[index].column: text for index, text in evidence.items()}
 
 

@@ -1,6 +1,6 @@
 """Says in plain words why an application is riskier than the reference group."""
 
-import math
+from functools import cached_property
 
 from pydantic import BaseModel
 
@@ -33,13 +33,15 @@ class Wording(BaseModel, frozen=True):
 
     def explain(self, value: Value) -> str:
         """Such as "Income is 900, against a typical 2,100 for borrowers who did not default"."""
-        if self.text is not None:
-            return self.text
+        return self.write(value).join(self._around_value) if self.text is None else self.text
+
+    @cached_property
+    def _around_value(self) -> tuple[str, str]:
         usual = (
             "while it is usually missing" if self.typical is None else f"against a typical {self.write(self.typical)}"
         )
-        return f"{self.label[:1].upper()}{self.label[1:]} is {self.write(value)}, {usual} for {REFERENCE_GROUP}"
+        return f"{self.label[:1].upper()}{self.label[1:]} is ", f", {usual} for {REFERENCE_GROUP}"
 
 
 def _number(value: float) -> str:
-    return f"{value:,.0f}" if 100 <= math.fabs(value) < 1e15 else f"{value:.3g}"
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}"

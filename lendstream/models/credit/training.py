@@ -40,6 +40,8 @@ _MOST_DESCRIBED_ROWS = 50_000
 class CreditOutcome:
     trained: bool
     notes: list[str]
+    unmonitored: set[str]
+    """The columns that get no reference distribution."""
     sections: list[Section] = field(default_factory=list)
     summary: dict[str, Any] = field(default_factory=dict)
     scores: dict[str, Doubles] = field(default_factory=dict)
@@ -53,9 +55,12 @@ def train_credit(book: Book, features: FeatureSet, config: Config, folder: Path,
     leaks, label_notes = findings.leak_warnings(prepared, settings), [*book.notes, *prepared.notes]
     notes = [*label_notes, *findings.omissions(book, prepared), *leaks]
     omissions = omissions_section(book, prepared, leaks)
+    unmonitored = prepared.unfit_to_monitor(settings)
     if (sample := prepared.sample) is None:
         verdict = Section("Credit model", [warning(prepared.notes[-1])])
-        return CreditOutcome(False, notes, [verdict, labels_section(book, [], label_notes[:-1]), omissions])
+        return CreditOutcome(
+            False, notes, unmonitored, [verdict, labels_section(book, [], label_notes[:-1]), omissions]
+        )
 
     with one_thread(), progress("Training the credit model", total=4) as advance:
         evaluation = evaluate(book, sample, prepared.leaks, settings, seed)
@@ -84,7 +89,7 @@ def train_credit(book: Book, features: FeatureSet, config: Config, folder: Path,
             importance_section(model, description, sample.values[rows]),
         ]
     scores = {SCORE_NAMES[stage]: probabilities[targets[-1]] for stage, targets in model.stages.items()}
-    return CreditOutcome(True, [*notes, *warnings], [*sections, omissions], summary, scores)
+    return CreditOutcome(True, [*notes, *warnings], unmonitored, [*sections, omissions], summary, scores)
 
 
 def _describe(

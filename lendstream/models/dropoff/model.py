@@ -17,6 +17,7 @@ from lendstream.models.dropoff.examples import Examples
 from lendstream.models.dropoff.fitting import fit, member_logits
 from lendstream.models.dropoff.network import MEMBERS, Network
 from lendstream.models.dropoff.prefixes import Indices, encode_steps
+from lendstream.threads import one_thread
 
 # The first folds are held back by one member each. The rest train all members.
 _FOLDS = 2 * MEMBERS
@@ -33,15 +34,9 @@ class Model:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """One thread, since sums depend on the thread count, and products this small gain little from more."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
-            yield
-    finally:
-        torch.set_num_threads(threads)
+    with one_thread(), torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        yield
 
 
 def fit_model(examples: Examples, vocabulary: Vocabulary, settings: DropoffSettings, seed: int) -> Model:

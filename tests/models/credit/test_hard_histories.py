@@ -48,13 +48,15 @@ def test_odd_fields_and_orphan_outcomes_are_reported_and_stay_text(tmp_path):
         pl.col("debt").alias(markup),
         gender=pl.when(pl.col("verified")).then(pl.lit(markup)).otherwise(pl.lit("b")),
         written_off=pl.col("period") > 0,
+        ssn=pl.int_range(500).shuffle(0) * 7919 + 10**8,
         branch=pl.lit("one"),
     )
-    folder = lend(tmp_path / "history", people, [*FIELDS, markup, "written_off", "branch"]).path
+    folder = lend(tmp_path / "history", people, [*FIELDS, markup, "written_off", "branch", "ssn"]).path
     pl.read_parquet(folder / "applications.parquet")[30:].write_parquet(folder / "applications.parquet")
     bundle = train(History.open(folder), tmp_path / "bundle")
     report = (bundle.path / "report.html").read_text()
     for text in ("written_off is a suspected leak", "outcomes of 30 applications", "Too few defaults"):
         assert text in report and text in " ".join(bundle.notes)
     assert "leaves out branch: constant" in " ".join(bundle.notes)
+    assert not {"ssn", "written_off", "gender"} & set(bundle.reference.fields) and "debt" in bundle.reference.fields
     assert "<script" not in report and "&lt;script&gt;" in report

@@ -23,6 +23,14 @@ def names(prepared):
         "age",
         "DAYS_BIRTH",
         "person_age",
+        "current_age",
+        "coapplicant_age",
+        "age_at_loan_start",
+        "age_in_months",
+        "account_holder_age",
+        "applicant_title",
+        "is_single",
+        "mar_status",
     ],
 )
 def test_usual_names_of_protected_attributes_are_excluded(name):
@@ -30,7 +38,10 @@ def test_usual_names_of_protected_attributes_are_excluded(name):
     assert not CreditSettings(allow_protected=[name]).excludes(name)
 
 
-@pytest.mark.parametrize("name", ["trace_id", "account_age_days", "mortgage", "average", "essex", "page", "status"])
+@pytest.mark.parametrize(
+    "name",
+    ["trace_id", "account_age_days", "vehicle_age", "job_title", "mortgage", "average", "essex", "page", "status"],
+)
 def test_lookalikes_are_not(name):
     assert not CreditSettings().excludes(name)
 
@@ -96,6 +107,19 @@ def test_leaks_are_left_out_until_allowed(tmp_path):
     assert set(prepared.leaks) == {f"field:{name}" for name in LEAKS}
     assert names(prepared) == set(FIELDS) - {"gender"}
     assert names(prepared_from(history, allow_leaks=["status"])) == {*FIELDS, "status"} - {"gender"}
+
+
+def test_fields_filled_in_after_a_decision_or_a_draw_are_leaks(tmp_path):
+    later = {
+        "interest_rate": pl.when("approved").then("noise"),
+        "decline_code": pl.when(~pl.col("approved")).then("housing"),
+        "paid_out": pl.when(pl.col("approved") & pl.col("draw_day").is_not_null()).then("noise"),
+    }
+    # A knock-out on a missing field is the old policy, and no leak.
+    people = applicants(1500).with_columns(pl.col("approved") & pl.col("income").is_not_null()).with_columns(**later)
+    prepared = prepared_from(lend(tmp_path, people, [*FIELDS, *later]))
+    assert set(prepared.leaks) == {f"field:{name}" for name in later}
+    assert names(prepared) == set(FIELDS) - {"gender"}
 
 
 def test_young_cohorts_do_not_inflate_the_rates(tmp_path):
