@@ -40,7 +40,7 @@ def live_page(
     data_dir: Path,
     listener: Listener,
     max_rows: int = DEFAULT_MAX_ROWS,
-    on_failure: Callable[[], None] = lambda: None,
+    on_failure: Callable[[], object] = lambda: None,
 ) -> Iterator[str]:
     """Follows Kafka during the block, and yields the page's URL. A failure is raised when the block ends."""
     check_topics(settings)

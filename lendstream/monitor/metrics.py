@@ -47,7 +47,7 @@ def _metric(name: str, help: str, samples: Samples, *labels: str) -> Metric:
 
 def _of_models(latest: Assessment) -> Iterator[Metric]:
     measured = [one for one in latest.drift if one.status != "waiting"]
-    drifted = [(one.kind, one.name, one.status == "drifted") for one in measured]
+    drifted: list[tuple[str, str, bool]] = [(one.kind, one.name, one.status == "drifted") for one in measured]
     drifted.append(("decisions", "approval_rate", latest.approvals.drifted))
     subject = "kind", "name"
     yield _metric("drifted", "1 while it has drifted.", drifted, *subject)
