@@ -15,7 +15,8 @@ app = Application(
     commit_interval=float(interval),
     consumer_poll_timeout=min(float(interval), 0.1),
     consumer_extra_config={"fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 10},
-    producer_extra_config={"linger.ms": 2},
+    # Outputs are visible only at the commit, which flushes them, so lingering costs no latency.
+    producer_extra_config={"linger.ms": 200},
     state_dir=folder,
     loglevel="WARNING",
 )

@@ -1,0 +1,24 @@
+"""Writes loans.csv and clicks.csv: a synthetic lender's last two years, as its own systems might export them."""
+
+import tempfile
+from pathlib import Path
+
+import polars as pl
+
+from lendstream.simulator.lender import simulate
+from lendstream.times import DAY_MS, now_ms
+
+with tempfile.TemporaryDirectory() as scratch:
+    history = Path(scratch, "history")
+    simulate(1500, 1, history, end_ms=now_ms() - DAY_MS)
+    activity, applications, outcomes = (
+        pl.read_parquet(history / f"{name}.parquet") for name in ("activity", "applications", "outcomes")
+    )
+
+names = {"applicant_id": "customer", "application_id": "loan"}
+statuses = {"rejected": "declined", "approved": "offered", "drawn": "running", "repaid": "good", "overdue": "bad"}
+fates = outcomes.group_by("application_id").agg(status=pl.col("outcome").last().replace(statuses))
+fields = pl.col("attributes").struct.field("amount", "income", "bureau_score", "purpose", "device_id")
+loans = applications.join(fates, on="application_id").select(*names, "time", fields, "status")
+loans.rename(names).write_csv("loans.csv")
+activity.select(*names, "time", page="action").rename(names).write_csv("clicks.csv")
