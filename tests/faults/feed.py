@@ -25,6 +25,7 @@ class Feed:
         self._history, self._settings, self._random = history, settings, random
         self._slice_rows = max(1, count_rows(history) // (portions * SLICES_PER_PORTION))
         self._allowed = threading.Semaphore(0)
+        self._lent = 0
         self._waiting = self._unlimited = False
         self._stop = threading.Event()
         self._late_topic = None
@@ -49,7 +50,17 @@ class Feed:
         assert not self._replay.done() or not self._replay.result(), "the history ran out before the faults did"
         return self._waiting
 
-    def allow(self, slice_count=SLICES_PER_PORTION):
+    def allow(self):
+        """The next portion, less what was lent before it."""
+        repaid = min(self._lent, SLICES_PER_PORTION - 2)
+        self._lent -= repaid
+        self._release(SLICES_PER_PORTION - repaid)
+
+    def lend_slice(self):
+        self._lent += 1
+        self._release(1)
+
+    def _release(self, slice_count):
         self._waiting = False
         self._allowed.release(slice_count)
 

@@ -12,9 +12,10 @@ from kafka.admin import ConfigResource, ConfigResourceType
 from lendstream.config.kafka import CHANGELOG
 from lendstream.engine.keys import PROGRESS
 from lendstream.streams.connecting import open_admin
+from lendstream.streams.reading import Reader
 from lendstream.streams.topics import check_topics
 from tests.faults.launcher import STEPS, Forked, obey_orders, order_file
-from tests.support.workers import WorkerProcess, each_committed, wait_until
+from tests.support.workers import WorkerProcess, wait_until
 
 SESSION_TIMEOUT_S = 3
 COMMITS = "lendstream_commit_duration_seconds_count"
@@ -92,9 +93,10 @@ class Fleet:
             assert leaver.stop() == 0, leaver.log
 
     def _restore_after_compaction(self):
-        before = self._wait(self._first_progress_offset, "a first commit")
-        self._configure_changelog({"segment.ms": "500", "min.cleanable.dirty.ratio": "0"})
-        self._wait(lambda: self._first_progress_offset() > before, "compaction", flowing=True)
+        with Reader(self._settings, [CHANGELOG], max_partition_fetch_bytes=2**16) as reader:
+            before = self._wait(lambda: _first_progress_offset(reader), "a first commit")
+            self._configure_changelog({"segment.ms": "500", "min.cleanable.dirty.ratio": "0"})
+            self._wait(lambda: _first_progress_offset(reader) != before, "compaction", flowing=True)
         self._configure_changelog({"segment.ms": "3600000", "min.cleanable.dirty.ratio": "0.5"})
         for worker in list(self.workers):
             self._remove(worker).kill()
@@ -133,14 +135,14 @@ class Fleet:
         return self._wait(lambda: next(filter(is_hit, self.workers), None), f"a worker at {step}", flowing=True)
 
     def _wait(self, condition, what, flowing=False):
-        """With `flowing`, a slice of events goes out each second, for conditions that need traffic."""
-        topped_up_at = time.monotonic()
+        """With `flowing`, events keep coming, ever more slowly so that a slow machine does not use them up."""
+        topped_up_at, pause_s = time.monotonic(), 1
 
         def check():
-            nonlocal topped_up_at
-            if flowing and self._feed.is_waiting and time.monotonic() > topped_up_at + 1:
-                self._feed.allow(1)
-                topped_up_at = time.monotonic()
+            nonlocal topped_up_at, pause_s
+            if flowing and self._feed.is_waiting and time.monotonic() > topped_up_at + pause_s:
+                self._feed.lend_slice()
+                topped_up_at, pause_s = time.monotonic(), pause_s * 1.5
             return condition()
 
         return wait_until(check, lambda: "\n".join([what, *(worker.log for worker in self.workers)]))
@@ -168,11 +170,14 @@ class Fleet:
         self.workers.remove(worker)
         return worker
 
-    def _first_progress_offset(self):
-        """Every commit writes this key again, so only compaction moves its first record in partition 0."""
-        records = each_committed(self._settings, CHANGELOG)
-        return next((r.offset + 1 for r in records if r.partition == 0 and r.key == PROGRESS), 0)
-
     def _configure_changelog(self, configs):
+        topic = self._settings.changelog_topic
         with open_admin(self._settings) as admin:
-            admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, self._settings.changelog_topic, configs)])
+            answer = admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, topic, configs)])
+        assert answer["topic"][topic] == "OK", answer
+
+
+def _first_progress_offset(reader):
+    """Counted from 1, or 0 for none. Each commit writes this key again, so only compaction removes its first record."""
+    batches = reader.read(reader.extents(reader.partitions[:1]))
+    return next((record.offset + 1 for batch in batches for record in batch if record.key == PROGRESS), 0)

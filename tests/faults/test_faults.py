@@ -8,7 +8,7 @@ from tests.faults.fleet import FAULTS, RANDOM_TIME
 from tests.faults.trial import new_broker, run_trial
 from tests.support.kafka import start_or_skip
 
-pytestmark = pytest.mark.kafka
+pytestmark = [pytest.mark.kafka, pytest.mark.xdist_group("faults")]
 
 FREEZE_BEFORE_BEGIN = ("freeze", "before_begin")
 
@@ -35,7 +35,7 @@ def assert_exact(verdict):
 
 @pytest.mark.timeout(600)
 def test_every_kind_of_fault_with_standbys(trial):
-    # A freeze takes seconds, so the short form has only the two that differ most.
+    # A freeze takes seconds, so the short form has one before the transaction and one inside it.
     faults = [fault for fault in FAULTS if fault[0] != "freeze"] + [FREEZE_BEFORE_BEGIN, ("freeze", "before_commit")]
     Random(1).shuffle(faults)
     assert_exact(trial(faults, seed=1, partitions=6, standbys=1))
