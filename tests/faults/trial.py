@@ -2,6 +2,7 @@
 
 import uuid
 from collections import Counter
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from random import Random
 
@@ -37,6 +38,8 @@ def run_trial(broker, folder, history, bundle, expected, faults, *, seed, partit
     ensure_topics(settings, partitions)
     # Some faults wait for traffic, and use more than their own portion.
     with (
+        # An unfenced commit also corrupts the state, which may crash a worker. The outputs so far are still compared.
+        nullcontext() if fencing else suppress(AssertionError),
         Feed(history, settings, len(faults) * 5 // 4 + 3, Random(seed)) as feed,
         Fleet(broker, settings, bundle, folder, feed, Random(seed), standbys, fencing) as fleet,
     ):
