@@ -60,7 +60,7 @@ def grid(history, aggregates, *, filtered):
 
 def hidden_auc(inputs, bad, known, hidden):
     model = XGBClassifier(
-        n_estimators=200, max_depth=3, learning_rate=0.05, subsample=0.8, colsample_bytree=0.8, max_bin=64, n_jobs=2
+        n_estimators=200, max_depth=3, learning_rate=0.05, subsample=0.8, colsample_bytree=0.8, max_bin=64, n_jobs=1
     )
     return roc_auc_score(bad[hidden], model.fit(inputs[known], bad[known]).predict_proba(inputs[hidden])[:, 1])
 

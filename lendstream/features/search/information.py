@@ -39,7 +39,7 @@ class Binning:
             ends.append(end)
         edges = ordered[np.array(ends[1:], np.int64) - 1]
         bad_ends = [0, *bad_values.searchsorted(edges, "right"), bad_values.searchsorted(np.nan), len(bad_values)]
-        bads = np.diff(np.array(bad_ends, np.int64))
+        bads = np.diff(np.array(bad_ends)).astype(np.int64)
         return cls(edges, bads, np.diff([*ends, present, len(values)]) - bads)
 
     def bins_of(self, values: Floats) -> Ints:

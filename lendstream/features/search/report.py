@@ -48,6 +48,8 @@ def notes(found: Findings) -> list[str]:
     if not found.features:
         return [*lines, "It found nothing: no candidate helped beyond chance on the applications kept from the search."]
     fields, defaults, own = (found.measured[name].auc for name in (FIELDS, DEFAULTS, FOUND))
+    if own < defaults:
+        lines.append("The default features did better than the found ones: add to them rather than replace them.")
     return [
         *lines,
         f"It found {len(found.features)} features. AUC is {own:.3f} with them, {defaults:.3f} with the default "

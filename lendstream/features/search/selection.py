@@ -18,6 +18,8 @@ from lendstream.features.search.trial import NEAR_COPY, Trial, unit_ranks
 # At most this often, labels that are unrelated to every candidate still give a result.
 FALSE_ALARM = 0.02
 _EACH_FLUKE = 0.1
+# A ratio that is little better than one of its parts would only take that part's credit, and two more places.
+_RATIO_MARGIN = 1.5
 _SPARE_PLACES = 6
 _TWINS, _COMPARED_LOANS = 0.97, 20_000
 # No two features of the set have ranks that correlate this much.
@@ -84,6 +86,12 @@ def confirm(candidates: Sequence[Candidate], evaluator: Evaluator, split: Split)
     if not (flukes * shares.sum() <= FALSE_ALARM * shares).any():
         return []
     passed = [examined[at] for at in np.argsort(flukes, kind="stable") if flukes[at] <= _EACH_FLUKE]
+
+    def beats_its_parts(each: Confirmed) -> bool:
+        parts = [examine(part).unseen.information_value() for part in members(each.candidate)[:-1]]
+        return not parts or each.unseen.information_value() > _RATIO_MARGIN * max(parts)
+
+    passed = list(filter(beats_its_parts, passed))
     return _without_twins(sorted(passed, key=lambda each: each.candidate.versus is not None), evaluator)
 
 
@@ -112,10 +120,8 @@ def choose(
         choices = map(Choice, candidates, judge.gains(columns, quick=hurried()))
         return sorted((choice for choice in choices if choice.gain > 0), key=lambda choice: -choice.thrift)
 
-    choices = ranked(pool)
-    if not hurried():
-        choices = ranked([each.confirmed for each in _fill(choices, evaluator, 2 * top + _SPARE_PLACES)])
-    return _fill(choices, evaluator, top)
+    shortlist = _fill(ranked(pool), evaluator, 2 * top + _SPARE_PLACES)
+    return _fill(ranked([each.confirmed for each in shortlist]), evaluator, top)
 
 
 def members(candidate: Candidate) -> list[Candidate]:
