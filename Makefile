@@ -9,7 +9,7 @@ demo: $(VENV)/installed-all
 	$(BIN)/lendstream demo $(ARGS)
 
 test: lint
-	scripts/with-test-tools.sh $(VENV) $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	scripts/with-test-tools.sh $(VENV) $(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: $(VENV)/installed-test
 	$(BIN)/ruff check .

@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+from msgspec import Meta, convert
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, field_validator
 
 from lendstream.events import topics
 from lendstream.times import MINUTE_MS, to_ms
@@ -41,6 +41,11 @@ class InputEvent(BaseModel):
     applicant_id: Id = Field(description="The person, and the message's key.")
     time: EpochMs | AwareDatetime = Field(description="RFC 3339 with an offset, or epoch milliseconds.")
     attributes: Attributes | None = Field(None, description="Absent or null means missing, never zero.")
+
+    @field_validator("time", mode="before")
+    @classmethod
+    def _read_text_as_workers_do(cls, time: object) -> object:
+        return convert(time, datetime) if isinstance(time, str) else time
 
     @property
     def time_ms(self) -> int:

@@ -46,6 +46,8 @@ _PROPERTIES = {
     # After a kill, the restarted node may register only once its old session has run out.
     "broker.heartbeat.interval.ms": 500,
     "broker.session.timeout.ms": 6000,
+    # It would leave partitions leaderless while commits go on, and Kafka then drops their markers (KAFKA-20734).
+    "controlled.shutdown.enable": "false",
     "num.network.threads": 2,
     "num.io.threads": 4,
 }

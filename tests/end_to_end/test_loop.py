@@ -6,8 +6,10 @@ import polars as pl
 import pytest
 
 from lendstream.history.reader import History
+from lendstream.history.slices import slices
 from lendstream.history.writer import write_history
 from lendstream.models.manifest import verify
+from lendstream.streams.publishing import open_publisher
 from lendstream.times import DAY_MS, now_ms
 from tests.support.kafka import kafka_arguments
 from tests.support.services import running
@@ -88,7 +90,13 @@ def test_warm_stream_record_retrain_shadow_promote_roll_back_explain_erase(
         assert all(receipt["erased"].values()) and len(receipt["erased"]) == 3
         assert {"applications", "credit-scores"} <= {held["topic"] for held in receipt["kept_by_retention_hold"]}
         assert receipt["kafka_copies_expire"][kafka_settings.topic("activity")]
-        stream(periods[3])
+        # The request is live traffic, which bars `replay`, so the history comes again as a careless producer sends it.
+        with open_publisher(kafka_settings) as publisher:
+            for piece in slices(History.open(periods[3])):
+                for topic, rows in piece.messages.items():
+                    publisher.send(topic, rows.filter(applicant_id=person).select("applicant_id", "message").rows())
+        wait_until_processed(kafka_settings, worker)
+        assert worker.metric("lendstream_irregular_events_total", kind="erased") > 0
     lendstream("record", "--out", recorded, "--no-follow", *kafka)
 
     left = json.loads(lendstream("export", person, *places))["places"]

@@ -30,10 +30,9 @@ def history(shared_folder):
 
 @pytest.fixture(scope="session")
 def bundle(shared_folder, history):
-    from lendstream.models.training import train_bundle
-
     from lendstream.config import Config
     from lendstream.history.reader import History
+    from lendstream.models.training import train_bundle
 
     path = shared_folder / "bundle"
     return _once(path, lambda: train_bundle(History.open(history), Config(), path))

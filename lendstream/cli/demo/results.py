@@ -42,7 +42,7 @@ def journey_example(scores: Sequence[DropoffScore]) -> str:
 
 def intervention_summary(interventions: Iterable[Intervention]) -> str:
     counts: Counter[tuple[str, str, str]] = Counter()
-    examples = {}
+    examples: dict[tuple[str, str, str], str] = {}
     for each in interventions:
         kind = each.rule, each.status, each.reason if each.status == "suppressed" else ""
         counts[kind] += 1
