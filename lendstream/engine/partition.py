@@ -115,7 +115,8 @@ class Partition:
         until_ms, applicants.rung_until_ms = applicants.rung_until_ms, -NEVER
         if not context.changed:
             return
-        applicants.contacts.run(until_ms)
+        # A score can come in after its replay has ended, and the contacts that waited for it are then overdue.
+        applicants.contacts.run(max(until_ms, min(context.progress.replayed_until_ms, applicants.timers.next_due_ms)))
         for part in applicants, self.entities, self._rerouting.waiting, context.roster:
             part.save()
         context.progress.rerouting_until_ms = context.mailbox.rerouting_until_ms

@@ -17,7 +17,8 @@ from typing import Self
 
 from lendstream.errors import UserError
 
-KAFKA_JARS = "org.apache.kafka:kafka_2.13:4.3.2+org.slf4j:slf4j-simple:1.7.36"
+# Not 4.3 or 4.4, which can lose a commit when a lone broker restarts (KAFKA-20734).
+KAFKA_JARS = "org.apache.kafka:kafka_2.13:4.1.2+org.slf4j:slf4j-simple:1.7.36"
 LOOPBACK = "127.0.0.1"
 QUICK_JVM = ("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
 _OLDEST_JAVA = 17
@@ -46,8 +47,6 @@ _PROPERTIES = {
     # After a kill, the restarted node may register only once its old session has run out.
     "broker.heartbeat.interval.ms": 500,
     "broker.session.timeout.ms": 6000,
-    # It would leave partitions leaderless while commits go on, and Kafka then drops their markers (KAFKA-20734).
-    "controlled.shutdown.enable": "false",
     "num.network.threads": 2,
     "num.io.threads": 4,
 }

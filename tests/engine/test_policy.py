@@ -122,6 +122,13 @@ def test_a_contact_expires_when_quiet_hours_begin():
     assert (sent["expires"], sent["replayed"], sent["arm"]) == (format_time(PAST + 21 * HOUR), True, "contact")
 
 
+def test_a_timer_behind_a_parked_score_rings_as_soon_as_the_score_is_in():
+    cluster = Cluster(dictated_bundle(), {"policy": {"holdout": 0}}, partitions=2, owners=[[0], [1]])
+    events = [consent(who, PAST) for who in "uvwx"] + [submit(who, NOON - 1, draw=0.2, device="d") for who in "uvwx"]
+    cluster.replay(events + [outcome(who, NOON, "approved") for who in "uvwx"], until=NOON + 4 * DAY)
+    assert [each["rule"] for each in cluster.run().outputs["interventions"]] == ["undrawn"] * 4
+
+
 def test_pause_needs_no_restart_and_survives_one():
     cluster = Cluster(dictated_bundle(), {"policy": {"holdout": 0}})
     cluster.command(command="pause", paused=True)
