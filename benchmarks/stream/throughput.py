@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.stream.checks import check_outputs
 from benchmarks.stream.rig import Rig, wait_for
-from lendstream.events.topics import ACTIVITY
+from lendstream.events.topics import ACTIVITY, DROPOFF_SCORES
 
 
 def drain(rig: Rig, events: pl.DataFrame, warm_up: int = 0) -> dict[str, float]:
@@ -26,12 +26,14 @@ def drain(rig: Rig, events: pl.DataFrame, warm_up: int = 0) -> dict[str, float]:
             rig.check_alive()
             if ours:  # Its group offsets move only once a second.
                 done = metric(rig, "lendstream_events_total")
-            else:
+            elif rig.contender.commit_interval_s:
                 done = sum(max(lane.offset, 0) for lane in group.committed(lanes, timeout=30))
+            else:  # Faust commits in fits and starts, so it is credited with each output as soon as that is sent.
+                done = sum(group.get_watermark_offsets(lane)[1] for lane in rig.lanes(DROPOFF_SCORES))
             seen_at.setdefault(done, time.monotonic())
             return done == len(events)
 
-        wait_for(drained, "the backlog to drain", every_s=0.5 if ours else 0.05)
+        wait_for(drained, "the backlog to drain", every_s=0.05 if rig.contender.commit_interval_s else 0.5)
         with open(f"/proc/{process.pid}/status") as status:
             peak_mb = next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
         if ours:
