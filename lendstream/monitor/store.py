@@ -1,6 +1,5 @@
 """The monitor's SQLite file. It holds rows, never totals: every figure is computed from them, so none counts twice."""
 
-import fcntl
 import hashlib
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,6 +11,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from lendstream.claiming import claimed
 from lendstream.engine.ports import Lane
 from lendstream.errors import UserError
 from lendstream.times import NEVER, format_time
@@ -49,13 +49,9 @@ class MonitorStore:
     """For one process, and one thread at a time."""
 
     def __init__(self, folder: Path) -> None:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder = folder
         with ExitStack() as stack:
-            try:
-                fcntl.flock(stack.enter_context((folder / "monitor.lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UserError(f"another monitor is using {folder}. Give each monitor its own --data-dir.") from None
+            stack.enter_context(claimed(folder, Path("monitor.lock"), "monitor"))
             (folder / FILE).touch(mode=0o600)
             self.database = stack.enter_context(_connected(folder, "rw"))
             self.database.executescript(

@@ -1,10 +1,8 @@
 """A real, single-node Apache Kafka on loopback, for demos, tests and benchmarks."""
 
 import base64
-import fcntl
 import os
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -15,13 +13,12 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
+from lendstream.claiming import claimed
 from lendstream.errors import UserError
+from lendstream.simulator.java import find_java, kafka_class_path
 
-# Not 4.3 or 4.4, which can lose a commit when a lone broker restarts (KAFKA-20734).
-KAFKA_JARS = "org.apache.kafka:kafka_2.13:4.1.2+org.slf4j:slf4j-simple:1.7.36"
 LOOPBACK = "127.0.0.1"
 QUICK_JVM = ("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
-_OLDEST_JAVA = 17
 _START_TIMEOUT_S = 120
 _STOP_TIMEOUT_S = 20
 # Kills the JVM's process group when our end of its standard input closes, even if we die by SIGKILL.
@@ -97,9 +94,9 @@ class LocalBroker:
     def start(self) -> None:
         """Returns once the broker answers."""
         self._check_ports()
-        java = [_find_java(), *self._jvm_options, "-cp", _fetch_class_path()]
+        java = [find_java(), *self._jvm_options, "-cp", kafka_class_path()]
         with ExitStack() as starting:
-            self._lock_folder(starting)
+            starting.enter_context(claimed(self.data_dir, Path("broker.lock"), "broker"))
             properties_file = self._write_properties()
             if not (self.data_dir / "topics" / "meta.properties").exists():
                 cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
@@ -130,16 +127,6 @@ class LocalBroker:
             except OSError as error:
                 reason = os.strerror(error.errno or 0)
                 raise UserError(f"cannot listen on port {port}: {reason}. Choose another --port.") from None
-
-    def _lock_folder(self, stack: ExitStack) -> None:
-        self.data_dir.mkdir(parents=True, exist_ok=True)
-        lock_file = self.data_dir / "broker.lock"
-        if not lock_file.exists() and any(self.data_dir.iterdir()):
-            raise UserError(f"{self.data_dir} holds other files than a broker's. Name a new or empty --data-dir.")
-        try:
-            fcntl.flock(stack.enter_context(lock_file.open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UserError(f"another broker is using {self.data_dir}. Stop it, or name another --data-dir.") from None
 
     def _write_properties(self) -> str:
         controller_port = free_port()
@@ -184,30 +171,3 @@ class LocalBroker:
     def _failure(self, what: str) -> UserError:
         causes = re.findall(r"^.*(?:Exception|Error)\b.*$", self.log_file.read_text(errors="replace"), re.MULTILINE)
         return UserError(f"Kafka {what}{f' ({causes[-1][:300]})' if causes else ''}. See {self.log_file}.")
-
-
-def _find_java() -> str:
-    remedy = "Install one, for example with `apt install default-jre-headless` or `brew install openjdk`."
-    if not (java := shutil.which("java")):
-        raise UserError(f"Kafka needs Java {_OLDEST_JAVA} or later, and there is no `java` on the PATH. {remedy}")
-    banner = subprocess.run([java, "-version"], capture_output=True, text=True).stderr
-    version = re.search(r'version "(?:1\.)?([0-9]+)', banner)
-    if not version or int(version[1]) < _OLDEST_JAVA:
-        found = version[1] if version else "not working"
-        raise UserError(f"Kafka needs Java {_OLDEST_JAVA} or later, and {java} is {found}. {remedy}")
-    return java
-
-
-def _fetch_class_path() -> str:
-    """Apache's own jars: 45 MB, downloaded once."""
-    import jgo
-
-    lock_file = Path.home() / ".cache" / "lendstream-kafka.lock"
-    lock_file.parent.mkdir(exist_ok=True)
-    with lock_file.open("w") as lock:
-        # Two first starts at once would each see the other's half-written jars.
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        try:
-            return ":".join(map(str, jgo.build(KAFKA_JARS).all_jars))
-        except (OSError, RuntimeError) as error:
-            raise UserError(f"cannot download Apache Kafka: {error}. The first start needs the network.") from None

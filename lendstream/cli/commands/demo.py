@@ -31,7 +31,11 @@ def run(
     from lendstream.cli.demo import runs
     from lendstream.cli.demo.lender import set_up
     from lendstream.errors import UserError
+    from lendstream.simulator.java import find_java
 
+    if kafka:
+        # Before the training, which a missing Java would waste.
+        find_java()
     folder = out or Path(tempfile.mkdtemp(prefix="lendstream-demo-"))
     folder.mkdir(parents=True, exist_ok=True)
     if any(folder.iterdir()):

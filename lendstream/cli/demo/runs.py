@@ -8,7 +8,6 @@ import threading
 import webbrowser
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel
@@ -43,17 +42,8 @@ def in_process(lender: DemoLender, at_terminal: bool) -> None:
     print("\n" + results.intervention_summary(read(topics.INTERVENTIONS, Intervention)) + "\n", flush=True)
     notice(f"The data is synthetic. Everything is in {lender.folder}; the models' report is bundle/report.html.")
     if not at_terminal:
-        command = [
-            "lendstream",
-            "monitor",
-            "--history",
-            lender.traffic.path,
-            "--outputs",
-            outputs,
-            "--bundle",
-            lender.bundle_path,
-        ]
-        notice(f"To see it on a page: {shlex.join(map(str, command))}")
+        places = "--history", lender.traffic.path, "--outputs", outputs, "--bundle", lender.bundle_path
+        notice(f"To see it on a page: lendstream monitor {shlex.join(map(str, places))}")
         return
     with replay_page(lender.traffic, outputs, lender.bundle, Listener(port=0)) as url:
         webbrowser.open(url)
@@ -87,16 +77,9 @@ def on_kafka(lender: DemoLender, at_terminal: bool, seconds: float) -> None:
 
 @contextmanager
 def _worker(lender: DemoLender, settings: KafkaSettings) -> Iterator[None]:
-    places: list[str | Path] = [
-        "--bundle",
-        lender.bundle_path,
-        "--config",
-        lender.config_path,
-        "--data-dir",
-        lender.folder / "worker",
-    ]
+    places = "--bundle", lender.bundle_path, "--config", lender.config_path, "--data-dir", lender.folder / "worker"
     environment = {name: value for name, value in os.environ.items() if not name.startswith("LENDSTREAM_")}
-    command = [sys.executable, "-m", "lendstream", "worker", "--broker", settings.broker, *places]
+    command = [sys.executable, "-m", "lendstream", "worker", "--broker", settings.broker, *map(str, places)]
     with subprocess.Popen(command, env=environment) as process:
         try:
             yield

@@ -23,10 +23,12 @@ class _Excerpt:
         extent = self._reader.extents([self._lane])[self._lane]
         for batch in self._reader.read({self._lane: range(max(extent.start, self._read_to), extent.stop)}):
             for record in batch:
-                if record.key and self._wanted(record.key):
-                    self._store.delete(record.key) if record.value is None else self._store.put(
-                        record.key, record.value
-                    )
+                if not (record.key and self._wanted(record.key)):
+                    continue
+                if record.value is None:
+                    self._store.delete(record.key)
+                else:
+                    self._store.put(record.key, record.value)
         self._read_to = extent.stop
         return self._store
 

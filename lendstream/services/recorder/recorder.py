@@ -9,13 +9,14 @@ from typing import Self
 
 from kafka import TopicPartition
 
+from lendstream.claiming import claimed
 from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
 from lendstream.events.topics import APPLICANTS, BUNDLES, INPUT_TOPICS, OUTPUT_TOPICS
 from lendstream.history.folder import READERS_LOCK, topic_files
 from lendstream.history.spool import scan_parquet
 from lendstream.progress import notice
-from lendstream.services.recorder.journal import JOURNAL, OWN_FOLDER, Journal
+from lendstream.services.recorder.journal import OWN_FOLDER, Journal
 from lendstream.services.recorder.retention import HELD, erasures_in, rewrites, without_erased
 from lendstream.services.recorder.tables import as_table
 from lendstream.streams.bundles import unpack_bundle
@@ -36,7 +37,8 @@ class Recorder:
         self.stopping = threading.Event()
         layout = check_topics(settings)
         with ExitStack() as stack:
-            self._claim_folder(stack)
+            stack.enter_context(claimed(folder, OWN_FOLDER / "journal.lock", "recorder", "--out", mode=0o777))
+            (folder / READERS_LOCK).touch()
             self.journal = Journal(folder)
             entry, topic_ids = self.journal.entry, {name: layout.topics[name].id for name in (*TABLE_TOPICS, BUNDLES)}
             if any(topic_ids[name] != known for name, known in entry.topic_ids.items()):
@@ -75,23 +77,6 @@ class Recorder:
             self._write(batches, whole_at_ms=began_ms)
         self._tidy()
         self.recorded_until_ms, self.progressed_at_ms = began_ms, now_ms()
-
-    def _claim_folder(self, stack: ExitStack) -> None:
-        folder = self._folder
-        if (
-            folder.exists()
-            and not (folder / OWN_FOLDER).exists()
-            and any(path.name != "lost+found" for path in folder.iterdir())
-        ):
-            raise UserError(f"{folder} holds other files than a recording. Name a new folder for --out.")
-        (folder / OWN_FOLDER).mkdir(parents=True, exist_ok=True)
-        (folder / READERS_LOCK).touch()
-        try:
-            fcntl.flock(
-                stack.enter_context((folder / JOURNAL).with_suffix(".lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB
-            )
-        except BlockingIOError:
-            raise UserError(f"another recorder is writing {folder}. Stop it, or name another --out.") from None
 
     def _short(self, topic: str) -> str:
         return topic.removeprefix(self._settings.topic(""))

@@ -54,4 +54,4 @@ async def _one_round(recorder: Recorder, outlast_outages: bool) -> None:
     except UserError as error:
         if not (outlast_outages and isinstance(error.__cause__, KafkaError)):
             raise
-        notice(f"{error}. Trying again.")
+        notice(f"Waiting for Kafka: {error}")

@@ -8,13 +8,13 @@ import polars as pl
 import tomli_w
 
 from lendstream.errors import UserError
+from lendstream.history.labels import TARGETS
 from lendstream.simulator.lender.accounts import DRIVERS
 from lendstream.simulator.lender.journeys import NUDGE_PUTS_OFF, NUDGE_WINS_BACK
 from lendstream.simulator.lender.period import Period
 from lendstream.times import to_datetime, to_ms
 
 FORMAT = 1
-_TARGETS = "credit", "draw_30", "draw_90", "mob1", "mob3", "mob6"
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ def truth_tables(attempts: pl.DataFrame, end_ms: int) -> dict[str, pl.DataFrame]
     applications = attempts.filter("completes", pl.col("end_ms") < end_ms).select(
         *known,
         pl.col("end_ms").alias("time"),
-        *_TARGETS,
-        *(f"p_{target}" for target in _TARGETS),
+        *TARGETS,
+        *(f"p_{target}" for target in TARGETS),
         *DRIVERS,
         *("decided_ms", "drawn_ms", "overdue_period", "term_months"),
     )

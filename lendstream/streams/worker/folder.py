@@ -1,6 +1,5 @@
 """The worker's own folder: one process at a time, and only for the topics that filled it."""
 
-import fcntl
 import hashlib
 import socket
 import uuid
@@ -10,13 +9,13 @@ from pathlib import Path
 
 import msgspec
 
+from lendstream.claiming import claimed
 from lendstream.config.kafka import CHANGELOG, KafkaSettings
 from lendstream.errors import UserError
 from lendstream.staging import staged
 from lendstream.streams.topics import TopicLayout
 
 FORMAT = 1
-_LOCK = "worker.lock"
 _IDENTITY = "worker.json"
 
 
@@ -82,13 +81,5 @@ class StateFolder:
 def locked(path: Path) -> Iterator[Path]:
     """Creates the folder if need be, and yields its full path."""
     path = path.resolve()
-    path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # A fresh volume is not quite empty.
-    if not (path / _LOCK).exists() and any(entry.name != "lost+found" for entry in path.iterdir()):
-        raise UserError(f"{path} holds other files than a worker's. Name a new or empty --data-dir.")
-    with (path / _LOCK).open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UserError(f"another worker is using {path}. Give each worker its own --data-dir.") from None
+    with claimed(path, Path("worker.lock"), "worker"):
         yield path
