@@ -1,16 +1,14 @@
 """Runs the monitor and its page in the background: on Kafka, or on a history and its replay's outputs."""
 
-import asyncio
 import tempfile
-import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
+from anyio.from_thread import start_blocking_portal
 from fastapi import FastAPI
 
 from lendstream.config.kafka import KafkaSettings
@@ -94,21 +92,5 @@ def add_replay(monitor: Monitor, history: History, outputs: Path) -> None:
 @contextmanager
 def served(app: FastAPI, listener: Listener) -> Iterator[str]:
     """Serves the app from a thread during the block, and yields its URL."""
-    address: Future[str] = Future()
-    done = threading.Event()
-
-    async def serve() -> None:
-        async with serving(app, listener) as url:
-            address.set_result(url)
-            await asyncio.to_thread(done.wait)
-
-    with ThreadPoolExecutor(1) as pool:
-        server = pool.submit(lambda: asyncio.run(serve()))
-        try:
-            either: list[Future[Any]] = [address, server]
-            wait(either, return_when=FIRST_COMPLETED)
-            if server.done():
-                server.result()
-            yield address.result()
-        finally:
-            done.set()
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(serving(app, listener)) as url:
+        yield url

@@ -3,26 +3,23 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Collection
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import Any, Protocol, TypeVar
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Protocol
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaError
 
 from lendstream.config.kafka import KafkaSettings
 from lendstream.events.topics import CONTROL
 from lendstream.progress import notice
-from lendstream.streams.connecting import MAX_RECORD_BYTES
+from lendstream.streams.async_clients import async_consumer, started
 from lendstream.streams.reading import Message
 from lendstream.streams.topics import TopicLayout
 from lendstream.times import HOUR_MS, now_ms
 
 _CHECK_EVERY_S = 2
 _STALE_AFTER_S = 10
-_CLOSE_TIMEOUT_S = 5
 _UNHURRIED = {"fetch_min_bytes": 2**16, "fetch_max_wait_ms": 100}
-
-Client = TypeVar("Client", AIOKafkaConsumer, AIOKafkaProducer)
 
 
 class View(Protocol):
@@ -31,26 +28,6 @@ class View(Protocol):
 
     def forget(self, before_ms: int) -> None:
         """Drops what came from records with earlier Kafka timestamps."""
-
-
-@asynccontextmanager
-async def started(client: Client) -> AsyncIterator[Client]:
-    try:
-        await client.start()
-        yield client
-    finally:
-        # Stopping waits for a broker that may be gone.
-        with suppress(TimeoutError):
-            await asyncio.wait_for(client.stop(), _CLOSE_TIMEOUT_S)
-
-
-def async_consumer(settings: KafkaSettings, **options: Any) -> AIOKafkaConsumer:
-    defaults = {"isolation_level": "read_committed", "enable_auto_commit": False, "auto_offset_reset": "earliest"}
-    return AIOKafkaConsumer(**settings.aiokafka() | defaults | options)
-
-
-def async_producer(settings: KafkaSettings) -> AIOKafkaProducer:
-    return AIOKafkaProducer(**settings.aiokafka(), enable_idempotence=True, max_request_size=MAX_RECORD_BYTES)
 
 
 class Feed:

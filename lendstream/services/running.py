@@ -1,7 +1,6 @@
 """Runs a service's coroutines until it is stopped."""
 
 import asyncio
-import logging
 import signal
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -23,8 +22,6 @@ def run_until_stopped(service: Coroutine[Any, Any, None]) -> None:
         with suppress(asyncio.CancelledError):
             await task
 
-    # It logs each retry, ten times a second while a broker is away. The feed reports an outage once.
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     try:
         uvloop.run(supervise())
     except (ExceptionGroup, KafkaError) as error:

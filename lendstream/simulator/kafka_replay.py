@@ -1,13 +1,11 @@
 """Publishes a history to Kafka, between the progress marks that let workers score it in event-time order."""
 
-import gc
 import math
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from typing import Literal
 
 from lendstream.config.kafka import KafkaSettings
@@ -94,7 +92,7 @@ class _Replay:
             count_before = self.event_count
             for topic, messages in piece.messages.items():
                 for rows in messages.iter_slices(_ROWS_IN_FLIGHT):
-                    with self._publishing, _collector_paused():
+                    with self._publishing:
                         self._publisher.send(topic, rows.select("applicant_id", "message").iter_rows(), headers)
                         self._publisher.confirm()
                     self.event_count += len(rows)
@@ -103,18 +101,6 @@ class _Replay:
                 self.mark("progress")
                 self._advance(self.event_count - count_before)
         self._until_ms = max(self._until_ms, end_ms)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """kafka-python keeps several objects per record in flight. Tracing them would take a quarter of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _paced(pieces: Iterable[Slice], start_ms: int, speed: float) -> Iterator[Slice]:

@@ -53,11 +53,11 @@ def connect(client: Callable[..., Client], settings: KafkaSettings, **options: A
 
 
 @contextmanager
-def explained(settings: KafkaSettings) -> Iterator[None]:
+def explained(settings: KafkaSettings, failure: type[Exception] = KafkaError) -> Iterator[None]:
     """For work on a connected client, which fails when the broker goes away or refuses a request."""
     try:
         yield
-    except KafkaError as error:
+    except failure as error:
         raise UserError(f"Kafka at {settings.broker} failed a request ({error}). Check it, and try again.") from error
 
 

@@ -1,12 +1,15 @@
 import json
+from contextlib import suppress
 
 import pytest
+from aiokafka.errors import KafkaError
 from kafka.admin import ConfigResource, ConfigResourceType
 
 from lendstream.cli import main
 from lendstream.errors import UserError
+from lendstream.events.control import Pause
 from lendstream.streams.connecting import open_admin
-from lendstream.streams.publishing import open_publisher
+from lendstream.streams.publishing import open_publisher, route
 from lendstream.streams.topics import check_topics
 from tests.support.kafka import eventually, kafka_arguments, records_of
 
@@ -21,7 +24,17 @@ def test_pause_and_resume_reach_every_partition(kafka_settings):
     ]
 
 
-def test_a_message_that_kafka_refuses_is_an_error(kafka_settings):
+def test_messages_keep_their_order_across_batches_whatever_their_size(kafka_settings):
+    messages = [b"%d " % number * (300_000 if number == 70 else 2000) for number in range(150)]
+    with open_publisher(kafka_settings) as publisher:
+        publisher.send("activity", [("u1", message) for message in messages], [("kind", b"test")])
+        publisher.broadcast("activity", Pause(paused=True))
+    records = [record for record in records_of(kafka_settings, "activity") if record.partition == route("u1", 2)[1]]
+    assert [record.value for record in records] == [*messages, b'{"command":"pause","paused":true}']
+    assert all((record.key, record.headers) == (b"u1", [("kind", b"test")]) for record in records[:-1])
+
+
+def test_a_message_that_kafka_refuses_is_an_error_and_nothing_follows_it(kafka_settings):
     limit = ConfigResource(ConfigResourceType.TOPIC, kafka_settings.topic("activity"), {"max.message.bytes": "1000"})
     with open_admin(kafka_settings) as admin:
         admin.alter_configs([limit])
@@ -29,3 +42,7 @@ def test_a_message_that_kafka_refuses_is_an_error(kafka_settings):
 
     with pytest.raises(UserError, match="TooLarge"), open_publisher(kafka_settings) as publisher:
         publisher.send("activity", [("u1", b"x" * 2000)])
+        with suppress(KafkaError):
+            publisher.confirm()
+        publisher.send("outcomes", [("u1", b"x")])
+    assert records_of(kafka_settings, "activity", "outcomes") == []

@@ -12,8 +12,9 @@ from lendstream.services.dispatcher.courier import Courier, DeliveryMetrics
 from lendstream.services.dispatcher.intake import Intake
 from lendstream.services.dispatcher.second_look import MEMORY_MS, WATCHED_TOPICS, SecondLook
 from lendstream.services.dispatcher.webhook import Webhook
-from lendstream.services.feed import async_consumer, async_producer, open_feed, started
+from lendstream.services.feed import open_feed
 from lendstream.services.http import Listener, new_app, serving
+from lendstream.streams.async_clients import async_consumer, async_producer, started
 from lendstream.streams.topics import check_topics
 
 # The session timeout is how long a killed dispatcher's partitions wait. A rebalance waits for the slowest call.

@@ -6,12 +6,13 @@ import gc
 from lendstream.config.kafka import KafkaSettings
 from lendstream.events.topics import CREDIT_SCORES
 from lendstream.progress import notice
-from lendstream.services.feed import async_producer, open_feed, started
+from lendstream.services.feed import open_feed
 from lendstream.services.gateway.checking import MAX_BODY_BYTES
 from lendstream.services.gateway.desk import Desk
 from lendstream.services.gateway.register import WATCHED_TOPICS, Register
 from lendstream.services.gateway.routes import gateway_app
 from lendstream.services.http import Listener, serving
+from lendstream.streams.async_clients import async_producer, started
 from lendstream.streams.reading import Reader
 from lendstream.streams.topics import check_topics
 
