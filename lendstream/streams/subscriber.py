@@ -1,5 +1,6 @@
 """Reads Lendstream's committed outputs as typed objects. It needs only the base dependencies."""
 
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Generic, Self, TypeVar
@@ -15,6 +16,8 @@ from lendstream.streams.connecting import explained
 from lendstream.streams.reading import Message, Reader
 
 Output = TypeVar("Output", bound=BaseModel)
+# A commit takes as long as reading a thousand records.
+_COMMIT_EVERY_S = 0.25
 
 
 class Subscription(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -35,6 +38,8 @@ class Subscription(ConsumerRebalanceListener):  # type: ignore[misc]
         self._consumer = self._reader.consumer
         self._extents = self._reader.extents()
         self._assigned = not group
+        self._handled: dict[TopicPartition, OffsetAndMetadata] = {}
+        self._commit_due = time.monotonic()
         if not group:
             self._consumer.assign(self._reader.partitions)
             for partition, extent in self._extents.items():
@@ -44,22 +49,36 @@ class Subscription(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def on_partitions_assigned(self, assigned: Any) -> None:
         self._assigned = True
+        # A commit for a partition that has gone could move its new reader back.
+        self._handled = {partition: position for partition, position in self._handled.items() if partition in assigned}
 
     def on_partitions_revoked(self, revoked: Any) -> None:
-        """Nothing is in hand: each batch is committed before the next poll."""
+        """The client cannot commit from here. Most partitions come back, and the new reader of another repeats."""
 
     def batches(self) -> Iterator[list[Message]]:
         """Each batch is of one partition, in order."""
         with explained(self._settings):
             while self._follow or not self._assigned:
                 yield from self._consumer.poll(timeout_ms=500).values()
+                self._commit_if_due()
         yield from self._reader.read_until({partition: extent.stop for partition, extent in self._extents.items()})
 
-    def commit(self, last: Message) -> None:
-        # After a rebalance, the partition's new reader repeats these records.
-        with explained(self._settings), suppress(CommitFailedError, RebalanceInProgressError):
-            position = OffsetAndMetadata(last.offset + 1, "", -1)
-            self._consumer.commit({TopicPartition(last.topic, last.partition): position}, timeout_ms=30_000)
+    def note_handled(self, last: Message) -> None:
+        """The group may go on after this record."""
+        self._handled[TopicPartition(last.topic, last.partition)] = OffsetAndMetadata(last.offset + 1, "", -1)
+        self._commit_if_due()
+
+    def commit(self) -> None:
+        if self._handled:
+            # Refused during a rebalance, and then tried again for the partitions that come back.
+            with explained(self._settings), suppress(CommitFailedError, RebalanceInProgressError):
+                self._consumer.commit(self._handled, timeout_ms=30_000)
+                self._handled = {}
+            self._commit_due = time.monotonic() + _COMMIT_EVERY_S
+
+    def _commit_if_due(self) -> None:
+        if time.monotonic() >= self._commit_due:
+            self.commit()
 
     def close(self) -> None:
         self._reader.close()
@@ -75,8 +94,9 @@ class Subscriber(Generic[Output]):
     ```
 
     Subscribers with the same `group` share the partitions, and go on where the group left off. An output counts as
-    handled once the loop moves past it or the `with` block ends without an error, so a crash repeats outputs and loses
-    none. Without `follow`, iteration ends where the topic ended when the subscriber was made.
+    handled once the loop moves past it or the `with` block ends without an error, so a crash or a change of members
+    can repeat outputs, and loses none. Without `follow`, iteration ends where the topic ended when the subscriber was
+    made.
     """
 
     def __init__(
@@ -105,7 +125,8 @@ class Subscriber(Generic[Output]):
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         try:
             if error_type is None:
-                self._commit()
+                self._note_handled()
+                self._subscription.commit()
         finally:
             self._subscription.close()
 
@@ -125,9 +146,10 @@ class Subscriber(Generic[Output]):
                     ) from None
                 self._handed_out = record
                 yield output
-            self._commit()
+            self._note_handled()
+        self._subscription.commit()
 
-    def _commit(self) -> None:
+    def _note_handled(self) -> None:
         if self._commits and self._handed_out:
-            self._subscription.commit(self._handed_out)
+            self._subscription.note_handled(self._handed_out)
             self._handed_out = None

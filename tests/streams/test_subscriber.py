@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import pytest
@@ -8,9 +9,9 @@ import pytest
 from lendstream.cli import main
 from lendstream.errors import UserError
 from lendstream.events import CreditScore, DropoffScore
-from lendstream.streams.connecting import open_producer
+from lendstream.streams.connecting import open_admin, open_producer
 from lendstream.streams.subscriber import Subscriber
-from tests.support.kafka import as_bytes, kafka_arguments, produce, transactions
+from tests.support.kafka import as_bytes, eventually, kafka_arguments, produce, transactions
 from tests.support.messages import credit_score, dropoff_score
 
 pytestmark = pytest.mark.kafka
@@ -56,6 +57,25 @@ def test_a_group_goes_on_after_what_was_handled(kafka_settings):
 
     assert ids(kafka_settings, group=group) == ["c", "d"]
     assert ids(kafka_settings, group=group) == []
+
+
+def test_a_waiting_member_saves_its_position_in_every_partition(kafka_settings):
+    group = kafka_settings.topic("crm")
+    for partition in 0, 1:
+        produce(kafka_settings, TOPIC, dropoff_score(f"first of {partition}"), partition=partition)
+
+    def saved():
+        with open_admin(kafka_settings) as admin:
+            return [entry.offset for entry in admin.list_group_offsets(group)[group].values()]
+
+    with Subscriber(DropoffScore, kafka_settings, group=group) as scores, ThreadPoolExecutor(1) as pool:
+        assert len(list(islice(scores, 2))) == 2
+        waiting = pool.submit(next, iter(scores))
+        try:
+            eventually(lambda: saved() == [1, 1])
+        finally:
+            produce(kafka_settings, TOPIC, dropoff_score("last"))
+        assert waiting.result().id == "last"
 
 
 def test_every_codec_is_read(kafka_settings):
