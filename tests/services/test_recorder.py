@@ -65,6 +65,17 @@ def test_a_crash_at_each_step_of_a_commit_loses_and_repeats_nothing(kafka_settin
     assert stored(tmp_path, "dropoff-scores", "id") == ["s1"]
 
 
+def test_a_stop_within_a_round_keeps_what_was_read_and_repeats_nothing(kafka_settings, tmp_path):
+    for partition in 0, 1:
+        produce(kafka_settings, "activity", *logins(5 * partition, 5), partition=partition)
+    with Recorder(kafka_settings, tmp_path) as opened:
+        opened.stopping.set()
+        opened.record_round()
+    assert 0 < len(stored(tmp_path, "activity")) < 10
+    record(kafka_settings, tmp_path)
+    assert stored(tmp_path, "activity") == [event["event_id"] for event in logins(0, 10)]
+
+
 def test_kills_of_the_real_command_lose_and_repeat_nothing(kafka_settings, tmp_path):
     dice = random.Random(1)
     for kill in range(3):

@@ -4,13 +4,16 @@ import fcntl
 import threading
 from collections import Counter, defaultdict
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+import polars as pl
 from kafka import TopicPartition
 
 from lendstream.claiming import claimed
 from lendstream.config.kafka import KafkaSettings
+from lendstream.engine.ports import Lane
 from lendstream.errors import UserError
 from lendstream.events.topics import APPLICANTS, BUNDLES, INPUT_TOPICS, OUTPUT_TOPICS
 from lendstream.history.folder import READERS_LOCK, topic_files
@@ -26,6 +29,15 @@ from lendstream.times import format_time, now_ms
 
 TABLE_TOPICS = (*INPUT_TOPICS, *OUTPUT_TOPICS)
 PART_BYTES = 64 << 20
+
+
+@dataclass
+class _Part:
+    """What has been read since the last write."""
+
+    tables: defaultdict[str, list[pl.DataFrame]] = field(default_factory=lambda: defaultdict(list))
+    read_to: dict[Lane, int] = field(default_factory=dict)
+    size_bytes: float = 0
 
 
 class Recorder:
@@ -59,22 +71,18 @@ class Recorder:
         self._open.close()
 
     def record_round(self) -> None:
-        began_ms, entry = now_ms(), self.journal.entry
+        began_ms, part = now_ms(), _Part()
         spans = {lane: self._unrecorded(lane, extent) for lane, extent in self._reader.extents().items()}
-        batches: defaultdict[str, list[Message]] = defaultdict(list)
-        size = 0
         for batch in self._reader.read(spans):
-            batches[self._short(batch[0].topic)] += batch
-            size += sum(len(record.value or b"") for record in batch)
-            if size > PART_BYTES or self.stopping.is_set():
-                self._write(batches)
-                size = 0
+            self._add(part, batch)
+            if part.size_bytes > PART_BYTES or self.stopping.is_set():
+                self._write(part)
+                part = _Part()
             if self.stopping.is_set():
                 return
-        for lane, span in spans.items():
-            entry.positions[self._short(lane.topic)][lane.partition] = span.stop
         if any(spans.values()):
-            self._write(batches, whole_at_ms=began_ms)
+            part.read_to = {(self._short(lane.topic), lane.partition): span.stop for lane, span in spans.items()}
+            self._write(part, whole_at_ms=began_ms)
         self._tidy()
         self.recorded_until_ms, self.progressed_at_ms = began_ms, now_ms()
 
@@ -82,10 +90,8 @@ class Recorder:
         return topic.removeprefix(self._settings.topic(""))
 
     def _unrecorded(self, lane: TopicPartition, extent: range) -> range:
-        positions, place = (
-            self.journal.entry.positions.setdefault(self._short(lane.topic), {}),
-            f"{lane.topic} partition {lane.partition}",
-        )
+        positions = self.journal.entry.positions.setdefault(self._short(lane.topic), {})
+        place = f"{lane.topic} partition {lane.partition}"
         if lane.partition not in positions and extent.start:
             notice(f"Retention has already deleted the first {extent.start:,} offsets of {place}.")
         if (position := positions.setdefault(lane.partition, extent.start)) < extent.start:
@@ -95,20 +101,28 @@ class Recorder:
             )
         return range(position, max(position, extent.stop))
 
-    def _write(self, batches: dict[str, list[Message]], whole_at_ms: int | None = None) -> None:
+    def _add(self, part: _Part, batch: list[Message]) -> None:
+        """Records become columns at once, since the garbage collector would keep tracing them."""
+        topic = self._short(batch[0].topic)
+        if topic == BUNDLES:
+            for record in batch:
+                self._keep_bundle(record)
+        else:
+            part.tables[topic].append(table := as_table(topic, batch))
+            part.size_bytes += table.estimated_size()
+        part.read_to[topic, batch[0].partition] = batch[-1].offset + 1
+
+    def _keep_bundle(self, record: Message) -> None:
+        try:
+            unpack_bundle((record.key or b"").decode(errors="replace"), record.value or b"", self._folder / BUNDLES)
+        except UserError as error:
+            notice(f"Not keeping a published bundle: {error}")
+
+    def _write(self, part: _Part, whole_at_ms: int | None = None) -> None:
         entry = self.journal.entry
-        for topic, records in batches.items():
-            read_to = {record.partition: record.offset + 1 for record in records}
-            entry.positions[topic] |= {
-                number: max(end, entry.positions[topic][number]) for number, end in read_to.items()
-            }
-        for record in batches.pop(BUNDLES, ()):
-            try:
-                unpack_bundle((record.key or b"").decode(errors="replace"), record.value or b"", self._folder / BUNDLES)
-            except UserError as error:
-                notice(f"Not keeping a published bundle: {error}")
-        tables = {topic: as_table(topic, records) for topic, records in batches.items()}
-        batches.clear()
+        for (topic, partition), offset in part.read_to.items():
+            entry.positions[topic][partition] = offset
+        tables = {topic: pl.concat(pieces) for topic, pieces in part.tables.items()}
         if APPLICANTS in tables:
             self._erasures = erasures_in([tables[APPLICANTS].lazy()], self._erasures)
             entry.pending_erasures.update(tables[APPLICANTS].filter("erase")["applicant_id"])
