@@ -18,7 +18,7 @@ def message_json(topic: str, schema: pl.Schema) -> pl.Expr:
     scalars = [_encodable(pl.col(name), schema[name]).alias(name) for name in names if name not in _OBJECTS]
     if not scalars:
         return pl.lit(b"{}")
-    objects = [pl.lit(f'"{name}":') + object_json(name, schema[name]) + "," for name in names if name in _OBJECTS]
+    objects = [_joined(_key(name), object_json(name, schema[name]), ",") for name in names if name in _OBJECTS]
     # Objects come first, so that stray JSON text in them can never replace a field.
     rest = pl.struct(scalars).struct.json_encode().str.strip_prefix("{")
     return pl.concat_str(pl.lit("{"), *objects, rest, ignore_nulls=True).cast(pl.Binary)
@@ -28,7 +28,7 @@ def object_json(name: str, dtype: pl.DataType) -> pl.Expr:
     """A struct without its missing values, a map, or text that is JSON already."""
     column = pl.col(name)
     if isinstance(dtype, pl.Struct):
-        members = [_member(pl.lit(_key(key)), value, of) for key, value, of in struct_fields(name, dtype)]
+        members = [_member(_key(key), value, of) for key, value, of in struct_fields(name, dtype)]
         body = pl.concat_str(pl.lit(None, pl.String), *members, separator=",", ignore_nulls=True)
     elif isinstance(dtype, pl.Map):
         key, value = pl.element().struct[0], pl.element().struct[1]
@@ -37,7 +37,8 @@ def object_json(name: str, dtype: pl.DataType) -> pl.Expr:
         return column.cast(pl.String).replace("", None)
     else:
         return _json(column)
-    return pl.when(body != "").then("{" + body + "}")
+    # `when` would compute the body twice.
+    return _joined("{", body.replace("", None), "}")
 
 
 def finite(number: pl.Expr) -> pl.Expr:
@@ -50,13 +51,18 @@ def _key(name: str) -> str:
     return json.dumps(name, ensure_ascii=False) + ":"
 
 
-def _member(key: pl.Expr, value: pl.Expr, dtype: pl.DataType | DataTypeClass) -> pl.Expr:
+def _joined(*pieces: pl.Expr | str) -> pl.Expr:
+    """Null if any piece is. Faster than `+` and `concat_str`."""
+    return pl.format("{}" * len(pieces), *(pl.lit(piece) if isinstance(piece, str) else piece for piece in pieces))
+
+
+def _member(key: pl.Expr | str, value: pl.Expr, dtype: pl.DataType | DataTypeClass) -> pl.Expr:
     """Null if the value is."""
     value = _encodable(value, dtype)
     if dtype == pl.String:
         # Faster than the general encoder.
-        return pl.concat_str(key + '"', value.str.replace_many(_ESCAPES), pl.lit('"'))
-    return key + (value.cast(pl.String) if dtype.is_numeric() or dtype == pl.Boolean else _json(value))
+        return _joined(key, '"', value.str.replace_many(_ESCAPES), '"')
+    return _joined(key, value.cast(pl.String) if dtype.is_numeric() or dtype == pl.Boolean else _json(value))
 
 
 def _encodable(value: pl.Expr, dtype: pl.DataType | DataTypeClass) -> pl.Expr:
