@@ -10,6 +10,7 @@ from pathlib import Path
 import polars as pl
 
 from lendstream.events import INPUT_SCHEMAS
+from lendstream.history.census import FINGERPRINT, NO_PROBLEMS, Census
 from lendstream.history.decoded import decode_messages
 from lendstream.history.folder import epoch_ms, numbered_lines, parquet_groups, reading
 from lendstream.history.messages import finite, message_json
@@ -26,8 +27,6 @@ class Part:
     source: pl.LazyFrame
     columns: list[pl.Expr]
     message: pl.Expr
-    # The invalid rows, each with its `problem`.
-    problems: pl.DataFrame
 
     @property
     def events(self) -> pl.LazyFrame:
@@ -43,13 +42,13 @@ class PartReader:
         # Each file, after the number of rows before it.
         self._files: list[tuple[int, Path]] = []
 
-    def read(self, paths: list[Path]) -> Iterator[Part]:
+    def read(self, paths: list[Path], census: Census) -> Iterator[Part]:
         for group in parquet_groups(paths):
             with reading(*group):
-                yield from self._read_parquet(group)
+                yield from self._read_parquet(group, census)
         lines = self._lines([path for path in paths if path.suffix == ".jsonl"])
         while batch := dict(islice(lines, BATCH_ROWS)):
-            yield self._decode(list(batch), list(batch.values()))
+            yield self._decode(list(batch), list(batch.values()), census)
 
     def locate(self, row: int) -> str:
         rows_before, path = self._files[bisect_left(self._files, row, key=itemgetter(0)) - 1]
@@ -62,7 +61,7 @@ class PartReader:
                 self._row_count = rows_before + number
                 yield self._row_count, line
 
-    def _read_parquet(self, row_counts: dict[Path, int]) -> Iterator[Part]:
+    def _read_parquet(self, row_counts: dict[Path, int], census: Census) -> Iterator[Part]:
         topic, first_row = self._topic, self._row_count + 1
         for path, count in row_counts.items():
             self._files.append((self._row_count, path))
@@ -72,19 +71,24 @@ class PartReader:
         message = message_json(topic, schema).alias("message")
         if not plainly_typed(topic, schema):
             for table in in_batches(source.select("row", message), BATCH_ROWS):
-                yield self._decode(table["row"].to_list(), table["message"].to_list())
+                yield self._decode(table["row"].to_list(), table["message"].to_list(), census)
             return
-        problems = [pl.DataFrame(schema={"row": pl.Int64, "problem": pl.String})]
-        for table in in_batches(source.filter(doubtful(topic, schema))):
-            decoded = decode_messages(topic, table["row"].to_list(), table.select(message)["message"].to_list())
-            problems.append(decoded.select("row", "problem").drop_nulls())
-        yield Part(first_row, self._row_count, source, event_columns(topic, schema), message, pl.concat(problems))
+        for table in in_batches(source.with_columns(FINGERPRINT, doubtful=doubtful(topic, schema)), BATCH_ROWS // 2):
+            refused = NO_PROBLEMS
+            if table["doubtful"].any():
+                suspects = table.filter("doubtful").select("row", message)
+                refused = _refused(decode_messages(topic, suspects["row"].to_list(), suspects["message"].to_list()))
+            census.add(table, refused)
+        yield Part(first_row, self._row_count, source, event_columns(topic, schema), message)
 
-    def _decode(self, rows: list[int], messages: list[bytes]) -> Part:
+    def _decode(self, rows: list[int], messages: list[bytes], census: Census) -> Part:
         table = decode_messages(self._topic, rows, messages)
-        columns = [pl.exclude("row", "message", "problem")]
-        problems = table.select("row", "problem").drop_nulls()
-        return Part(rows[0], rows[-1], spool(table), columns, pl.col("message"), problems)
+        census.add(table.with_columns(FINGERPRINT), _refused(table))
+        return Part(rows[0], rows[-1], spool(table), [pl.exclude("row", "message", "problem")], pl.col("message"))
+
+
+def _refused(decoded: pl.DataFrame) -> pl.DataFrame:
+    return decoded.select("row", "problem").drop_nulls()
 
 
 def _scan(topic: str, paths: list[Path], first_row: int) -> pl.LazyFrame:

@@ -8,7 +8,7 @@ from typing import Protocol, Self
 import polars as pl
 
 from lendstream.history.audit import Audit
-from lendstream.history.columns import Kind, attributes_among
+from lendstream.history.columns import Kind, attribute_column, attributes_among
 from lendstream.history.folder import read_manifest, topic_files
 from lendstream.history.outputs import scan_outputs
 from lendstream.progress import notice
@@ -16,6 +16,7 @@ from lendstream.times import DAY_MS, NEVER, format_time, now_ms, to_ms
 
 # Histories that are further apart than this may have missed outcomes in between.
 _LONGEST_GAP_MS = DAY_MS
+_FIRST_ROWS = 50_000
 _TIME = pl.col("time")
 
 
@@ -94,9 +95,12 @@ class History:
     def attributes(self, topic: str) -> dict[str, set[Kind]]:
         """The kinds of value that each attribute takes, by name."""
         if topic not in self._attributes:
-            filled = self.scan(topic).select(pl.all().is_not_null().any()).collect().row(0, named=True)
+            events = self.scan(topic)
+            columns = {attribute_column(*key): key for key in attributes_among(events.collect_schema())}
+            # Most attributes show in the first rows. Only the others are looked for further.
+            unseen = _empty_columns(events, _empty_columns(events.head(_FIRST_ROWS), list(columns)))
             found: dict[str, set[Kind]] = {}
-            for kind, name in attributes_among(column for column, has_values in filled.items() if has_values):
+            for kind, name in (key for column, key in columns.items() if column not in unseen):
                 found.setdefault(name, set()).add(kind)
             self._attributes[topic] = dict(sorted(found.items()))
         return self._attributes[topic]
@@ -116,3 +120,8 @@ class History:
 
     def _cut(self, table: pl.LazyFrame) -> pl.LazyFrame:
         return table if self.before_ms == NEVER else table.filter(pl.col("time") < self.before_ms)
+
+
+def _empty_columns(table: pl.LazyFrame, names: list[str]) -> list[str]:
+    counts = table.select(pl.col(name).count() for name in names).collect()
+    return [column.name for column in counts if not column.item()]

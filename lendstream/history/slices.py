@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from lendstream.events import topics
-from lendstream.history.audit import TopicAudit, without_rows
+from lendstream.history.audit import TopicAudit
+from lendstream.history.census import without_rows
 from lendstream.history.ordering import merge_by_time, sort_by_time
 from lendstream.history.reader import History
 from lendstream.history.spool import height, in_batches

@@ -12,6 +12,7 @@ from pyarrow import parquet
 
 from lendstream.errors import UserError
 from lendstream.events.decoding import InvalidEventError, event_decoder
+from lendstream.history import reader
 from lendstream.history.folder import READERS_LOCK
 from lendstream.history.reader import History
 from lendstream.history.slices import slices
@@ -103,6 +104,28 @@ def test_consent_in_parquet_may_have_gaps(tmp_path):
     rows = [event(0, consent={"sms": True, "email": None}), event(1, time_zone="Nowhere")]
     write_history(tmp_path, {"applicants": pl.DataFrame(rows)})
     assert ids_of(History.open(tmp_path), "applicants") == [rows[0]["event_id"]]
+
+
+def test_applicants_in_parquet_are_checked_as_the_decoder_would(tmp_path):
+    rows = [
+        event(0, time_zone="Europe/Prague", erase=False, consent={"sms": True}),
+        event(1, time_zone="Prague"),
+        event(2, "v", erase=True),
+    ]
+    for name, consent, kept in [("flags", True, 1), ("texts", "yes", 0)]:
+        rows[0]["consent"] = {"sms": consent}
+        write_history(tmp_path / name, {"applicants": pl.DataFrame(rows)})
+        history = History.open(tmp_path / name)
+        assert ids_of(history, "applicants") == [row["event_id"] for row in rows[:kept]]
+        assert "row 2: `time_zone` is 'Prague'" in history.notes[0]
+        assert history.audit.erasures["applicant_id"].to_list() == ["v"]
+
+
+def test_an_attribute_that_only_a_late_row_has_is_found(tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "_FIRST_ROWS", 1)
+    rows = [event(day, action="a", attributes={"early": 1, "late": day or None}) for day in range(2)]
+    write_history(tmp_path, {"activity": pl.DataFrame(rows)})
+    assert History.open(tmp_path).attributes("activity") == {"early": {"number"}, "late": {"number"}}
 
 
 IDS = st.sampled_from(["a", "b", "c", "é" * 512, "x" * 513, "", None])
