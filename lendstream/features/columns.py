@@ -15,7 +15,7 @@ from lendstream.events.topics import APPLICATIONS
 from lendstream.features.fields import OWN_FIELDS
 from lendstream.features.kernels import Ints, moments
 from lendstream.features.kernels.cells import FALSE, MISSING, TEXT
-from lendstream.features.kernels.ordering import Ids, group_by_entity, has_ties, place_events, scatter
+from lendstream.features.kernels.ordering import Ids, Rows, group_by_entity, has_ties, scatter, sort_events
 from lendstream.features.kernels.windows import evaluate
 from lendstream.features.program import build_program, cell_of
 from lendstream.history.columns import KINDS, Kind, attribute_column
@@ -63,7 +63,7 @@ class Dictionary:
         cells = []
         for kind, column in columns.items():
             if kind == "number":
-                cells.append(pl.when(column == 0).then(0.0).otherwise(column).reinterpret(dtype=pl.Int64))
+                cells.append(_unsigned_zero(column).reinterpret(dtype=pl.Int64))
             elif kind == "text":
                 cells.append(column.cast(self._dtype).to_physical().cast(pl.Int64) + TEXT)
             else:
@@ -120,50 +120,61 @@ def load_events(
     named = field_columns(APPLICATIONS, by, applications.schema)
     # Numbered in time order, neighbouring entities have their events near each other in the files.
     known = {
-        kind: applications.select(value=value.drop_nulls().unique(maintain_order=True)) for kind, value in named.items()
+        kind: pl.Enum(applications.select(_as_text(kind, value).drop_nulls().unique(maintain_order=True)).to_series())
+        for kind, value in named.items()
     }
-    keys = _with_entity_numbers(events, field_columns(topic, by, schema), known)
-    times, places = in_threads(lambda column: column.to_numpy(writable=True), keys)
-    rows, offsets = group_by_entity(places, sum(map(len, known.values())))
-    cells = [dictionary.cells(field_columns(topic, field, schema)).alias(str(at)) for at, field in enumerate(fields)]
-    # Events of entities that nobody asks about keep the place -1, so they all land in a spare last one.
-    arranged = np.empty((len(fields) + 1, len(rows) + 1), np.int64)
+    entity_count = sum(len(values.categories) for values in known.values())
+    places = _entity_numbers(events, field_columns(topic, by, schema), known)
+    rows, offsets = group_by_entity(places, entity_count)
+    table = _arranged(events, [field_columns(topic, field, schema) for field in fields], dictionary, places, len(rows))
 
-    def arrange(ids: Ids | None) -> None:
-        def sort(at: int) -> None:
-            place_events(rows, offsets[at : at + _BATCH_ENTITIES + 1], times, ids, places, arranged[0])
+    def sort(ids: Ids | None) -> None:
+        starts = range(0, entity_count, _BATCH_ENTITIES)
+        in_threads(lambda at: sort_events(table, rows, offsets[at : at + _BATCH_ENTITIES + 1], ids), starts)
 
-        in_threads(sort, range(0, len(offsets) - 1, _BATCH_ENTITIES))
-        done = 0
-        for batch in events.select(cells).collect_batches() if fields else ():
-            for target, column in zip(arranged[1:], batch, strict=True):
-                scatter(_read_only(column.to_numpy()), places[done:], target)
-            done += len(batch)
-
-    arrange(None)
+    sort(None)
     # Ids are most of a history's bytes, so they are read only if the order of equal times can matter.
-    if any(has_ties(arranged[0], arranged[1 + fields.index(field)], offsets) for field in picked):
-        arrange(_ids(events.select("event_id").collect().to_series()))
+    if any(has_ties(table[0], table[1 + fields.index(field)], offsets) for field in picked):
+        sort(_ids(events.select("event_id").collect().to_series(), rows[:-1]))
 
-    asked = _with_entity_numbers(applications.lazy(), named, known)["entity"].to_numpy()
-    askers = np.argsort(asked, kind="stable")[np.count_nonzero(asked < 0) :]
+    asked = _entity_numbers(applications.lazy(), named, known)
+    askers = np.argsort(asked, kind="stable")[: np.count_nonzero(asked < entity_count)]
     entity = asked[askers]
     queries = np.column_stack([offsets[entity], offsets[entity + 1], applications["time"].to_numpy()[askers]])
-    return EntityEvents(list(fields), arranged[0], arranged[1:], dictionary, queries, askers, len(applications))
+    return EntityEvents(list(fields), table[0], table[1:], dictionary, queries, askers, len(applications))
 
 
-def _with_entity_numbers(
-    events: pl.LazyFrame, columns: dict[Kind, pl.Expr], known: dict[Kind, pl.DataFrame]
-) -> pl.DataFrame:
-    """Each event's time, and its entity's place among the known ones of all kinds, or -1."""
-    table, numbers, first = events.select("time", **columns), [], 0
+def _arranged(
+    events: pl.LazyFrame, fields: list[dict[Kind, pl.Expr]], dictionary: Dictionary, places: Rows, width: int
+) -> Ints:
+    """A row of times and one of cells for each field, with each event in its place."""
+    cells = [dictionary.cells(columns).alias(str(at)) for at, columns in enumerate(fields)]
+    table = np.empty((len(fields) + 1, width), np.int64)
+    for batch in events.select("time", *cells).collect_batches():
+        for target, column in zip(table, batch, strict=True):
+            scatter(_read_only(column.to_numpy()), places, target)
+        places = places[len(batch) :]
+    return table
+
+
+def _entity_numbers(events: pl.LazyFrame, columns: dict[Kind, pl.Expr], known: dict[Kind, pl.Enum]) -> Rows:
+    """The place of each event's entity among the known ones of all kinds. Any other entity comes after them."""
+    numbers, first = [], 0
     for kind, values in known.items():
         if kind in columns:
-            numbered = values.lazy().with_row_index(f"{kind} number", first)
-            table = table.join(numbered, left_on=kind, right_on="value", how="left", maintain_order="left")
-            numbers.append(pl.col(f"{kind} number").cast(pl.Int64))
-        first += len(values)
-    return table.select("time", entity=_first_present(numbers, -1)).collect()
+            numbers.append(
+                _as_text(kind, columns[kind]).cast(values, strict=False).to_physical().cast(pl.UInt32) + first
+            )
+        first += len(values.categories)
+    return events.select(_first_present(numbers, first).cast(pl.UInt32)).collect().to_series().to_numpy(writable=True)
+
+
+def _as_text(kind: Kind, column: pl.Expr) -> pl.Expr:
+    return (_unsigned_zero(column) if kind == "number" else column).cast(pl.String)
+
+
+def _unsigned_zero(number: pl.Expr) -> pl.Expr:
+    return pl.when(number == 0).then(0.0).otherwise(number)
 
 
 def _read_only(array: Ints) -> Ints:
@@ -176,7 +187,7 @@ def _first_present(options: list[pl.Expr], otherwise: int) -> pl.Expr:
     return pl.coalesce(*options, otherwise) if options else pl.repeat(otherwise, pl.len(), dtype=pl.Int64)
 
 
-def _ids(event_ids: pl.Series) -> Ids:
+def _ids(event_ids: pl.Series, rows: Rows) -> Ids:
     _, offsets, data = event_ids.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest()).buffers()
-    bounds = np.frombuffer(offsets, np.int64).copy()
-    return Ids(np.frombuffer(memoryview(data).toreadonly(), np.uint8), bounds[:-1], bounds[1:])
+    bounds = np.frombuffer(offsets, np.int64)
+    return Ids(np.frombuffer(memoryview(data).toreadonly(), np.uint8), bounds[rows], bounds[1:][rows])

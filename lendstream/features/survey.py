@@ -47,9 +47,10 @@ def survey_topic(history: History, topic: str, exclude: Callable[[str], bool]) -
     """Looks only at events that some application of the same applicant can see."""
     latest = history.scan(APPLICATIONS).group_by(APPLICANT).agg(asked=pl.col("time").max()).sort(APPLICANT).collect()
     sample = latest.gather_every(len(latest) // _SAMPLED_APPLICANTS + 1).lazy()
-    events = history.scan(topic).join(sample, on=APPLICANT).filter(pl.col("time") < pl.col("asked")).collect()
     names = [LABELS[topic]] if topic in LABELS else []
     names += _attribute_names(history, topic, exclude)
+    seen = history.scan(topic).join(sample, on=APPLICANT).filter(pl.col("time") < pl.col("asked"))
+    events = seen.drop(APPLICANT, "event_id", "application_id").collect()
     profiles = [profile for name in names if (profile := _profile(events, topic, name, exclude)) and not exclude(name)]
     profiles.sort(key=lambda profile: (-profile.events, profile.name))
     return TopicProfile(len(events), profiles, _windows(events["asked"] - events["time"]))

@@ -1,6 +1,8 @@
 """The features of every application in a history, as the worker would have computed them."""
 
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -8,7 +10,7 @@ import polars as pl
 from lendstream.config.features import FeatureSet, Velocity, ratios_in_order, velocities
 from lendstream.events.topics import APPLICATIONS
 from lendstream.features.checks import check_fields, field_kinds
-from lendstream.features.columns import Dictionary, load_events
+from lendstream.features.columns import Dictionary, field_columns, load_events
 from lendstream.features.fields import MAX_TEXT_LENGTH, shorten
 from lendstream.features.kernels import Ints
 from lendstream.features.kernels.cells import FALSE, MISSING, TEXT, TRUE
@@ -28,27 +30,45 @@ def feature_table(
     """
     if check:
         check_fields(history, features)
-    if applications is None:
-        applications = history.scan(APPLICATIONS).sort("time", "event_id", "applicant_id").collect()
     groups: defaultdict[tuple[str, str], dict[str, Velocity]] = defaultdict(dict)
     for name, feature in velocities(features).items():
         groups[feature.on, feature.by][name] = feature
+    if applications is None:
+        applications = _applications(history, {by for _, by in groups})
 
     columns = {"application_id": applications["application_id"]}
-    for (topic, by), group in groups.items():
-        definitions = list(group.values())
-        fields = list(dict.fromkeys(field for feature in definitions for field in feature.fields))
-        picked = [feature.field or "" for feature in definitions if feature.aggregate in PICKING_AGGREGATES]
-        events = load_events(history, applications, topic, by, fields, picked)
-        for (name, feature), cells in zip(group.items(), events.evaluate(definitions), strict=True):
-            if feature.aggregate in PICKING_AGGREGATES:
-                columns[name] = _picked(cells, events.dictionary, field_kinds(history, topic, feature.field or ""))
-            else:
-                columns[name] = _numbers(cells).cast(pl.Int64 if feature.aggregate in WHOLE_AGGREGATES else pl.Float64)
+    # One group's serial stretches leave room for another. More at a time would only take more memory.
+    with ThreadPoolExecutor(2) as pool:
+        for found in pool.map(partial(_group_columns, history, applications), groups, groups.values()):
+            columns |= found
     for name, ratio in ratios_in_order(features):
         numerator, denominator = (_as_numbers(columns[part]).to_numpy() for part in ratio.ratio)
         columns[name] = pl.Series(divide_columns(numerator, denominator), nan_to_null=True)
     return pl.DataFrame({name: columns[name] for name in ["application_id", *features]})
+
+
+def _applications(history: History, entities: set[str]) -> pl.DataFrame:
+    ordered = history.scan(APPLICATIONS).sort("time", "event_id", "applicant_id")
+    schema = ordered.collect_schema()
+    named = (column for by in entities for column in field_columns(APPLICATIONS, by, schema).values())
+    return ordered.select("application_id", "time", *named).collect()
+
+
+def _group_columns(
+    history: History, applications: pl.DataFrame, source: tuple[str, str], group: dict[str, Velocity]
+) -> dict[str, pl.Series]:
+    """Features that share a topic and an entity read the same events."""
+    (topic, by), definitions = source, list(group.values())
+    fields = list(dict.fromkeys(field for feature in definitions for field in feature.fields))
+    picked = [feature.field or "" for feature in definitions if feature.aggregate in PICKING_AGGREGATES]
+    events = load_events(history, applications, topic, by, fields, picked)
+    columns = {}
+    for (name, feature), cells in zip(group.items(), events.evaluate(definitions), strict=True):
+        if feature.aggregate in PICKING_AGGREGATES:
+            columns[name] = _picked(cells, events.dictionary, field_kinds(history, topic, feature.field or ""))
+        else:
+            columns[name] = _numbers(cells).cast(pl.Int64 if feature.aggregate in WHOLE_AGGREGATES else pl.Float64)
+    return columns
 
 
 def divide_columns(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:

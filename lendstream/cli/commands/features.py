@@ -1,3 +1,5 @@
+import atexit
+import gc
 from pathlib import Path
 
 
@@ -25,6 +27,8 @@ def run(*history: Path, out: Path, config: Path | None = None, overwrite: bool =
 
     if not history:
         raise UserError("name at least one HISTORY folder, such as: lendstream features history --out table.parquet")
+    # At exit, Python would otherwise spend a third of a second looking for garbage among Numba's objects.
+    atexit.register(gc.freeze)
     settings = load_config(config)
     with staged(out, overwrite=overwrite) as draft:
         events = History.open(*history)

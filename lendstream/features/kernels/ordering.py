@@ -3,9 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lendstream.features.kernels import Bytes, Ints, helper, kernel
 from lendstream.features.kernels.cells import MISSING
+
+# Row numbers at half the size of `Ints`: much of the time to load a large history goes on getting memory.
+Rows = NDArray[np.uint32]
 
 
 class Ids(NamedTuple):
@@ -83,19 +87,23 @@ def filled(length: int, value: int) -> Ints:
 
 
 @kernel
-def group_by_entity(entities: Ints, entity_count: int) -> tuple[Ints, Ints]:
-    """A counting sort: the rows, and where each entity's begin. Rows of entity -1 are left out."""
-    offsets = filled(entity_count + 2, 0)
+def group_by_entity(entities: Rows, entity_count: int) -> tuple[Rows, Ints]:
+    """A counting sort. Each row's entity is replaced by its place. Returns each place's row, and each entity's first.
+
+    Rows of the entity numbered `entity_count` are unwanted, and all get one spare last place.
+    """
+    offsets = filled(entity_count + 3, 0)
     for entity in entities:
-        offsets[entity + 2] += entity >= 0
+        offsets[entity + 2] += 1
     for entity in range(entity_count + 1):
         offsets[entity + 1] += offsets[entity]
-    rows = np.empty(offsets[-1], np.int64)
+    rows = np.empty(offsets[entity_count + 1] + 1, np.uint32)
     for row in range(len(entities)):
-        if entities[row] >= 0:
-            rows[offsets[entities[row] + 1]] = row
-            offsets[entities[row] + 1] += 1
-    return rows, offsets[:-1]
+        entity = entities[row]
+        place = offsets[entity + 1]
+        offsets[entity + 1] += entity < entity_count
+        entities[row], rows[place] = place, row
+    return rows, offsets[: entity_count + 1]
 
 
 @kernel
@@ -111,20 +119,36 @@ def has_ties(times: Ints, cells: Ints, offsets: Ints) -> bool:
     return False
 
 
+@helper
+def _rearrange(values: Ints | Rows, start: int, order: Ints) -> None:
+    moved = np.empty(len(order), values.dtype)
+    for at in range(len(order)):
+        moved[at] = values[order[at]]
+    for at in range(len(order)):
+        values[start + at] = moved[at]
+
+
 @kernel
-def place_events(rows: Ints, offsets: Ints, times: Ints, ids: Ids | None, places: Ints, sorted_times: Ints) -> None:
-    """Sorts each entity's rows, and notes where each row ends up."""
+def sort_events(table: Ints, rows: Rows, offsets: Ints, ids: Ids | None) -> None:
+    """Sorts each entity's columns of the table, whose first row is the time, and its `rows` with them."""
+    times = table[0]
     for entity in range(len(offsets) - 1):
         start, stop = offsets[entity], offsets[entity + 1]
-        for at in range(start + 1, stop):
-            if times[rows[at - 1]] > times[rows[at]] - (ids is not None):
-                sort_rows(rows[start:stop], times, ids)
-                break
-        for at in range(start, stop):
-            places[rows[at]], sorted_times[at] = at, times[rows[at]]
+        at = start + 1
+        while at < stop and times[at - 1] <= times[at] - (ids is not None):
+            at += 1
+        if at >= stop:
+            continue
+        order = count_up(stop - start)
+        for at in range(len(order)):
+            order[at] += start
+        sort_rows(order, times, ids)
+        _rearrange(rows, start, order)
+        for field in range(len(table)):
+            _rearrange(table[field], start, order)
 
 
 @kernel
-def scatter(values: Ints, places: Ints, target: Ints) -> None:
+def scatter(values: Ints, places: Rows, target: Ints) -> None:
     for row in range(len(values)):
         target[places[row]] = values[row]
