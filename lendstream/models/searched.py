@@ -4,19 +4,25 @@ from lendstream.config import Config
 from lendstream.config.features import FeatureSet, Ratio
 from lendstream.features.naming import unused
 from lendstream.features.search import SearchResult, search_features
+from lendstream.features.table import feature_table
 from lendstream.history.reader import History
-from lendstream.reporting import Section, warning
+from lendstream.models.credit.book import read_book
+from lendstream.models.credit.evaluation import tested_from_ms
+from lendstream.reporting import Section
 
-_CAUTION = (
-    "The search may have seen loans that the credit model is tested on, so that test may flatter the found features."
+_HEADING = Section(
+    "Feature search",
+    [
+        "The sections below are the search's own. It was given no application from the latest quarter of the labels "
+        "on, so the credit model's test out of time does not flatter what it found."
+    ],
 )
 
 
 def with_searched(features: FeatureSet, history: History, config: Config, seed: int) -> SearchResult:
-    found = search_features(history, config, seed=seed)
-    cautions = [_CAUTION] if found.features else []
-    heading = Section("Feature search", ["The sections below are the search's own.", *map(warning, cautions)])
-    return SearchResult(merged(features, found.features), [*found.notes, *cautions], [heading, *found.sections])
+    before_ms = tested_from_ms(read_book(history, config, {}, feature_table(history, {})))
+    found = search_features(history, config, seed=seed, applications_before_ms=before_ms)
+    return SearchResult(merged(features, found.features), found.notes, [_HEADING, *found.sections])
 
 
 def merged(features: FeatureSet, found: FeatureSet) -> FeatureSet:

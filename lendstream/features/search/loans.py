@@ -14,7 +14,7 @@ from lendstream.features.kernels import Floats
 from lendstream.history.columns import attribute_column, attributes_among
 from lendstream.history.labels import credit_labels, first_applications
 from lendstream.history.reader import History
-from lendstream.times import NEVER
+from lendstream.times import NEVER, format_time
 
 Flags = NDArray[np.bool_]
 
@@ -77,9 +77,10 @@ def split_loans(
     usable = [name for name in wanted if min(counts[name]) >= _FEWEST_OF_A_CLASS]
     if not usable:
         found = ", ".join(f"{name} {counts[name][0]:,} and {counts[name][1]:,}" for name in wanted)
+        when = "" if before_ms == NEVER else f" before {format_time(before_ms)[:10]}, where the test loans begin"
         raise UserError(
             f"{history.path}: the search needs at least {_FEWEST_OF_A_CLASS} mature labels of each class for a target; "
-            f"found {found}. Give it a longer history, with outcomes."
+            f"found {found}{when}. Give it a longer history, with outcomes."
         )
     label = labels[usable[0]]
     applications = first_applications(history).filter(pl.col("time") < before_ms).collect().filter(label.is_not_null())

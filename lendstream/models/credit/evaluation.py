@@ -10,8 +10,9 @@ from lendstream.config.credit import CreditSettings
 from lendstream.models.credit.book import Book
 from lendstream.models.credit.fitting import fit_msis, fit_xgboost
 from lendstream.models.credit.kernels import Doubles, Floats
-from lendstream.models.credit.preparing import LEAST_OF_EACH, prepare
+from lendstream.models.credit.preparing import LEAST_OF_EACH, prepare, trainable_targets
 from lendstream.models.credit.sample import Sample
+from lendstream.times import NEVER
 
 RECIPES = {"msis": fit_msis, "xgboost": fit_xgboost}
 RECIPE_TITLES = {"msis": "MSIS", "xgboost": "XGBoost"}
@@ -45,11 +46,21 @@ class Evaluation:
         return labels[known], self.scores[recipe or self.serving][target or self.target][known]
 
 
+def tested_from_ms(book: Book) -> int:
+    """When the test's applications begin. Only the book's outcomes decide it, so it is known before any feature is."""
+    trainable, _ = trainable_targets(book)
+    return int(book.outcomes["time"][_first_tested(book.target(trainable[-1]))]) if trainable else NEVER
+
+
+def _first_tested(labels: Floats) -> int:
+    labelled = np.flatnonzero(~np.isnan(labels))
+    return int(labelled[int(len(labelled) * (1 - TEST_SHARE))])
+
+
 def evaluate(book: Book, sample: Sample, leaks: Iterable[str], settings: CreditSettings, seed: int) -> Evaluation:
     target = sample.targets[-1]
     labels = sample.target(target)
-    labelled = np.flatnonzero(~np.isnan(labels))
-    start = int(labelled[int(len(labelled) * (1 - TEST_SHARE))])
+    start = _first_tested(labels)
     served = {item.column for item in sample.encoder.inputs}
     kept = replace(book, inputs=book.inputs.drop(leak for leak in leaks if leak not in served))
     earlier = prepare(kept.part(slice(start)), settings, seed).sample

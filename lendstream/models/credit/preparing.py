@@ -38,18 +38,7 @@ class Prepared:
 
 
 def prepare(book: Book, settings: CreditSettings, seed: int) -> Prepared:
-    labels, notes = book.labels, []
-    trainable = []
-    for name, column in zip(TARGETS, labels.T, strict=True):
-        yes, no = int((column == 1).sum()), int((column == 0).sum())
-        if min(yes, no) >= LEAST_OF_EACH:
-            trainable.append(name)
-        elif yes or no:
-            words = _OUTCOME_WORDS[name.rstrip("_0123456789")]
-            notes.append(
-                f"{name} is left out: it takes at least {LEAST_OF_EACH} of each outcome, "
-                f"but the history has {yes:,} {words[0]} and {no:,} {words[1]}."
-            )
+    trainable, notes = trainable_targets(book)
     encoder, unused = fit_encoder(book.inputs)
     if not trainable:
         cause = "no target has mature labels of both kinds" if len(book) else "the history has no applications"
@@ -64,8 +53,25 @@ def prepare(book: Book, settings: CreditSettings, seed: int) -> Prepared:
     weakest = _weakest(book, Encoder(inputs), stages)
     unused |= dict.fromkeys(weakest, "the weakest alone, of more inputs than the model has room for")
     encoder = Encoder([item for item in inputs if item.column not in weakest])
-    folds = deal_folds(book.applicants, labels, seed)
-    return Prepared(Sample(encoder, encoder.values_of_table(book.inputs), labels, folds, stages), unused, leaks, notes)
+    folds = deal_folds(book.applicants, book.labels, seed)
+    sample = Sample(encoder, encoder.values_of_table(book.inputs), book.labels, folds, stages)
+    return Prepared(sample, unused, leaks, notes)
+
+
+def trainable_targets(book: Book) -> tuple[list[str], list[str]]:
+    """Those with enough of each outcome, and a note on each other one that has labels."""
+    trainable, notes = [], []
+    for name, column in zip(TARGETS, book.labels.T, strict=True):
+        yes, no = int((column == 1).sum()), int((column == 0).sum())
+        if min(yes, no) >= LEAST_OF_EACH:
+            trainable.append(name)
+        elif yes or no:
+            words = _OUTCOME_WORDS[name.rstrip("_0123456789")]
+            notes.append(
+                f"{name} is left out: it takes at least {LEAST_OF_EACH} of each outcome, "
+                f"but the history has {yes:,} {words[0]} and {no:,} {words[1]}."
+            )
+    return trainable, notes
 
 
 def _labelled(book: Book, encoder: Encoder, target: str) -> tuple[Floats, Floats]:
