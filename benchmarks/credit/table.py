@@ -16,7 +16,8 @@ from benchmarks.credit.results import Results
 from benchmarks.credit.trials import make_trial
 from lendstream.config import load_config
 from lendstream.errors import UserError
-from lendstream.models.credit.metrics import auc, auc_estimate
+from lendstream.models.credit.metrics import auc_estimate
+from lendstream.ranking import auc
 from lendstream.threads import one_thread
 
 Study = Literal["targets", "rivals", "ablations", "sweeps", "ours"]

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from sklearn.metrics import roc_auc_score
 
 from lendstream.config.features import FeatureSet
 from lendstream.features.kernels import Floats
@@ -13,6 +12,7 @@ from lendstream.features.search.information import Binning
 from lendstream.features.search.loans import Loans, Split
 from lendstream.features.table import feature_table
 from lendstream.history.reader import History
+from lendstream.ranking import auc
 
 
 @dataclass(frozen=True)
@@ -36,5 +36,5 @@ def measure(columns: Floats, split: Split, judge: Judge) -> Measurement:
         Binning.fit(column[~scored], bad[~scored]).recount(column[scored], bad[scored]).information_value()
         for column in columns.T
     ]
-    auc = float(roc_auc_score(bad[scored], judge.predict(columns)[scored]))
-    return Measurement(len(values), auc, float(np.mean(values)) if values else None)
+    ranked = auc(bad[scored], judge.predict(columns)[scored])
+    return Measurement(len(values), ranked, float(np.mean(values)) if values else None)

@@ -1,14 +1,13 @@
-"""Ranking measures and their 95% intervals. Each is NaN unless both outcomes occur."""
+"""Estimates with their 95% intervals. One that the data cannot give is `UNKNOWN`."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
 from scipy.stats import binomtest, rankdata
 from scipy.stats.contingency import relative_risk
 
-Numbers = NDArray[Any]
+from lendstream.ranking import Numbers
+
 _Z_95 = 1.96
 
 
@@ -19,13 +18,6 @@ class Estimate(NamedTuple):
 
 
 UNKNOWN = Estimate(math.nan, math.nan, math.nan)
-
-
-def auc(labels: Numbers, scores: Numbers) -> float:
-    positives = int((labels == 1).sum())
-    if positives in (0, len(labels)):
-        return math.nan
-    return float((rankdata(scores)[labels == 1].mean() - (positives + 1) / 2) / (len(labels) - positives))
 
 
 def auc_estimate(labels: Numbers, scores: Numbers, less: Numbers | None = None) -> Estimate:
@@ -54,26 +46,6 @@ def ratio_estimate(happened: Numbers, baseline: Numbers) -> Estimate:
         return UNKNOWN
     risk = relative_risk(int(happened.sum()), len(happened), int(baseline.sum()), len(baseline))
     return Estimate(risk.relative_risk, *risk.confidence_interval())
-
-
-def caught_shares(labels: Numbers, scores: Numbers) -> tuple[Numbers, Numbers, Numbers]:
-    """From the highest score down: the shares of all rows, of the negatives and of the positives at or above it.
-
-    A label may be a probability.
-    """
-    _, groups = np.unique(-scores, return_inverse=True)
-    everyone, negatives, positives = (
-        np.append(0, np.bincount(groups, weights).cumsum() / weights.sum(dtype=np.float64))
-        for weights in (np.ones(len(labels)), 1 - labels, labels)
-    )
-    return everyone, negatives, positives
-
-
-def ks(labels: Numbers, scores: Numbers) -> float:
-    if len(np.unique(labels)) < 2:
-        return math.nan
-    _, negatives, positives = caught_shares(labels, scores)
-    return float(np.abs(positives - negatives).max())
 
 
 def _placements(labels: Numbers, scores: Numbers) -> list[Numbers]:

@@ -2,20 +2,15 @@
 
 import math
 
-import numpy as np
 import polars as pl
-from sklearn.metrics import roc_auc_score
+
+from lendstream import ranking
 
 LABEL, SCORE = pl.col("label"), pl.col("p_dropoff")
 
 
 def auc(scored: pl.DataFrame) -> float:
-    labels, scores = scored["label"].to_numpy(), scored["p_dropoff"].to_numpy()
-    if not 0 < labels.sum() < len(labels):
-        return math.nan
-    weights = np.concatenate([labels, 1 - labels])
-    sides, kept = np.repeat([1, 0], len(labels)), weights > 0
-    return float(roc_auc_score(sides[kept], np.tile(scores, 2)[kept], sample_weight=weights[kept]))
+    return ranking.auc(scored["label"].to_numpy(), scored["p_dropoff"].to_numpy())
 
 
 def reliability(scored: pl.DataFrame) -> pl.DataFrame:

@@ -10,7 +10,8 @@ from lendstream.errors import UserError
 from lendstream.events.topics import CREDIT_SCORES, SHADOW_SCORES
 from lendstream.history.labels import TARGETS, credit_labels
 from lendstream.history.reader import History
-from lendstream.models.credit.metrics import Estimate, auc, auc_estimate
+from lendstream.models.credit.metrics import Estimate, auc_estimate
+from lendstream.ranking import auc
 from lendstream.terminal import text_table
 
 # With fewer of either outcome, the interval's normal approximation is too rough to act on.

@@ -1,9 +1,11 @@
 """Which applications the two sides decide differently, and what is known of how those loans fare."""
 
+import math
 from dataclasses import dataclass
 
 import polars as pl
 
+from lendstream.ranking import auc
 from lendstream.simulator.backtest.sides import Side
 
 _DECISIONS = "approve", "refer", "decline"
@@ -72,14 +74,10 @@ def decision_changes(paired: pl.DataFrame, target: str) -> DecisionChanges:
     )
     scored = [role for role in roles if paired[f"{role}_p_default"].count()]
     known = paired.drop_nulls(["defaulted", *(f"{role}_p_default" for role in scored)])
+    aucs = {role: auc(known["defaulted"].to_numpy(), known[f"{role}_p_default"].to_numpy()) for role in scored}
     return DecisionChanges(
         target,
         {role: {decision: int((paired[role] == decision).sum()) for decision in _DECISIONS} for role in roles},
         [Swap(*row) for row in swaps.sort(roles).rows()],
-        {role: _auc(known[f"{role}_p_default"], known["defaulted"]) for role in scored},
+        {role: None if math.isnan(value) else value for role, value in aucs.items()},
     )
-
-
-def _auc(risk: pl.Series, defaulted: pl.Series) -> float | None:
-    bad, good = float(defaulted.sum()), float((~defaulted).sum())
-    return (float(risk.rank().filter(defaulted).sum()) - bad * (bad + 1) / 2) / (bad * good) if bad and good else None

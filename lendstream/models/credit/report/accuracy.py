@@ -3,9 +3,10 @@
 import numpy as np
 
 from lendstream.models.credit.evaluation import RECIPE_TITLES, Evaluation
-from lendstream.models.credit.metrics import auc_estimate, caught_shares, ks, rate_estimate
+from lendstream.models.credit.metrics import auc_estimate, rate_estimate
 from lendstream.models.credit.report.findings import gain_over_xgboost
 from lendstream.models.credit.report.writing import ranged, ranged_percent
+from lendstream.ranking import caught_shares, ks
 from lendstream.reporting import Section, charts, tables
 
 _POSITIVES_PER_BAND = 10

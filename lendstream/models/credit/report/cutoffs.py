@@ -4,8 +4,9 @@ import numpy as np
 
 from lendstream.models.credit.evaluation import Evaluation
 from lendstream.models.credit.kernels import Doubles
-from lendstream.models.credit.metrics import caught_shares, rate_estimate
+from lendstream.models.credit.metrics import rate_estimate
 from lendstream.models.credit.report.writing import ranged_percent
+from lendstream.ranking import auc
 from lendstream.reporting import Section, charts, tables
 
 REJECT_ODDS = (1, 1.5, 2, 4)
@@ -64,9 +65,8 @@ def rejects_section(evaluation: Evaluation) -> Section:
     rows: list[list[tables.Cell]] = []
     for odds in REJECT_ODDS:
         outcomes = assumed_outcomes(evaluation, odds)
-        _, negatives, positives = caught_shares(outcomes, risk)
         rates = (tables.percent(rate) for rate in (outcomes[rejected].mean(), outcomes.mean()))
-        rows.append([f"{odds}\N{MULTIPLICATION SIGN} the model's", *rates, float(np.trapezoid(positives, negatives))])
+        rows.append([f"{odds}\N{MULTIPLICATION SIGN} the model's", *rates, auc(outcomes, risk)])
     text = (
         f"Of the test applications, {rejected.sum():,} were rejected. Their mean predicted risk is "
         f"{tables.percent(risk[rejected].mean())}, against {tables.percent(risk[~rejected].mean())} for the rest. No "

@@ -5,8 +5,9 @@ import numpy as np
 from lendstream.models.credit.book import Book
 from lendstream.models.credit.evaluation import Evaluation
 from lendstream.models.credit.kernels import Doubles
-from lendstream.models.credit.metrics import auc, rate_estimate
+from lendstream.models.credit.metrics import rate_estimate
 from lendstream.models.credit.report.writing import day
+from lendstream.ranking import auc
 from lendstream.reporting import Section, charts, tables
 
 _MOST_PERIODS, _LEAST_PERIOD_ROWS = 12, 200
