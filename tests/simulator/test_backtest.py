@@ -74,6 +74,10 @@ def test_the_holdout_stands_in_for_people_whom_a_real_nudge_may_have_saved(tmp_p
     # gone counts twice, for night too; with private that is 3 who leave, against lunch.
     assert report.interventions.rules["candidate"][0].precision == 3 / 4
     assert report.interventions.rules["baseline"] == [RuleResult("unnamed", 2, 1, 1, {}, 1, 1, 2 / 3)]
+    assert report.interventions.swaps == [
+        ContactSwap("dropoff", "both", 2, 1),
+        ContactSwap("dropoff", "candidate", 1, 0),
+    ]
     assert "1 applications were really contacted" in report.notes[-1]
 
 

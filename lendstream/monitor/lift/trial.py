@@ -51,7 +51,7 @@ def trial_records(interventions: pl.LazyFrame, include_replayed: bool, notes: li
     if records.is_empty():
         raise UserError(
             "Expected interventions aimed at applicants, found none. "
-            "Use a history written by `lendstream record`, or name their file with --interventions."
+            "Run `lendstream record` until rules have fired on live traffic, or name a file with --interventions."
         )
     if switched := len(records.group_by("applicant_id").agg(_ARM.n_unique()).filter(_ARM > 1)):
         notes.append(f"{switched:,} people are in both arms, as after a change of holdout. They count in their first.")

@@ -15,6 +15,7 @@ from lendstream.simulator.backtest.sides import Side
 _RISKS = {"dropoff_risk": "dropoff", "stalled": "dropoff", "undrawn": "undrawn", "review": "default"}
 _KEY = "application_id", "risk"
 _STATUS, _CAME_TRUE = pl.col("status"), pl.col("came_true")
+_PASSED_GATE = _STATUS != "suppressed"
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,10 @@ class RuleResult:
 
 @dataclass(frozen=True)
 class ContactSwap:
-    """The applications for which only one side, or both, would send something about one risk."""
+    """The applications that pass the gate for one risk on one side only, or on both."""
 
     risk: str
-    sent_by: str
+    reached_by: str
     applications: int
     precision: float | None
 
@@ -96,11 +97,12 @@ def contact_changes(baseline: Side, candidate: Side, risks: pl.DataFrame) -> Con
         role: [_rule_result(rows, risks) for rows in interventions.sort("rule").partition_by("rule")]
         for role, interventions in fired.items()
     }
-    sent = pl.concat(rows.filter(_STATUS == "send").with_columns(sent_by=pl.lit(role)) for role, rows in fired.items())
-    senders = pl.when(pl.col("sent_by").n_unique() > 1).then(pl.lit("both")).otherwise(pl.col("sent_by").first())
-    applications = sent.group_by(_KEY).agg(senders.alias("sent_by"), pl.first("came_true", "weight"))
-    groups = applications.sort("risk", "sent_by").partition_by("risk", "sent_by", as_dict=True)
-    swaps = [ContactSwap(risk, sent_by, len(rows), _precision(rows)) for (risk, sent_by), rows in groups.items()]
+    # With the holdout, which stands in for those whom a real contact may have swayed.
+    reached = pl.concat(rows.filter(_PASSED_GATE).with_columns(side=pl.lit(role)) for role, rows in fired.items())
+    side = pl.when(pl.col("side").n_unique() > 1).then(pl.lit("both")).otherwise(pl.col("side").first())
+    applications = reached.group_by(_KEY).agg(side.alias("side"), pl.first("came_true", "weight"))
+    groups = applications.sort("risk", "side").partition_by("risk", "side", as_dict=True)
+    swaps = [ContactSwap(risk, reached_by, len(rows), _precision(rows)) for (risk, reached_by), rows in groups.items()]
     return ContactChanges(rules, swaps)
 
 
@@ -118,7 +120,7 @@ def _rule_result(fired: pl.DataFrame, risks: pl.DataFrame) -> RuleResult:
         len(fired.filter(_STATUS == "holdout")),
         dict(Counter(reasons.fill_null("unstated").sort()).most_common()),
         _precision(fired),
-        _precision(fired.filter(_STATUS != "suppressed")),
+        _precision(fired.filter(_PASSED_GATE)),
         _weight(fired.filter(_CAME_TRUE)) / came_true if came_true else None,
     )
 

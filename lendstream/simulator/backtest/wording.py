@@ -70,6 +70,8 @@ def _interventions(changes: ContactChanges) -> Iterator[str]:
     ]:
         yield text_table("Suppressions", ["rule", "side", "reasons"], suppressions, text_columns=3)
     if swaps := [
-        [swap.risk, swap.sent_by, f"{swap.applications:,}", percent(swap.precision)] for swap in changes.swaps
+        [swap.risk, swap.reached_by, f"{swap.applications:,}", percent(swap.precision)] for swap in changes.swaps
     ]:
-        yield text_table("Who sends", ["risk", "sent by", "applications", "precision"], swaps, text_columns=2)
+        yield text_table(
+            "Who is reached or held out", ["risk", "by", "applications", "precision"], swaps, text_columns=2
+        )
