@@ -17,8 +17,11 @@ with tempfile.TemporaryDirectory() as scratch:
 
 names = {"applicant_id": "customer", "application_id": "loan"}
 statuses = {"rejected": "declined", "approved": "offered", "drawn": "running", "repaid": "good", "overdue": "bad"}
-fates = outcomes.group_by("application_id").agg(status=pl.col("outcome").last().replace(statuses))
+outcome = pl.col("outcome")
+fates = outcomes.group_by("application_id").agg(
+    status=outcome.last().replace(statuses), paid_out=pl.col("time").filter(outcome == "drawn").first()
+)
 fields = pl.col("attributes").struct.field("amount", "income", "bureau_score", "purpose", "device_id")
-loans = applications.join(fates, on="application_id").select(*names, "time", fields, "status")
+loans = applications.join(fates, on="application_id").select(*names, "time", fields, "status", "paid_out")
 loans.rename(names).write_csv("loans.csv")
 activity.select(*names, "time", page="action").rename(names).write_csv("clicks.csv")
