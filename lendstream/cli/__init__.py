@@ -1,7 +1,5 @@
 """The `lendstream` command."""
 
-import atexit
-import gc
 import importlib
 import os
 import pkgutil
@@ -34,8 +32,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     # Unwind as on Ctrl-C, so that half-written output is removed and child processes are stopped.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # Python's last collection would trace every object of numba and torch, which takes up to half a second.
-    atexit.register(gc.freeze)
     try:
         build_app(arguments[0] if arguments else None)(arguments)
     except KeyboardInterrupt:
