@@ -12,6 +12,8 @@ from lendstream.times import DAY_MS
 TARGETS = ("credit", "draw_30", "draw_90", "mob1", "mob3", "mob6")
 _PERIODS = {"mob1": 1, "mob3": 3, "mob6": 6}
 _LONGEST = TARGETS[-1]
+# A loan with no date of drawing has no draw label, while every undrawn approval has one. Only a few can be spared.
+_MOST_UNDATED_SHARE = 0.05
 
 _APPROVED, _DRAWN = pl.col("is_approved"), pl.col("is_drawn")
 _OVERDUE = pl.col("overdue_at").is_not_null()
@@ -85,7 +87,14 @@ def _draw_labels(
     if not _count(loans, dated):
         notes.append("draw_30 and draw_90 are left out: the history has no `drawn` outcome.")
         return {}
-    if undated := _count(loans, _DRAWN & ~dated):
+    undated, drawn = _count(loans, _DRAWN & ~dated), _count(loans, _DRAWN)
+    if undated > _MOST_UNDATED_SHARE * drawn:
+        notes.append(
+            f"draw_30 and draw_90 are left out: {undated:,} of {drawn:,} loans closed with no `drawn` outcome, "
+            "so the rest would understate the rate of drawing. Give every loan a `drawn` outcome."
+        )
+        return {}
+    if undated:
         notes.append(f"draw_30, draw_90: {undated:,} loans are left out, as they closed with no `drawn` outcome.")
     labels: dict[str, pl.Expr] = {}
     for target, horizon_ms in (("draw_30", settings.draw_30_ms), ("draw_90", settings.draw_90_ms)):

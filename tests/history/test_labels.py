@@ -70,6 +70,14 @@ def test_outcomes_that_a_lender_never_records_are_not_taken_as_absent(history_of
     assert labels_of(history_of(999, **loans({"a": [(0, "drawn")]})))["a"] == [1, 1, 1, _, _, _]
 
 
+@pytest.mark.parametrize(("undated", "expected"), [(1, [1, 0, 0]), (3, [1, _, _])])
+def test_draws_are_not_labelled_if_many_loans_lack_theirs(history_of, undated, expected):
+    book = {f"loan {number}": [(0, "repaid" if number < undated else "drawn")] for number in range(40)}
+    history = history_of(999, **loans(book | {"offer": [(0, "approved")]}))
+    assert labels_of(history)["offer"][:3] == expected
+    assert any("closed with no `drawn`" in note for note in credit_labels(history, LabelSettings()).notes)
+
+
 def test_horizons_are_configurable(history_of):
     settings = LabelSettings.model_validate({"draw_30": "1d", "instalment": "7d", "overdue_after": "1d"})
     history = history_of(24, **loans(BOOK | {"case": [(2, "drawn")]}))
