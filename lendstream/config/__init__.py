@@ -1,6 +1,8 @@
 """The config file. Every section and key is optional."""
 
+import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,6 +16,7 @@ from lendstream.config.labels import LabelSettings
 from lendstream.config.policy import Policy
 from lendstream.config.section import Section
 from lendstream.errors import UserError, describe_invalid
+from lendstream.progress import notice
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -30,14 +33,33 @@ class Config(Section):
 
 def read_toml(path: Path, schema: type[Model]) -> Model:
     try:
-        return schema.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        text = path.read_text(encoding="utf-8-sig")
+        return schema.model_validate(tomllib.loads(text))
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise UserError(f"{path} is not valid TOML: {error}") from None
+        raise UserError(f"{path} is not valid TOML: {error}.{_explain_line(text, error)}") from None
     except ValidationError as error:
         raise UserError(f"{path}: {describe_invalid(error)}") from None
 
 
+def _explain_line(text: str, error: tomllib.TOMLDecodeError) -> str:
+    if not (place := re.search(r"at line ([0-9]+), column ([0-9]+)\)$", str(error))):
+        return ""
+    line, column = text.split("\n")[int(place[1]) - 1], int(place[2])
+    found = f" Found: {line:.200}"
+    # These look right in an editor: a no-break space, a curly quote, a Windows path.
+    if not (character := line[column - 1 : column]).isascii():
+        return (
+            f"{found}\nThat column holds a {unicodedata.name(character, 'special character')}. Type it as plain text."
+        )
+    if "\\" in line[:column]:
+        return f"{found}\nIn double quotes, \\ starts an escape. Write a path with /, or in single quotes."
+    return found
+
+
 def load_config(path: Path | None) -> Config:
-    return Config() if path is None else read_toml(path, Config)
+    config = Config() if path is None else read_toml(path, Config)
+    if path is not None and not config.model_fields_set:
+        notice(f"{path} has no settings, so the defaults apply.")
+    return config

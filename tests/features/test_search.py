@@ -30,11 +30,15 @@ def bank(tmp_path_factory):
 
 
 def test_the_command_finds_the_driver_and_writes_a_config_and_a_report(bank, tmp_path):
-    (tmp_path / "in.toml").write_text('[credit]\nexclude = ["shop"]\n')
+    (tmp_path / "in.toml").write_text(
+        '[credit]\nexclude = ["shop"]\n[policy]\nquiet_hours = [22:00:00, "07:00"]\ntime_zone = "Europe/Prague"\n'
+        'rules.slow = { trigger = "stalled", silence = "90m" }\n'
+    )
     out = tmp_path / "found.toml"
     main(f"search {bank.path} --top 5 --evaluations 400 --config {tmp_path}/in.toml --out {out}".split())
     config, loans = load_config(out), split_loans(bank, CONFIG.labels, 0).loans
     assert 0 < len(config.features) <= 5 and config.credit.exclude == ["shop"]
+    assert config.policy == load_config(tmp_path / "in.toml").policy
     assert {"shop", "gender"}.isdisjoint(name for each in velocities(config.features).values() for name in each.fields)
     assert "collection" not in out.read_text()
 

@@ -45,7 +45,6 @@ def run(
     """
     import signal
     import threading
-    import tomllib
 
     from lendstream.config import load_config
     from lendstream.errors import UserError
@@ -63,7 +62,7 @@ def run(
     if report.resolve() == out.resolve():
         raise UserError(f"the config file and the report would both be {out}. Name another with --out or --report.")
     settings, stop = load_config(config), threading.Event()
-    other_sections = tomllib.loads(config.read_text(encoding="utf-8-sig")) if config else {}
+    other_sections = settings.model_dump(mode="json", exclude_unset=True)
 
     def finish_early(*_: object) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
