@@ -10,6 +10,7 @@ import polars as pl
 from benchmarks.credit.public import DATA_SETS, TEST_SHARE, write_public
 from lendstream.config import Config
 from lendstream.errors import UserError
+from lendstream.features.defaults import features_for
 from lendstream.features.table import feature_table
 from lendstream.history.reader import History
 from lendstream.models.credit.book import Book, read_book
@@ -17,7 +18,6 @@ from lendstream.models.credit.kernels import Floats
 from lendstream.models.credit.preparing import prepare
 from lendstream.models.credit.sample import Sample
 from lendstream.models.credit.targets import DEFAULT
-from lendstream.models.training import features_for
 from lendstream.simulator.lender import simulate
 from lendstream.simulator.lender.truth import read_truth, truth_folder
 

@@ -1,11 +1,9 @@
 """Loads a history's events as the columns of cells that the kernels read."""
 
-import os
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -17,22 +15,16 @@ from lendstream.features.kernels import Ints, moments
 from lendstream.features.kernels.cells import FALSE, MISSING, TEXT
 from lendstream.features.kernels.ordering import Ids, Rows, group_by_entity, has_ties, scatter, sort_events
 from lendstream.features.kernels.windows import evaluate
+from lendstream.features.parallel import in_threads
 from lendstream.features.program import build_program, cell_of
 from lendstream.history.columns import KINDS, Kind, attribute_column
 from lendstream.history.reader import History
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 # About this many events are evaluated at a time, so that they stay in the processor's cache.
 _BATCH_EVENTS = 16_384
 # One feature reads few columns, and does too little in a small batch to pay for the call.
 _LONE_BATCH_EVENTS = 65_536
 _BATCH_ENTITIES = 4096
-
-
-def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, pl.thread_pool_size())) as pool:
-        return list(pool.map(work, items))
 
 
 def field_columns(topic: str, field: str, schema: pl.Schema) -> dict[Kind, pl.Expr]:

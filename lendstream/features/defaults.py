@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from lendstream.config import Config
 from lendstream.config.credit import CreditSettings
 from lendstream.config.features import APPLICANT, FeatureSet, Ratio, Velocity
 from lendstream.events.topics import ACTIVITY, APPLICATIONS, OUTCOMES
@@ -31,6 +32,10 @@ class _Builder:
 
     def add_burst(self, recent: str, overall: str) -> None:
         self.features[unused(f"{recent}_share", self.features)] = Ratio(ratio=(recent, overall))
+
+
+def features_for(history: History, config: Config) -> FeatureSet:
+    return default_features(history, config.credit.excludes) if config.features is None else config.features
 
 
 def default_features(history: History, exclude: Callable[[str], bool] | None = None) -> FeatureSet:

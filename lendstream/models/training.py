@@ -5,9 +5,8 @@ from pathlib import Path
 import polars as pl
 
 from lendstream.config import Config
-from lendstream.config.features import FeatureSet
 from lendstream.errors import UserError
-from lendstream.features.defaults import default_features
+from lendstream.features.defaults import features_for
 from lendstream.features.search import SearchResult
 from lendstream.features.table import feature_table
 from lendstream.history.reader import History
@@ -23,10 +22,6 @@ from lendstream.progress import progress
 from lendstream.reporting import Section, bullets, write_report
 from lendstream.staging import staged
 from lendstream.times import format_time
-
-
-def features_for(history: History, config: Config) -> FeatureSet:
-    return default_features(history, config.credit.excludes) if config.features is None else config.features
 
 
 def train_bundle(

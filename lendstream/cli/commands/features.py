@@ -1,5 +1,6 @@
 import atexit
 import gc
+import sys
 from pathlib import Path
 
 
@@ -19,7 +20,7 @@ def run(*history: Path, out: Path, config: Path | None = None, overwrite: bool =
     """
     from lendstream.config import load_config
     from lendstream.errors import UserError
-    from lendstream.features.defaults import default_features
+    from lendstream.features.defaults import features_for
     from lendstream.features.table import feature_table
     from lendstream.history.reader import History
     from lendstream.progress import notice
@@ -27,14 +28,17 @@ def run(*history: Path, out: Path, config: Path | None = None, overwrite: bool =
 
     if not history:
         raise UserError("name at least one HISTORY folder, such as: lendstream features history --out table.parquet")
-    # At exit, Python would otherwise spend a third of a second looking for garbage among Numba's objects.
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     settings = load_config(config)
     with staged(out, overwrite=overwrite) as draft:
         events = History.open(*history)
-        features = settings.features
-        if features is None:
-            features = default_features(events, settings.credit.excludes)
+        features = features_for(events, settings)
         table = feature_table(events, features)
         table.write_parquet(draft)
     notice(f"Wrote {len(features)} features of {table.height:,} applications to {out}")
+
+
+def _skip_last_collection() -> None:
+    """Python would spend a third of a second at exit on Numba's objects. Torch reports its own as leaks if spared."""
+    if "torch" not in sys.modules:
+        gc.freeze()

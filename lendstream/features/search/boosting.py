@@ -4,8 +4,8 @@ import numpy as np
 import xgboost
 from numpy.typing import NDArray
 
-from lendstream.features.columns import in_threads
 from lendstream.features.kernels import Floats, Ints
+from lendstream.features.parallel import in_threads
 from lendstream.features.search.loans import Flags, Split, rarer_class
 
 Inputs = NDArray[np.float32]

@@ -8,8 +8,8 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from lendstream.features.columns import in_threads
 from lendstream.features.kernels import Floats
+from lendstream.features.parallel import in_threads
 from lendstream.features.search.evaluator import Evaluator
 from lendstream.features.search.information import Binning
 from lendstream.features.search.space import Candidate, Space
