@@ -10,6 +10,7 @@ from lendstream.events import DeadLetter
 from lendstream.events.control import Command
 from lendstream.events.topics import CONTROL, DEAD_LETTERS
 from lendstream.streams.connecting import open_admin
+from lendstream.streams.lag import committed_offsets
 from lendstream.streams.publishing import send_command
 from lendstream.streams.reading import Reader
 
@@ -27,8 +28,8 @@ def command_workers(settings: KafkaSettings, command: Command, wait_s: float) ->
         send_command(settings, command)
         ends, deadline = control.extents(), time.monotonic() + wait_s
         while True:
-            done = admin.list_group_offsets(settings.group)[settings.group]
-            if not (behind := [lane for lane in ends if lane not in done or done[lane].offset < ends[lane].stop]):
+            done = committed_offsets(admin, settings)
+            if not (behind := [lane for lane in ends if done.get(lane, 0) < ends[lane].stop]):
                 break
             if time.monotonic() > deadline:
                 raise UserError(

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Self
 
-from kafka import TopicPartition
+from kafka import KafkaAdminClient, TopicPartition
 from kafka.errors import RetriableError
 
 from lendstream.config.kafka import KafkaSettings
@@ -49,7 +49,7 @@ class LagMeter:
 
     def measure(self) -> list[Lag]:
         """One entry for each partition of each topic that the workers read."""
-        committed = self._committed()
+        committed = committed_offsets(self._admin, self._settings)
         extents = self._reader.extents()
         oldest = self._reader.first_records(
             {
@@ -69,18 +69,19 @@ class LagMeter:
             for partition, extent in extents.items()
         ]
 
-    def _committed(self) -> dict[TopicPartition, int]:
-        """A new or restarting broker has no coordinator for the group at first."""
-        group, deadline = self._settings.group, time.monotonic() + _COORDINATOR_TIMEOUT_S
-        with explained(self._settings):
-            while True:
-                try:
-                    offsets = self._admin.list_group_offsets(group)[group]
-                    return {partition: entry.offset for partition, entry in offsets.items() if entry.offset >= 0}
-                except RetriableError:
-                    if time.monotonic() > deadline:
-                        raise
-                    time.sleep(0.1)
+
+def committed_offsets(admin: KafkaAdminClient, settings: KafkaSettings) -> dict[TopicPartition, int]:
+    """Where the workers go on. A new or restarting broker has no coordinator for their group at first."""
+    deadline = time.monotonic() + _COORDINATOR_TIMEOUT_S
+    with explained(settings):
+        while True:
+            try:
+                offsets = admin.list_group_offsets(settings.group)[settings.group]
+                return {partition: entry.offset for partition, entry in offsets.items() if entry.offset >= 0}
+            except RetriableError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)
 
 
 def measure_lag(settings: KafkaSettings) -> list[Lag]:

@@ -131,14 +131,15 @@ def wait_until_processed(settings, *workers):
     """Until the group has committed all that the source topics hold. Fails at once if one of `workers` exits."""
     from lendstream.events.topics import SOURCE_TOPICS
     from lendstream.streams.connecting import open_admin
+    from lendstream.streams.lag import committed_offsets
 
     with _uncommitted_reader(settings, SOURCE_TOPICS) as reader, open_admin(settings) as admin:
 
         def unprocessed():
             for worker in workers:
                 assert worker.is_running, f"a worker exited with {worker.process.returncode}:\n{worker.log}"
-            done = admin.list_group_offsets(settings.group)[settings.group]
-            return [lane for lane, span in ends.items() if span.stop > (done[lane].offset if lane in done else 0)]
+            done = committed_offsets(admin, settings)
+            return [lane for lane, span in ends.items() if span.stop > done.get(lane, 0)]
 
         # Several workers never stop sending each other heartbeats, but an event crosses between them only so often.
         for _ in range(EXCHANGE_HOPS + 1):
