@@ -70,6 +70,10 @@ def test_warm_stream_record_retrain_shadow_promote_roll_back_explain_erase(
     (comparison,) = map(json.loads, lendstream("compare", "--history", recorded, "--json").splitlines())
     assert (comparison["serving"], comparison["challenger"]) == (verify(first), verify(second))
     assert comparison["applications"] == len(History.open(periods[2]).scan("applications").collect())
+    lift = json.loads(lendstream("lift", recorded, "--include-replayed", "--json"))
+    assert lift["goals"]["completion"]["assigned"]["contact_people"] > 0
+    backtest = json.loads(lendstream("backtest", recorded, "--bundle", first, "--config", config, "--json"))
+    assert backtest["decisions"]["auc"].keys() == {"baseline", "candidate"} and backtest["decisions"]["swaps"]
     audit = "--history", recorded, "--bundle", first
     assert lendstream("verify", *audit) == ""
     decisions = list(map(json.loads, lendstream("verify", *audit, "--decisions-of", second).splitlines()))
