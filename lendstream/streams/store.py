@@ -4,7 +4,9 @@ import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import repeat
 from pathlib import Path
+from typing import Any
 
 from rocksdict import BlockBasedOptions, Cache, DBCompressionType, Options, Rdict, WriteBatch
 
@@ -16,6 +18,7 @@ WRITE_BEHIND_BYTES = 96 << 20
 # Bounds how much of the changelog a restart reads again.
 WRITE_BEHIND_SECONDS = 20
 _ENTRY_OVERHEAD_BYTES = 200
+_UNCACHED = object()
 
 
 @cache
@@ -65,8 +68,7 @@ class RocksStore:
         """`shared_by` is the number of partitions that this process holds."""
         self._database = database
         self._limit_bytes = WRITE_BEHIND_BYTES // shared_by
-        # The latest value of each key that RocksDB may lack, committed or not.
-        self._latest: Changes = {}
+        # What RocksDB lacks, from the newest to the oldest.
         self._untaken: Changes = {}
         self._in_flight: deque[Changes] = deque()
         self._committed: Changes = {}
@@ -74,26 +76,32 @@ class RocksStore:
         self._flushed_at = time.monotonic()
 
     def get(self, key: bytes) -> bytes | None:
-        latest = self._latest
-        return latest[key] if key in latest else self._database.get(key)
+        for changes in self._untaken, *self._in_flight, self._committed:
+            if key in changes:
+                return changes[key]
+        return self._database.get(key)
 
     def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
-        latest = self._latest
-        missing = [key for key in keys if key not in latest]
-        if not missing:
-            return [latest[key] for key in keys]
-        stored = iter(self._database.get(missing))  # type: ignore[arg-type]
-        return [latest[key] if key in latest else next(stored) for key in keys]
+        values: list[Any] = list(map(self._committed.get, keys, repeat(_UNCACHED)))
+        for changes in *reversed(self._in_flight), self._untaken:
+            if changes:
+                values = list(map(changes.get, keys, values))
+        if uncached := [index for index, value in enumerate(values) if value is _UNCACHED]:
+            stored: Any = self._database.get([keys[index] for index in uncached])
+            for index, value in zip(uncached, stored, strict=True):
+                values[index] = value
+        return values
 
     def put(self, key: bytes, value: bytes) -> None:
-        self._latest[key] = self._untaken[key] = value
+        self._untaken[key] = value
 
     def delete(self, key: bytes) -> None:
-        self._latest[key] = self._untaken[key] = None
+        self._untaken[key] = None
 
     def scan(self, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
-        latest = self._latest
-        found = [(key, value) for key, value in latest.items() if start <= key < stop and value is not None]
+        layers = self._committed, *reversed(self._in_flight), self._untaken
+        latest = {key: value for changes in layers for key, value in changes.items() if start <= key < stop}
+        found = [(key, value) for key, value in latest.items() if value is not None]
         wanted = len(found) + limit
         cursor = self._database.iter()
         cursor.seek(start)
@@ -107,13 +115,13 @@ class RocksStore:
     def take_changes(self) -> Changes:
         changes, self._untaken = self._untaken, {}
         if changes:
-            self._in_flight.append(changes)
+            self._in_flight.appendleft(changes)
         return changes
 
     def mark_committed(self, changes: Changes, extra: Mapping[bytes, bytes] | None = None) -> None:
         """Call with each result of `take_changes`, in order."""
         if changes:
-            self._in_flight.popleft()
+            self._in_flight.pop()
         committed = self._committed
         count_before = len(committed)
         committed.update(changes)
@@ -124,7 +132,9 @@ class RocksStore:
         if self._committed_bytes > self._limit_bytes or time.monotonic() - self._flushed_at > WRITE_BEHIND_SECONDS:
             self.flush()
 
+    def unwritten_keys(self) -> int:
+        return len(self._committed)
+
     def flush(self) -> None:
         write_batch(self._database, self._committed)
         self._committed, self._committed_bytes, self._flushed_at = {}, 0, time.monotonic()
-        self._latest = {key: value for changes in (*self._in_flight, self._untaken) for key, value in changes.items()}

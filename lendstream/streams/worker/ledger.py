@@ -1,4 +1,4 @@
-"""Work that is done but not yet committed. While one transaction is in flight, the next one can fill."""
+"""Work that is done but not yet committed."""
 
 import asyncio
 import time
@@ -52,22 +52,28 @@ class Ledger:
         self._unreported |= result.positions
         self._tallies.append(result.tally)
 
-    async def commit(self, *, may_defer: bool) -> None:
-        """Starts a transaction once the last has ended. With `may_defer`, it can leave the work for a later call."""
-        in_flight = self._flight and not self._flight.done()
-        if may_defer and in_flight and time.monotonic() - self._departed_at < MAX_DEFERRAL_S:
+    async def commit(self, *, overlap: bool) -> None:
+        """Work with no outputs, which nobody waits for, may be left for a later call.
+
+        With `overlap`, the next transaction fills while this one is in flight. That suits only a backlog, as each
+        step then holds up the commit before it.
+        """
+        if self._flight and (self._flight.done() or not overlap):
+            await self._land()
+        if (self._flight or not self._records) and time.monotonic() - self._departed_at < MAX_DEFERRAL_S:
             return
         await self._land()
         self._depart()
         # The first commit runs alone, so that steps slow enough to time a transaction out still make progress.
-        if not self._has_committed:
+        if not (overlap and self._has_committed):
             await self._land()
 
     async def close(self) -> None:
         """Commits all that is done, with every lane's offset."""
         if not self._spoiled:
             self._reported_at = 0.0
-            await self.commit(may_defer=False)
+            await self._land()
+            self._depart()
             await self._land()
 
     def spoil(self) -> None:

@@ -13,6 +13,7 @@ from lendstream.engine.ports import Fetched
 from lendstream.errors import UserError
 from lendstream.progress import notice
 from lendstream.store import Store
+from lendstream.streams.store import RocksStore
 from lendstream.streams.topics import TopicLayout
 from lendstream.streams.worker.changelog import ChangelogReader, is_stale
 from lendstream.streams.worker.cluster import Cluster, Interrupted
@@ -20,15 +21,16 @@ from lendstream.streams.worker.faust_app import Assignment, WorkerApp
 from lendstream.streams.worker.ledger import Ledger
 from lendstream.streams.worker.metrics import Metrics
 from lendstream.streams.worker.origin import START_AFRESH, check_origin
+from lendstream.streams.worker.pacing import Pacer
 from lendstream.streams.worker.sources import SourceReader, starting_offsets
 from lendstream.streams.worker.table import Replica
 from lendstream.streams.worker.transactions import Transactions
 
-# A step and its commit have a fixed cost. An event that follows a quiet spell does not wait.
-POLL_SPACING_S = 0.022
 LAST_COMMIT_TIMEOUT_S = 5.0
 # One partition's cache is written at a time, which keeps both the pause and the next restore short.
 FLUSH_EVERY_S = 5
+# Live, a cache is written once it holds this many keys, which takes a few milliseconds.
+LIVE_FLUSH_KEYS = 2000
 
 
 @dataclass(frozen=True)
@@ -111,18 +113,20 @@ class Shift:
         self._ledger = Ledger(place.transactions, self._assignment.membership, replicas, offsets, place.metrics)
 
     async def _process(self) -> None:
-        reader, ledger = self._reader, self._ledger
+        reader, ledger, pacer = self._reader, self._ledger, Pacer()
+        stores = [replica.store for replica in self._replicas_of(self._assignment.actives).values()]
         try:
             while True:
                 news = await reader.poll(self._engine.paused)
                 polled_at = time.monotonic()
                 await self._place.app.hand_to_agent(self._assignment, news, self._step)
-                # Counted before the wait for the last commit, so that a slow broker puts the next poll off too.
-                rest_s = polled_at + POLL_SPACING_S - time.monotonic()
-                await ledger.commit(may_defer=reader.backlog)
+                await ledger.commit(overlap=reader.backlog)
                 self._place.metrics.note_fetch(reader.fetcher.trouble)
-                if news and not reader.behind and rest_s > 0:
-                    await asyncio.sleep(rest_s)
+                if news and not reader.backlog:
+                    if (fullest := max(stores, key=RocksStore.unwritten_keys)).unwritten_keys() > LIVE_FLUSH_KEYS:
+                        fullest.flush()
+                    if (rest_s := pacer.rest_s(polled_at)) > 0:
+                        await asyncio.sleep(rest_s)
         except asyncio.CancelledError:
             await self._commit_last()
             raise

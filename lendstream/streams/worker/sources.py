@@ -12,7 +12,8 @@ from lendstream.streams.worker.origin import START_AFRESH
 from lendstream.times import NEVER
 
 FETCH_BYTES = 2 << 20
-MAX_FETCHES_PER_POLL = 3
+# The second is for the applications that the first brought.
+MAX_FETCHES_PER_POLL = 2
 
 
 def source_lanes(partitions: Iterable[int]) -> list[Lane]:
@@ -60,11 +61,6 @@ class SourceReader:
         # The Kafka timestamp of the last message read from each lane.
         self.timestamps_ms: dict[Lane, int] = {}
         self._withheld: dict[Lane, Fetched] = {}
-
-    @property
-    def behind(self) -> bool:
-        """Whether another poll would bring messages at once."""
-        return self.backlog or bool(self._withheld)
 
     async def poll(self, paused: Set[Lane]) -> list[Fetched]:
         news: dict[Lane, Fetched] = {}
