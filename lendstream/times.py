@@ -18,6 +18,8 @@ NEVER = 2**62
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _UNITS_MS = {"d": DAY_MS, "h": HOUR_MS, "m": MINUTE_MS, "s": SECOND_MS}
+_MINUTES = [f"T{hour:02d}:{minute:02d}" for hour in range(24) for minute in range(60)]
+_SECONDS = [f":{second:02d}" for second in range(60)]
 _FRACTIONS = [f".{ms:03d}Z" for ms in range(1000)]
 _LONGEST_MS = 36_500 * DAY_MS
 
@@ -36,12 +38,14 @@ def to_datetime(time_ms: int) -> datetime:
 
 def format_time(time_ms: int) -> str:
     """RFC 3339 in UTC, with milliseconds."""
-    return _format_second(time_ms // 1000) + _FRACTIONS[time_ms % 1000]
+    second = time_ms // 1000
+    minute = second // 60
+    return f"{_format_day(minute // 1440)}{_MINUTES[minute % 1440]}{_SECONDS[second % 60]}{_FRACTIONS[time_ms % 1000]}"
 
 
-@lru_cache(maxsize=4096)
-def _format_second(second: int) -> str:
-    return to_datetime(second * 1000).isoformat()[:19]
+@lru_cache(maxsize=1024)
+def _format_day(day: int) -> str:
+    return to_datetime(day * DAY_MS).date().isoformat()
 
 
 def parse_duration(text: object) -> int:

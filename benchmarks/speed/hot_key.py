@@ -31,10 +31,10 @@ def update_all(tapes, store, updates):
     """Microseconds, changelog bytes and changelog records for each event, and the largest value written."""
     started, written, records, largest = time.perf_counter(), 0, 0, 0
     for at in range(0, len(updates), BATCH):
-        for key, time_ms, event_id, event in updates[at : at + BATCH]:
+        for key, event in updates[at : at + BATCH]:
             stored = store.get(key)
             tape = decode_tape(stored) if stored else Tape()
-            assert tapes.append(tape, key, store, time_ms, event_id, tapes.row("activity", event))
+            assert tapes.append(tape, key, store, event.event_id, tapes.writers["activity"](event))
             store.put(key, encode(tape))
         changes = store.take_changes()
         store.mark_committed(changes)
@@ -45,11 +45,11 @@ def update_all(tapes, store, updates):
 
 
 def append_us(tapes, updates):
-    """Making the row and appending it, with nothing else."""
-    store, heads = MemoryStore(), {key: Tape() for key, *_ in updates}
+    """Making the entry and appending it, with nothing else."""
+    store, heads = MemoryStore(), {key: Tape() for key, _ in updates}
     started = time.perf_counter()
-    for key, time_ms, event_id, event in updates:
-        tapes.append(heads[key], key, store, time_ms, event_id, tapes.row("activity", event))
+    for key, event in updates:
+        tapes.append(heads[key], key, store, event.event_id, tapes.writers["activity"](event))
     return (time.perf_counter() - started) * 1e6 / len(updates)
 
 
@@ -76,7 +76,7 @@ def measure(history, store, hot_events):
     features["everything"] = Velocity.model_validate({"aggregate": "count", "window": "180d"})
     tapes = Tapes(features, "applicant_id")
     events = [decode(message) for part in slices(history) for message in part.messages["activity"]["message"]]
-    cold = [(event.applicant_id.encode(), event.time, event.event_id, event) for event in events]
+    cold = [(event.applicant_id.encode(), event) for event in events]
     # A lender's events for one person arrive far apart, so no batch gets two of them.
     turns = {}
     cold.sort(key=lambda update: next(turns.setdefault(update[0], itertools.count())))
@@ -87,19 +87,22 @@ def measure(history, store, hot_events):
         for event in events[:50_000]
     ]
     step_ms = 30 * 86_400_000 // hot_events
-    hot = [(b"bot", at * step_ms, f"bot-{at}", bot[at % len(bot)]) for at in range(hot_events)]
+    hot = [
+        (b"bot", msgspec.structs.replace(bot[at % len(bot)], time=at * step_ms, event_id=f"bot-{at}"))
+        for at in range(hot_events)
+    ]
 
     print(f"{'update':<34}{'us':>8}{'bytes':>8}{'records':>9}{'largest':>9}")
-    print(f"{'row and append alone':<34}{append_us(tapes, cold):8.2f}")
+    print(f"{'entry and append alone':<34}{append_us(tapes, cold):8.2f}")
     tenth = hot_events // 10
     rows = {"ordinary applicants": cold, "hot key, first 90%": hot[:-tenth], "hot key, last 10%": hot[-tenth:]}
     for name, updates in rows.items():
         print("{:<34}{:8.2f}{:8.0f}{:9.2f}{:9,}".format(name, *update_all(tapes, store, updates)), flush=True)
     tape = decode_tape(store.get(b"bot"))
-    assert not any(tapes.append(tape, b"bot", store, 5, event_id, b"") for _, _, event_id, _ in hot[::997])
+    assert not any(tapes.append(tape, b"bot", store, event.event_id, b"") for _, event in hot[::997])
 
     store.flush()
-    latest = {key: time_ms + 1 for key, time_ms, _, _ in cold}
+    latest = {key: event.time + 1 for key, event in cold}
     usual = [(key, time_ms) for key, time_ms in latest.items() if 80 <= decode_tape(store.get(key)).entries <= 140]
     print(f"{'read, from RocksDB':<34}{'us':>8}")
     print(f"{'100 events, default features':<34}{read_us(tapes, store, usual)[0]:8.0f}")

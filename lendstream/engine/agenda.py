@@ -67,9 +67,8 @@ class Agenda:
             yield entry[:2]
 
     def save(self) -> None:
-        for key, payload in self.unsaved.items():
-            self._store.put(key, payload)
-        self.unsaved.clear()
+        while self.unsaved:
+            self._store.put(*self.unsaved.popitem())
 
     def _key(self, due_ms: int, name: bytes) -> bytes:
         return self._prefix + (due_ms + _BIAS).to_bytes(8) + name

@@ -1,11 +1,10 @@
 """The applicant stage: applies events and timers, in one order, to the people that this partition owns."""
 
 from bisect import bisect_left
-from itertools import islice
 
 from lendstream.config.labels import JOURNEY_MEMORY_MS
 from lendstream.engine import keys
-from lendstream.engine.agenda import MOST_PER_STEP, Agenda
+from lendstream.engine.agenda import Agenda
 from lendstream.engine.applications import Applications
 from lendstream.engine.arrivals import LIVE, SILENT, Arrival
 from lendstream.engine.contacts import Contacts
@@ -17,47 +16,46 @@ from lendstream.engine.messages import EntityRow
 from lendstream.engine.people import Person
 from lendstream.engine.policy.signals import Consented, Decided, Erased, Signal, Submitted
 from lendstream.engine.table import Table, encode
+from lendstream.engine.timers import Timers
 from lendstream.events.decoding import Event
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
 from lendstream.events.topics import ACTIVITY, APPLICANTS, APPLICATIONS
 from lendstream.features.entities import entity_key
 from lendstream.features.tape import Tape
-from lendstream.times import DAY_MS, NEVER, format_duration, format_time
-
-# More than an event can start, so that timers keep up with any backlog.
-_TIMERS_PER_EVENT = 8
+from lendstream.times import NEVER, format_duration, format_time
 
 
 class Applicants:
     def __init__(self, context: Context) -> None:
         self._context = context
         self.people = Table(context.store, Person)
-        self.timers = Agenda(context.store, keys.TIMERS)
+        self._agenda = Agenda(context.store, keys.TIMERS)
         self.applications = Applications(context, self.people)
-        self.contacts = Contacts(context, self.timers)
-        self._journeys = Journeys(context, self.timers, self._signal)
+        self.contacts = Contacts(context, self._agenda)
+        self._journeys = Journeys(context, self._agenda, self._signal)
+        self.timers = Timers(context, self._agenda, self.people, self._journeys, self.contacts)
         # The steps of this batch that the drop-off model is to score.
         self.actions: list[Action] = []
-        self.rung_until_ms = self._unrung_until_ms = -NEVER
-        self._budget = MOST_PER_STEP
 
     def apply(self, arrivals: list[Arrival]) -> None:
-        """`arrivals` are in order, and their people are open."""
+        """`arrivals` are in order, and their people are open. Empties the list."""
         context = self._context
-        people, timers, store, actions = self.people.open, self.timers, context.store, self.actions
+        people, agenda, store, actions = self.people.open, self._agenda, context.store, self.actions
         recording, tally = context.roster.recording, context.outputs.result.tally
-        row_of, append = recording.own.row, recording.own.append
-        shares_activity = any(tapes.wants(ACTIVITY) for tapes in recording.others.values())
+        writers, append = recording.own.writers, recording.own.append
+        shares_activity = recording.shares_activity
         timely_from_ms = context.progress.clock_ms - context.config.engine.max_lateness_ms
         tally.irregular["late"] += bisect_left(arrivals, (context.progress.latest_ms,))
-        self._budget += _TIMERS_PER_EVENT * len(arrivals)
+        self.timers.allow_for(len(arrivals))
         activity_count = 0
+        # Each event is freed while the processor's cache still holds it.
+        arrivals.reverse()
         try:
-            for arrival in arrivals:
-                time_ms, event_id, topic, _, _, mode, event, record = arrival
-                if time_ms > timers.next_due_ms:
+            while arrivals:
+                time_ms, event_id, topic, _, _, mode, event, record = arrival = arrivals.pop()
+                if time_ms > agenda.next_due_ms:
                     # A live timer may ring a step late. A replay keeps the exact order, whatever that takes.
-                    self._ring(min(time_ms, record.timestamp), self._budget if mode == LIVE else None)
+                    self.timers.ring(min(time_ms, record.timestamp), whatever_it_takes=mode != LIVE)
                 key = keys.PERSON + event.applicant_id.encode()
                 person = people[key]
                 if (
@@ -67,7 +65,7 @@ class Applicants:
                     or time_ms <= person.erased_until_ms
                 ) and (person := self._admit(arrival, key)) is None:
                     continue
-                if not append(person.tape, key, store, time_ms, event_id, row_of(topic, event)):
+                if not append(person.tape, key, store, event_id, writers[topic](event)):
                     tally.irregular["repeated"] += 1
                     continue
                 if time_ms > person.latest_ms:
@@ -101,44 +99,13 @@ class Applicants:
             raise
         tally.events[ACTIVITY] += activity_count
 
-    def ring_due(self, until_ms: int) -> None:
-        """Ends the step. What its budget leaves is rung in the next."""
-        until_ms = max(until_ms, self._unrung_until_ms)
-        self._ring(until_ms, self._budget)
-        self._budget = MOST_PER_STEP
-        self._unrung_until_ms = until_ms if self.timers.next_due_ms < until_ms else -NEVER
-        self._context.outputs.result.unfinished |= self._unrung_until_ms != -NEVER
-
-    def _ring(self, before_ms: int, most: int | None) -> None:
-        for due_ms, key in islice(self.timers.take_before(before_ms), most and max(most, 0)):
-            self._budget -= 1
-            self._context.changed = True
-            applicant_id, rest = keys.split(key)
-            if key.startswith(keys.CONTACT):
-                self.contacts.wake(applicant_id)
-                continue
-            person_key = keys.person(applicant_id)
-            person = self.people.get(person_key)
-            assert person is not None, "a person's timers are cancelled with them"
-            if key.startswith(keys.JOURNEY):
-                self._journeys.wake(person, applicant_id, rest.decode(), due_ms)
-            else:
-                self._expire(key, person, due_ms)
-            if person.is_empty:
-                self.people.delete(person_key)
-        self.rung_until_ms = max(self.rung_until_ms, min(before_ms, self.timers.next_due_ms))
-
     def save(self) -> None:
-        for part in self.people, self._journeys, self.applications, self.contacts, self.timers:
+        for part in self.people, self._journeys, self.applications, self.contacts, self._agenda:
             part.save()
         self.actions.clear()
 
     def _signal(self, applicant_id: str, signal: Signal) -> None:
         self.contacts.signals.append((len(self.actions), False, applicant_id, signal))
-
-    def _memory_ms(self) -> int:
-        """An application may be late, and its windows must still be whole."""
-        return self._context.roster.recording.own_memory_ms + self._context.config.engine.max_lateness_ms
 
     def _admit(self, arrival: Arrival, key: bytes) -> Person | None:
         """The person, with a timer for their tape, unless the event is not to go on it."""
@@ -162,7 +129,7 @@ class Applicants:
                 context.outputs.dead_letter(topic, partition, record, error, time_ms)
             return None
         if person.wake_ms == NEVER:
-            person.wake_ms = self.timers.move(key, NEVER, time_ms + self._memory_ms() + 1)
+            self.timers.watch_tape(key, person, time_ms)
         self.people.put(key, person)
         return person
 
@@ -193,8 +160,8 @@ class Applicants:
         for by, tapes in self._context.roster.recording.others.items():
             if tapes.wants(topic) and (value := entity_key((event.attributes or {}).get(by))) is not None:
                 entity = keys.entity(by, value)
-                self._context.send_to_owner(
-                    entity, EntityRow(entity, event.time, event.event_id, tapes.row(topic, event))
+                self._context.exchange.send_to_owner(
+                    EntityRow(entity, event.time, event.event_id, tapes.writers[topic](event))
                 )
 
     def _update_applicant(self, arrival: Arrival, key: bytes, person: Person) -> None:
@@ -207,16 +174,6 @@ class Applicants:
         context.roster.recording.own.erase(person.tape, key, context.store)
         context.store.put(keys.erased(event.applicant_id), encode(max(event.time, person.latest_ms)))
         self._journeys.erase(person, event.applicant_id)
-        self.timers.move(key, person.wake_ms, NEVER)
+        self._agenda.move(key, person.wake_ms, NEVER)
         self.people.delete(key)
         self._signal(event.applicant_id, Erased(heard_ms))
-
-    def _expire(self, key: bytes, person: Person, due_ms: int) -> None:
-        """A tape goes as soon as its latest event has expired. Trimming rewrites it, so that is done seldom."""
-        memory_ms, own = self._memory_ms(), self._context.roster.recording.own
-        ends_ms, next_trim_ms = person.latest_ms + memory_ms + 1, due_ms + max(memory_ms // 2, DAY_MS)
-        person.wake_ms = NEVER
-        if not due_ms < ends_ms <= next_trim_ms:
-            own.expire(person.tape, key, self._context.store, due_ms - memory_ms)
-        if due_ms < ends_ms:
-            person.wake_ms = self.timers.move(key, NEVER, min(ends_ms, next_trim_ms))

@@ -109,7 +109,7 @@ class Applications:
         query = Query(
             entity, pending.time_ms, pending.mode, after_ms, *asker, definitions, pending.plan, self._context.partition
         )
-        self._context.send_to_owner(entity, query)
+        self._context.exchange.send_to_owner(query)
 
     def _unpark(self, key: bytes, pending: Pending) -> None:
         self._parked.delete(key)

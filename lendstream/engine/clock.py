@@ -12,15 +12,15 @@ class Clock:
         self._progress, self._max_lateness_ms = progress, max_lateness_ms
         self._busy_at_ms: int | None = None
 
-    def advance(self, arrivals: list[Arrival], bound_ms: int, replayed_until_ms: int, now_ms: int) -> int:
-        """Moves the clock past the step's events, and returns the time before which timers are due.
+    def advance(self, last: Arrival | None, bound_ms: int, replayed_until_ms: int, now_ms: int) -> int:
+        """Moves the clock past the step's last event, and returns the time before which timers are due.
 
         That is never past `bound_ms`, where unread events may begin, even if the clock already is.
         """
         progress, until_ms = self._progress, -NEVER
-        if arrivals:
-            arrived_ms = arrivals[-1][7].timestamp
-            until_ms = min(arrivals[-1][0], arrived_ms)
+        if last:
+            arrived_ms = last[7].timestamp
+            until_ms = min(last[0], arrived_ms)
             self._note(until_ms, arrived_ms)
         if replayed_until_ms > progress.replayed_until_ms:
             progress.replayed_until_ms = replayed_until_ms

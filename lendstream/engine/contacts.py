@@ -28,6 +28,8 @@ class Contacts:
         self._open(applicant_id).wake_ms = NEVER
 
     def run(self, until_ms: int) -> None:
+        if not (self.signals or self.scored or self._concerned):
+            return
         self.signals.sort(key=itemgetter(0, 1))
         for _, _, applicant_id, signal in self.signals:
             self._open(applicant_id).unheard.append(signal)

@@ -4,12 +4,10 @@ from dataclasses import dataclass
 
 from lendstream.config import Config
 from lendstream.engine.exchange import Exchange, Mailbox
-from lendstream.engine.messages import Message
 from lendstream.engine.outputs import Outputs
 from lendstream.engine.policy.triggers import Triggers
 from lendstream.engine.progress import Progress
 from lendstream.engine.roster import Roster
-from lendstream.events.partitioning import partition_of
 from lendstream.store import Store
 
 
@@ -26,6 +24,3 @@ class Context:
     mailbox: Mailbox
     # Whether this step did anything that has to be saved.
     changed: bool = False
-
-    def send_to_owner(self, key: bytes, message: Message) -> None:
-        self.exchange.send(partition_of(key, self.exchange.partition_count), message)

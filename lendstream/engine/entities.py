@@ -45,7 +45,7 @@ class Entities:
                 else:
                     name = b"\0".join((message.event_id.encode(), keys.person(message.applicant_id), message.entity))
                     self._tasks.add(message.time_ms, name, encode(message))
-        elif self._tasks.next_due_ms == NEVER and not context.changed and now_ms // 1000 == self._swept_at_ms // 1000:
+        if self._tasks.next_due_ms == NEVER and not self._may_expire(now_ms):
             return
         frontier = mailbox.applied(now_ms)
         for _ in range(most):
@@ -70,6 +70,12 @@ class Entities:
         for part in self._entities, self._tasks, self._expiry:
             part.save()
 
+    def _may_expire(self, now_ms: int) -> bool:
+        """Spares most steps a look at every partition's clock."""
+        context = self._context
+        is_due = context.changed and self._expiry.next_due_ms < context.progress.clock_ms
+        return is_due or now_ms // 1000 != self._swept_at_ms // 1000
+
     def _keeper(self, key: bytes) -> tuple[Tapes, int]:
         """The entity's kind of tape, and how long it remembers. The sender may know a kind that we do not yet."""
         by, recording = keys.split(key)[0], self._context.roster.recording
@@ -85,7 +91,7 @@ class Entities:
             self._entities.put(key, entity := Entity(Tape()))
         if (due_ms := message.time_ms + memory_ms + 1) < entity.wake_ms:
             entity.wake_ms = self._expiry.move(key, entity.wake_ms, due_ms)
-        tapes.append(entity.tape, key, self._context.store, message.time_ms, message.event_id, message.row)
+        tapes.append(entity.tape, key, self._context.store, message.event_id, message.entry)
 
     def _answer(self, query: Query) -> None:
         by, entity = keys.split(query.entity)[0], self._entities.get(query.entity)

@@ -35,6 +35,6 @@ def erase_elsewhere(context: Context, arrival: Arrival, key: bytes, tape: Tape) 
     time_ms, event_id, _, _, _, mode, event, record = arrival
     recording, after_ms = context.roster.recording, wait_after(mode, record.timestamp)
     for entity, latest_ms in entities_touched(recording.own.export(tape, key, context.store), recording.others).items():
-        context.send_to_owner(
-            entity, Forget(entity, max(time_ms, latest_ms), mode, after_ms, event.applicant_id, event_id)
+        context.exchange.send_to_owner(
+            Forget(entity, max(time_ms, latest_ms), mode, after_ms, event.applicant_id, event_id)
         )

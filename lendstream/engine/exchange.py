@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 
 import msgspec
 
+from lendstream.engine import keys
 from lendstream.engine.messages import Answer, EntityRow, Forget, Message, Query, Reach, Report, Rerouted
 from lendstream.engine.ports import Fetched, Record, StepResult
 from lendstream.engine.progress import STATE_FORMAT
@@ -86,6 +87,9 @@ class Exchange:
             mailbox.accept(message)
         else:
             self._outgoing[partition].append(encode(message))
+
+    def send_to_owner(self, message: EntityRow | Query | Forget) -> None:
+        self.send(keys.owner(message.entity, self.partition_count), message)
 
     def announce_rerouting(self, until_ms: int) -> None:
         for partition, mailbox in self.mailboxes.items():

@@ -1,6 +1,7 @@
 """Where things are in a partition's table. The first byte is the kind; tapes keep their sealed parts under `t`."""
 
 import hashlib
+from zlib import crc32
 
 PROGRESS = b"p"
 ROSTER = b"r"
@@ -41,6 +42,11 @@ def parked(applicant_id: str, event_id: str) -> bytes:
 
 def entity(by: str, value: bytes) -> bytes:
     return ENTITY + by.encode() + _END + value
+
+
+def owner(entity_key: bytes, partition_count: int) -> int:
+    """No producer needs to know an entity's partition, so the hash can be a quicker one than Kafka's."""
+    return crc32(entity_key) % partition_count
 
 
 def erased(applicant_id: str) -> bytes:

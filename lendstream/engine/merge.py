@@ -45,7 +45,8 @@ class Merge:
         set_aside: set[tuple[str, int]],
         reject: Callable[[str, int, Record, str], None],
     ) -> None:
-        self._partition, self._progress, self._set_aside, self._reject = partition, progress, set_aside, reject
+        self._partition, self._progress, self._reject = partition, progress, reject
+        self._set_aside = {topic: {offset for name, offset in set_aside if name == topic} for topic in INPUT_TOPICS}
         self._lanes = {topic: _Lane(topic, progress.lanes.get(topic) or LaneProgress()) for topic in INPUT_TOPICS}
         self._news = False
         self.held: list[Arrival] = []
@@ -85,8 +86,9 @@ class Merge:
             return []
         self._news = False
         lanes, progress, held = self._lanes.values(), self._progress, self.held
-        if any(lane.next_offset < lane.stored.read_to for lane in lanes):
-            return []  # Still reading again what was held at the last commit.
+        for lane in lanes:
+            if lane.next_offset < lane.stored.read_to:
+                return []  # Still reading again what was held at the last commit.
         open_replays = self.open_replays()
         bounds = [_bound(lane, open_replays) for lane in lanes]
         self.bound_ms = min(bounds)
@@ -106,12 +108,13 @@ class Merge:
             stored.position, stored.released_to = first_held.get(lane.topic, stored.read_to), stored.read_to
             if stored.refused:
                 stored.refused = [offset for offset in stored.refused if stored.position <= offset < stored.read_to]
-        full = len(self.held) > MAX_HELD or held_bytes > MAX_HELD_BYTES
-        self.paused = [
-            lane.topic
-            for lane, bound_ms in zip(lanes, bounds, strict=True)
-            if full and self.bound_ms < bound_ms and lane.topic in first_held
-        ]
+        self.paused = []
+        if len(self.held) > MAX_HELD or held_bytes > MAX_HELD_BYTES:
+            self.paused = [
+                lane.topic
+                for lane, bound_ms in zip(lanes, bounds, strict=True)
+                if self.bound_ms < bound_ms and lane.topic in first_held
+            ]
         return released
 
     def _decode(self, lane: LaneProgress, fetched: Fetched, now_ms: int) -> list[Arrival]:
@@ -119,8 +122,9 @@ class Merge:
         released_to, held_from_ms, latest_ms = lane.released_to, self._progress.held_from_ms, now_ms + MAX_AHEAD_MS
         records = fetched.records
         arrivals: list[Arrival] = []
-        set_aside = {offset for name, offset in self._set_aside if name == topic}
-        if refused := set(lane.refused):
+        set_aside = self._set_aside[topic]
+        if lane.refused:
+            refused = set(lane.refused)
             records = [record for record in records if record.offset not in refused]
         for record in records:
             offset = record.offset

@@ -30,7 +30,7 @@ class EntityRow(_Message, tag=2):
     entity: bytes
     time_ms: int
     event_id: str
-    row: bytes
+    entry: bytes
 
 
 class EntityTask(_Message):

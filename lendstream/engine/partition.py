@@ -99,12 +99,13 @@ class Partition:
             arrivals = self._rerouting.merge(arrivals, frontier, now_ms)
             bound_ms = min(bound_ms, frontier.until_ms, waiting.next_due_ms)
             replayed_until_ms = min(frontier.replayed_until_ms, waiting.next_due_ms)
+        last = arrivals[-1] if arrivals else None
         if arrivals:
             if not progress.has_live_events:
                 note_first_live(progress, arrivals, context.config.engine.max_lateness_ms)
             self.applicants.apply(arrivals)
-        until_ms = self._clock.advance(arrivals, bound_ms, replayed_until_ms, now_ms)
-        self.applicants.ring_due(until_ms)
+        until_ms = self._clock.advance(last, bound_ms, replayed_until_ms, now_ms)
+        self.applicants.timers.ring_last(until_ms)
         self.applicants.applications.read_features(now_ms)
         applied.replayed_until_ms = progress.replayed_until_ms
         applied.caught_up_at_ms = now_ms if bound_ms == NEVER else -NEVER
@@ -112,11 +113,10 @@ class Partition:
 
     def finish(self) -> None:
         context, applicants = self.context, self.applicants
-        until_ms, applicants.rung_until_ms = applicants.rung_until_ms, -NEVER
+        until_ms = applicants.timers.take_rung_until_ms()
         if not context.changed:
             return
-        # A score can come in after its replay has ended, and the contacts that waited for it are then overdue.
-        applicants.contacts.run(max(until_ms, min(context.progress.replayed_until_ms, applicants.timers.next_due_ms)))
+        applicants.contacts.run(until_ms)
         for part in applicants, self.entities, self._rerouting.waiting, context.roster:
             part.save()
         context.progress.rerouting_until_ms = context.mailbox.rerouting_until_ms

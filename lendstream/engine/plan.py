@@ -7,6 +7,7 @@ from pydantic import TypeAdapter
 
 from lendstream.config.features import APPLICANT, Feature, FeatureSet, velocities
 from lendstream.events import AttributeValue
+from lendstream.events.topics import ACTIVITY
 from lendstream.features.ratios import with_ratios
 from lendstream.features.tape import EXPIRY_SLACK_MS, Tapes
 from lendstream.models.bundle import Bundle
@@ -56,6 +57,7 @@ class Recording:
         entities = {feature.by for feature in velocities(features).values()} - {APPLICANT}
         self.own = Tapes(features, APPLICANT)
         self.others = {by: Tapes(features, by) for by in sorted(entities)}
+        self.shares_activity = any(tapes.wants(ACTIVITY) for tapes in self.others.values())
         # An applicant's tape names the other entities that hold their rows, for as long as those do, for erasure.
         self.own.keep_also(
             frozenset((feature.on, feature.by) for feature in velocities(features).values() if feature.by != APPLICANT)

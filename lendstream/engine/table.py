@@ -49,6 +49,8 @@ class Table(Generic[Value]):
         self.open[key] = None
 
     def save(self) -> None:
+        if not self.open:
+            return
         put = self._store.put
         for key, value in self.open.items():
             if value is not None:

@@ -40,8 +40,8 @@ def join_entries(entries: Iterable[Entry]) -> bytes:
     return b"".join(map(encode, entries))
 
 
-def row_writer(topic: str, kept: Iterable[str]) -> Callable[[Event], bytes]:
-    """The function that makes a row of the `kept` fields from an event of one topic."""
+def entry_writer(topic: str, kept: Iterable[str]) -> Callable[[Event], bytes]:
+    """The function that makes an entry of the `kept` fields from an event of one topic."""
     topic_index, fields = INPUT_TOPICS.index(topic), set(kept) - {EVENT, LABELS.get(topic)}
     own = sorted(fields.intersection(OWN_FIELDS.get(topic, ())))
     attributes = frozenset(fields.difference(own))
@@ -49,14 +49,17 @@ def row_writer(topic: str, kept: Iterable[str]) -> Callable[[Event], bytes]:
     def write(event: Event) -> bytes:
         values = event.attributes
         if values and not attributes.issuperset(values):
-            values = {name: value for name, value in values.items() if name in attributes}
+            sent, values = values, {}
+            for name in sent:
+                if name in attributes:
+                    values[name] = sent[name]
         if own:
             values = (values or {}) | {name: getattr(event, name) for name in own}
         label = event.action or event.outcome
-        row = encode((topic_index, label, values))
-        if len(row) <= MAX_TEXT_LENGTH:
-            return row
+        entry = encode((event.time, event.event_id, (topic_index, label, values)))
+        if len(entry) <= MAX_TEXT_LENGTH:
+            return entry
         short = {name: shorten(value) if isinstance(value, str) else value for name, value in (values or {}).items()}
-        return encode((topic_index, label and shorten(label), short))
+        return encode((event.time, event.event_id, (topic_index, label and shorten(label), short)))
 
     return write

@@ -4,20 +4,20 @@ The head travels inside the engine's own record. When it fills, it is sealed as 
 on a busy one, the chunks are gathered into a block of the archive.
 """
 
+from array import array
 from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 from zlib import crc32
 
 import msgspec
-from msgspec import Raw
 
 from lendstream.config.features import APPLICANT, FeatureSet, Scalar, velocities
-from lendstream.events.decoding import Event
 from lendstream.events.topics import INPUT_TOPICS
 from lendstream.features.archive import Archive, repeat_key
 from lendstream.features.fields import EVENT, OWN_FIELDS, shorten
 from lendstream.features.reading import Reader, Summary, View
-from lendstream.features.rows import LABELS, Entry, encode, join_entries, row_writer, split_entries
+from lendstream.features.rows import LABELS, Entry, encode, entry_writer, join_entries, split_entries
 from lendstream.store import Store
 from lendstream.times import DAY_MS, NEVER
 
@@ -41,7 +41,7 @@ class Tape(msgspec.Struct, array_like=True, gc=False):
     head: bytes = b""
     # In the head and the chunks.
     entries: int = 0
-    # Two bytes of a hash of each of their ids. An id whose print is absent is not among them.
+    # Two bytes of a hash of each of their ids, in the same order. An id whose print is absent is not among them.
     prints: bytes = b""
     chunks: int = 0
     chunk_bytes: int = 0
@@ -75,28 +75,26 @@ class Tapes:
             # So that one person's rows can be erased.
             fields.update((topic, APPLICANT) for topic in self._topics)
         self.kept = frozenset(fields)
-        self._writers = {
-            topic: row_writer(topic, [field for on, field in fields if on == topic]) for topic in INPUT_TOPICS
+        # By topic, what makes an event's entry. An entry is self-contained, since it may travel through Kafka.
+        self.writers = {
+            topic: entry_writer(topic, [field for on, field in fields if on == topic]) for topic in INPUT_TOPICS
         }
 
     def wants(self, topic: str) -> bool:
         return not self._shared or topic in self._topics
 
-    def row(self, topic: str, event: Event) -> bytes:
-        return self._writers[topic](event)
-
-    def append(self, tape: Tape, key: bytes, store: Store, time_ms: int, event_id: str, row: bytes) -> bool:
+    def append(self, tape: Tape, key: bytes, store: Store, event_id: str, entry: bytes) -> bool:
         """False, with nothing changed, for a repeat. Ids are an applicant's own, so a shared tape has no repeats."""
         if not self._shared:
-            id_print = _print_of(event_id)
+            id_print = (crc32(event_id.encode()) & 0xFFFF).to_bytes(2)
             if tape.prints.find(id_print) >= 0 and _is_recent(tape, key, store, event_id):
                 return False
             if tape.archived and store.get(repeat_key(_prefix(key), event_id)) is not None:
                 return False
             tape.prints += id_print
         tape.entries += 1
-        tape.head += encode((time_ms, event_id, Raw(row)))
-        if len(tape.head) > self._head_bytes:
+        tape.head = head = tape.head + entry
+        if len(head) > self._head_bytes:
             self._seal(tape, key, store)
         return True
 
@@ -126,6 +124,8 @@ class Tapes:
     ) -> None:
         """Deletes the events up to `until_ms`: all of them or, on a tape that people share, one applicant's."""
         person = shorten(applicant_id) if self._shared and applicant_id is not None else None
+        if person is None and until_ms == NEVER:
+            _clear_recent(tape, key, store)
 
         def doomed(entry: Entry) -> bool:
             return entry.time_ms <= until_ms and (person is None or entry.readable()["fields"][APPLICANT] == person)
@@ -164,21 +164,18 @@ class Tapes:
             archive.remove(doomed, before_ms, containing)
             tape.archived = bool(archive.roots)
         entries = _recent_entries(tape, key, store)
-        kept = [entry for entry in entries if not doomed(entry)]
+        stays = [not doomed(entry) for entry in entries]
+        kept = list(compress(entries, stays))
         if len(kept) < len(entries):
+            prints = array("H", compress(array("H", tape.prints), stays)).tobytes()
             _clear_recent(tape, key, store)
-            tape.head, tape.entries = join_entries(kept), len(kept)
-            tape.prints = b"" if self._shared else b"".join([_print_of(entry.event_id) for entry in kept])
+            tape.head, tape.entries, tape.prints = join_entries(kept), len(kept), prints
             if len(tape.head) > self._head_bytes:
                 self._seal(tape, key, store)
         return kept
 
     def _archive(self, key: bytes, store: Store) -> Archive:
         return Archive(_prefix(key), store, self._reader, finds_repeats=not self._shared)
-
-
-def _print_of(event_id: str) -> bytes:
-    return (crc32(event_id.encode()) & 0xFFFF).to_bytes(2)
 
 
 def _prefix(key: bytes) -> bytes:

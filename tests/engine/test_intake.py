@@ -203,7 +203,7 @@ def test_a_backdated_outcome_is_no_coverage(cluster):
 
 
 def test_a_jump_in_time_is_worked_off_in_bounded_steps(cluster, monkeypatch):
-    monkeypatch.setattr("lendstream.engine.applicants.MOST_PER_STEP", 10)
+    monkeypatch.setattr("lendstream.engine.timers.MOST_PER_STEP", 10)
     cluster.send(*[click(f"u{index}", NOON, "a1") for index in range(100)])
     cluster.run().send(click("late", NOON + HOUR))
     counts = []

@@ -129,7 +129,7 @@ class Recorder:
     def append(self, topic, event):
         decoded = event_decoder(topic)(json.dumps(event).encode())
         return all(
-            tapes.append(head, key, self.store, decoded.time, decoded.event_id, tapes.row(topic, decoded))
+            tapes.append(head, key, self.store, decoded.event_id, tapes.writers[topic](decoded))
             for tapes, head, key in self.tapes_of(event)
             if tapes.wants(topic)
         )

@@ -44,7 +44,7 @@ class OneTape:
     def append(self, number, second=None, person="u", **attributes):
         time_ms = START_MS + 1000 * (number if second is None else second)
         event = Event(time_ms, f"e{number}", person, {"amount": 2} | attributes, action=f"verb{number % 5}")
-        return self.tapes.append(*self.place, time_ms, event.event_id, self.tapes.row("activity", event))
+        return self.tapes.append(*self.place, event.event_id, self.tapes.writers["activity"](event))
 
     def view(self, second):
         return self.tapes.view(*self.place, START_MS + 1000 * second)

@@ -14,9 +14,9 @@ from lendstream.streams.reading import Reader
 class _Excerpt:
     """The entries of one partition whose keys pass a test."""
 
-    def __init__(self, reader: Reader, owner: bytes, wanted: Callable[[bytes], bool]) -> None:
+    def __init__(self, reader: Reader, partition: int, wanted: Callable[[bytes], bool]) -> None:
         self._reader, self._wanted = reader, wanted
-        self._lane = reader.partitions[partition_of(owner, len(reader.partitions))]
+        self._lane = reader.partitions[partition]
         self._store, self._read_to = MemoryStore(), 0
 
     def refreshed(self) -> MemoryStore:
@@ -37,7 +37,8 @@ class StateOf:
     def __init__(self, settings: KafkaSettings, applicant_id: str) -> None:
         self._applicant_id, self._reader = applicant_id, Reader(settings, [CHANGELOG])
         name, marker = applicant_id.encode(), keys.erased(applicant_id)
-        self._own = _Excerpt(self._reader, name, lambda key: name in key or key in (keys.ROSTER, marker))
+        partition = partition_of(name, len(self._reader.partitions))
+        self._own = _Excerpt(self._reader, partition, lambda key: name in key or key in (keys.ROSTER, marker))
         # Remembered, since the tape that names them is the first thing that an erasure removes.
         self._entities: dict[bytes, _Excerpt] = {}
 
@@ -59,4 +60,4 @@ class StateOf:
         return records | {"shared tapes": shared}
 
     def _follow(self, entity: bytes) -> _Excerpt:
-        return _Excerpt(self._reader, entity, lambda key: entity in key)
+        return _Excerpt(self._reader, keys.owner(entity, len(self._reader.partitions)), lambda key: entity in key)
