@@ -32,7 +32,9 @@ class Engine:
         set_aside: Collection[tuple[str, int, int]] = (),
         accept_incomplete: bool = False,
         load_bundle: Callable[[str], Bundle] | None = None,
+        routed: bool = False,
     ) -> None:
+        """With `routed`, the host vouches that each applicant's events come on one partition, whichever that is."""
         catalogue, triggers = Catalogue(bundle, config.policy, load_bundle), Triggers(config.policy)
         self._exchange = exchange = Exchange(stores.keys(), partition_count)
         self._partitions: dict[int, Partition] = {}
@@ -45,7 +47,7 @@ class Engine:
                 number, store, config, triggers, progress, roster, outputs, exchange, exchange.mailboxes[number]
             )
             offsets = {(topic, offset) for topic, partition, offset in set_aside if partition == number}
-            self._partitions[number] = Partition(context, offsets)
+            self._partitions[number] = Partition(context, offsets, routed)
 
     def positions(self) -> dict[Lane, int]:
         """Where to start reading. A lane that was never read is absent."""

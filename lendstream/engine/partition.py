@@ -37,12 +37,12 @@ class PartitionStatus:
 
 
 class Partition:
-    def __init__(self, context: Context, set_aside: set[tuple[str, int]]) -> None:
+    def __init__(self, context: Context, set_aside: set[tuple[str, int]], routed: bool) -> None:
         self.context, self._set_aside = context, set_aside
         self.merge = Merge(context.partition, context.progress, set_aside, context.outputs.dead_letter)
         self.applicants = Applicants(context)
         self.entities = Entities(context)
-        self._rerouting = Rerouting(context, self.applicants.people)
+        self._rerouting = Rerouting(context, self.applicants.people, routed)
         self._clock = Clock(context.progress, context.config.engine.max_lateness_ms)
         self._report = context.exchange.own_reports[context.partition]
         self._arrivals: list[Arrival] = []

@@ -22,17 +22,20 @@ _decode = msgspec.msgpack.Decoder(Rerouted).decode
 
 
 class Rerouting:
-    def __init__(self, context: Context, people: Table[Person]) -> None:
-        self._context, self._people = context, people
+    def __init__(self, context: Context, people: Table[Person], routed: bool) -> None:
+        self._context, self._people, self._routed = context, people, routed
         self.waiting = Agenda(context.store, keys.REROUTED)
 
     def keep_own(self, arrivals: list[Arrival], now_ms: int) -> list[Arrival]:
         """Opens the people that this partition owns, and sends the others' events away."""
         context, exchange = self._context, self._context.exchange
+        newcomers = self.open_people(arrivals)
+        if self._routed or not newcomers:
+            return arrivals
         # Whoever has a record here belongs here, so only newcomers are hashed.
         strangers = {
             key[1:].decode(): owner
-            for key in self.open_people(arrivals)
+            for key in newcomers
             if (owner := partition_of(key[1:], exchange.partition_count)) != context.partition
         }
         if not strangers:

@@ -1,54 +1,54 @@
-"""The in-process host: runs the engine over a history, with its state in a temporary RocksDB."""
+"""The in-process host: runs the engine over a history, with its state in temporary RocksDBs."""
 
 import tempfile
-from collections import Counter
-from collections.abc import Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter, deque
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import ClassVar
 
-import msgspec
+import polars as pl
 
 from lendstream.config import Config
-from lendstream.engine.core import Engine
-from lendstream.engine.ports import Fetched, StepResult
+from lendstream.engine.ports import StepResult
 from lendstream.events import topics
-from lendstream.events.control import REPLAYED_HEADER, Mark
+from lendstream.events.control import Mark
 from lendstream.history.reader import History
-from lendstream.history.slices import Slice, count_rows, slices
+from lendstream.history.slices import count_rows, slices
 from lendstream.models.bundle import Bundle
 from lendstream.progress import progress
+from lendstream.simulator.local_partition import Delivery, Place, Submit, in_process, in_thread
 from lendstream.staging import staged
-from lendstream.streams.store import RocksStore, open_database
 from lendstream.times import now_ms
 
+# A process takes about as long to start as the engine takes for this many events.
+ROWS_PER_PROCESS = 150_000
+# Each holds its own models and caches.
+MOST_PROCESSES = 4
+_ROWS_PER_STEP = 5000
+# Steps that are handed out before the first is awaited, so that no partition sits idle.
+_STEPS_AHEAD = 3
 _REPLAY_ID = "in-process"
 
-
-class _Row(msgspec.Struct, gc=False):
-    """A history's row as the engine reads it. Its offset is its number in its file."""
-
-    offset: int
-    timestamp: int
-    value: bytes
-    key: ClassVar[bytes] = b""
-    headers: ClassVar[tuple[tuple[str, bytes]]] = (REPLAYED_HEADER,)
+# A mark, and each partition's rows before it, by topic.
+Round = tuple[Mark | None, Sequence[dict[str, pl.DataFrame]]]
 
 
-def replay_outputs(history: History, bundle: Bundle, config: Config) -> Generator[StepResult, None, None]:
-    with tempfile.TemporaryDirectory(prefix="lendstream-") as folder, closing(open_database(Path(folder))) as database:
-        store = RocksStore(database, shared_by=1)
-        engine = Engine(bundle, config, {0: store}, partition_count=1)
-        started_ms = now_ms()
-        for fetched in _polls(history, started_ms):
-            while True:
-                result = engine.step(fetched, started_ms)
-                store.mark_committed(store.take_changes())
-                yield result
-                if not result.unfinished:
-                    break
-                fetched = []
+def replay_outputs(
+    history: History, bundle: Bundle, config: Config, partitions: int | None = None
+) -> Generator[StepResult, None, None]:
+    """By default a large history is shared among the cores. That changes only the order of the outputs."""
+    count = partitions or max(1, min(count_rows(history) // ROWS_PER_PROCESS, pl.thread_pool_size(), MOST_PROCESSES))
+    count, started_ms = count if bundle.path else 1, now_ms()
+    with tempfile.TemporaryDirectory(prefix="lendstream-") as folder, ExitStack() as stack:
+        places = [Place(Path(folder, str(number)), config, number, count, started_ms) for number in range(count)]
+        hosts = [
+            stack.enter_context(
+                in_process(place, bundle.path) if count > 1 and bundle.path else in_thread(place, bundle)
+            )
+            for place in places
+        ]
+        yield from _drive(hosts, _rounds(history, count))
 
 
 def replay_in_process(
@@ -69,34 +69,41 @@ def replay_in_process(
     return counts
 
 
-def _polls(history: History, timestamp: int) -> Iterator[list[Fetched]]:
-    """What a worker would fetch from a replay: each slice, followed by its mark. Nothing is read twice, so
-    the lanes' own offsets stay at zero.
-    """
-
-    def poll(mark: Mark, piece: Slice | None = None) -> list[Fetched]:
-        fetched = []
-        for topic in topics.INPUT_TOPICS:
-            rows = piece.messages[topic] if piece else {"row": (), "message": ()}
-            records = [
-                _Row(row, timestamp, message)
-                for row, message in zip(list(rows["row"]), list(rows["message"]), strict=True)
-            ]
-            records.append(_Row(0, timestamp, msgspec.json.encode(mark)))
-            fetched.append(Fetched(topic, 0, records, 0, 0, 0))
-        return fetched
-
-    idle = [Fetched(topic, 0, (), 0, 0, 0) for topic in (topics.CONTROL, topics.EXCHANGE)]
-    yield idle + poll(Mark("open", _REPLAY_ID, history.start_ms))
-    for piece in _read_ahead(slices(history, rows=5000)):
-        yield poll(Mark("progress", _REPLAY_ID, piece.until_ms), piece)
-    yield poll(Mark("close", _REPLAY_ID, history.complete_until_ms + 1))
+def _rounds(history: History, count: int) -> Iterator[Round]:
+    # An invalid row has no applicant, and its dead letter must not depend on the count.
+    applicant = pl.col("applicant_id")
+    owner = pl.when(applicant.is_not_null()).then(applicant.hash() % count).otherwise(0)
+    yield Mark("open", _REPLAY_ID, history.start_ms), [{}] * count
+    for piece in slices(history, rows=_ROWS_PER_STEP * count):
+        shares: list[dict[str, pl.DataFrame]] = [{} for _ in range(count)]
+        for topic, table in piece.messages.items():
+            owned = table.select("row", "message", owner=owner).partition_by("owner", as_dict=True, include_key=False)
+            for (number,), share in owned.items():
+                shares[number][topic] = share
+        yield Mark("progress", _REPLAY_ID, piece.until_ms), shares
+    yield Mark("close", _REPLAY_ID, history.complete_until_ms + 1), [{}] * count
 
 
-def _read_ahead(pieces: Iterator[Slice]) -> Iterator[Slice]:
-    """Polars works without the interpreter's lock, so the next slice is read on another core."""
-    with ThreadPoolExecutor(1) as pool:
-        upcoming = pool.submit(next, pieces, None)
-        while (piece := upcoming.result()) is not None:
-            upcoming = pool.submit(next, pieces, None)
-            yield piece
+def _drive(hosts: Sequence[Submit], rounds: Iterator[Round]) -> Iterator[StepResult]:
+    """Carries the exchange topic's records between the partitions, until none of them has anything left to do."""
+    under_way: deque[list[Future[StepResult]]] = deque()
+    mail: list[list[bytes]] = [[] for _ in hosts]
+    has_more = False
+    while (upcoming := next(rounds, None)) or has_more or under_way:
+        if upcoming or has_more:
+            mark, shares = upcoming or (None, [{}] * len(hosts))
+            under_way.append(
+                [
+                    submit(Delivery(share, mark, letters))
+                    for submit, share, letters in zip(hosts, shares, mail, strict=True)
+                ]
+            )
+            mail, has_more = [[] for _ in hosts], False
+        if upcoming and len(under_way) < _STEPS_AHEAD:
+            continue
+        for step in under_way.popleft():
+            result = step.result()
+            for number, letters in enumerate(mail):
+                letters += (letter for _, letter in result.outputs.pop((topics.EXCHANGE, number), ()))
+            has_more |= result.unfinished or any(mail)
+            yield result

@@ -1,7 +1,12 @@
 import json
+from collections import defaultdict
 
 import pytest
 
+from lendstream.config import Config
+from lendstream.history.reader import History
+from lendstream.models.bundle import Bundle
+from lendstream.simulator.local_replay import replay_outputs
 from tests.support.histories import event, write_lines
 from tests.support.workers import write_feature_bundle
 
@@ -35,3 +40,17 @@ def test_overwrite_replaces_only_earlier_outputs(replay, tmp_path):
     with pytest.raises(SystemExit, match="which this command did not write"):
         replay("--out", tmp_path / "history", "--overwrite")
     assert (tmp_path / "history/applications.jsonl").exists()
+
+
+def test_several_processes_give_the_outputs_of_one_with_each_applicants_scores_in_order(history, bundle):
+    def by_topic_and_applicant(partitions):
+        found, used = defaultdict(list), set()
+        for result in replay_outputs(History.open(history), Bundle.load(bundle), Config(), partitions):
+            for (topic, partition), outputs in result.outputs.items():
+                used.add(partition)
+                for key, value in outputs:
+                    found[topic, key].append(value)
+        assert used == set(range(partitions))
+        return {key: sorted(values) if key[0] == "interventions" else values for key, values in found.items()}
+
+    assert by_topic_and_applicant(3) == by_topic_and_applicant(1)

@@ -1,7 +1,6 @@
 """Starts a worker, runs one shift after another, and stops it."""
 
 import asyncio
-import gc
 import logging
 import signal
 from collections.abc import Callable, Coroutine
@@ -13,6 +12,7 @@ from typing import Any
 import uvloop
 from aiokafka.errors import BrokerResponseError, KafkaConnectionError
 
+from lendstream.collector import collect_seldom
 from lendstream.config import load_config
 from lendstream.config.kafka import KafkaSettings
 from lendstream.engine.core import Engine
@@ -60,9 +60,7 @@ def run_worker(settings: KafkaSettings, options: WorkerOptions) -> None:
         folder = StateFolder(stack.enter_context(locked(options.data_dir)), settings, layout)
         if options.port is not None:
             stack.enter_context(serving(metrics, options.host, options.port))
-        # A full collection would otherwise walk every imported object, in the middle of a step.
-        gc.freeze()
-        gc.set_threshold(50_000, 20, 100)
+        collect_seldom()
         uvloop.run(_serve(settings, options, layout, folder, metrics, new_engine))
 
 

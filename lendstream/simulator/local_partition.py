@@ -1,0 +1,117 @@
+"""One partition of an in-process replay, which runs in a thread or in a process of its own."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from itertools import repeat
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+import msgspec
+import polars as pl
+
+from lendstream.collector import collect_seldom
+from lendstream.config import Config
+from lendstream.engine.core import Engine
+from lendstream.engine.ports import Fetched, StepResult
+from lendstream.events import topics
+from lendstream.events.control import REPLAYED_HEADER, Mark
+from lendstream.models.bundle import Bundle
+from lendstream.streams.store import RocksStore, open_database
+
+
+@dataclass(frozen=True)
+class Place:
+    folder: Path
+    config: Config
+    partition: int
+    partition_count: int
+    # Stands for the wall clock throughout, so that nothing times out.
+    started_ms: int
+
+
+class Delivery(NamedTuple):
+    """What a worker would fetch: each input topic's `row` and `message`, a mark after them, and the exchange."""
+
+    messages: dict[str, pl.DataFrame]
+    mark: Mark | None
+    mail: Sequence[bytes]
+
+
+Submit = Callable[[Delivery], Future[StepResult]]
+
+
+class _Row(msgspec.Struct, gc=False):
+    """A history's row as the engine reads it. Its offset is its number in its file."""
+
+    offset: int
+    timestamp: int
+    value: bytes
+    key: ClassVar[bytes] = b""
+    headers: ClassVar[tuple[tuple[str, bytes]]] = (REPLAYED_HEADER,)
+
+
+class _LocalPartition:
+    def __init__(self, place: Place, bundle: Bundle) -> None:
+        self._place, self._database = place, open_database(place.folder)
+        self._store = RocksStore(self._database, shared_by=1)
+        self._engine = Engine(bundle, place.config, {place.partition: self._store}, place.partition_count, routed=True)
+
+    def step(self, delivery: Delivery) -> StepResult:
+        now_ms = self._place.started_ms
+        lanes = {topics.CONTROL: [], topics.EXCHANGE: [_Row(0, now_ms, letter) for letter in delivery.mail]}
+        for topic, table in delivery.messages.items():
+            lanes[topic] = list(map(_Row, table["row"].to_list(), repeat(now_ms), table["message"].to_list()))
+        if delivery.mark:
+            for topic in topics.INPUT_TOPICS:
+                lanes.setdefault(topic, []).append(_Row(0, now_ms, msgspec.json.encode(delivery.mark)))
+        # Nothing is read twice, so the lanes' own offsets stay at zero.
+        fetched = [Fetched(topic, self._place.partition, rows, 0, 0, 0) for topic, rows in lanes.items()]
+        result = self._engine.step(fetched, now_ms)
+        self._store.mark_committed(self._store.take_changes())
+        return result
+
+    def close(self) -> None:
+        self._database.close()
+
+
+@contextmanager
+def in_thread(place: Place, bundle: Bundle) -> Iterator[Submit]:
+    """Polars works without the interpreter's lock, so the caller can read on meanwhile."""
+    with closing(_LocalPartition(place, bundle)) as partition, ThreadPoolExecutor(1) as pool:
+        yield lambda delivery: pool.submit(partition.step, delivery)
+
+
+@contextmanager
+def in_process(place: Place, bundle_path: Path) -> Iterator[Submit]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _serve_parent) as pool:
+        yield lambda delivery: pool.submit(_step_in_child, place, bundle_path, delivery)
+
+
+_in_child: _LocalPartition | None = None
+
+
+def _step_in_child(place: Place, bundle_path: Path, delivery: Delivery) -> StepResult:
+    global _in_child
+    if _in_child is None:
+        _in_child = _LocalPartition(place, Bundle.load(bundle_path))
+        collect_seldom()
+    return _in_child.step(delivery)
+
+
+def _serve_parent() -> None:
+    """Leaves Ctrl-C to the parent, and never outlives it."""
+
+    def exit_with_parent() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=exit_with_parent, daemon=True).start()
