@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
+from contextlib import suppress
 from statistics import median_low
 
 import msgspec
@@ -69,6 +70,11 @@ class Merge:
                     lane.reached_ms = median_low([arrival[0] for arrival in arrivals[-LOOKAHEAD:]])
                 else:
                     lane.reached_ms = min(arrivals[-1][0], arrivals[-1][7].timestamp)
+        if fetched.upcoming:
+            with suppress(InvalidEventError):
+                decode = event_decoder(fetched.topic)
+                times_ms = (min(decode(record.value).time, record.timestamp) for record in fetched.upcoming)
+                lane.reached_ms = min(now_ms, *times_ms)
         lane.next_offset = fetched.next_offset
         lane.caught_up = fetched.next_offset >= fetched.stable_offset
         if fetched.stable_offset == NEVER:

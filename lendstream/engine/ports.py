@@ -33,6 +33,8 @@ class Fetched(NamedTuple):
     # The last stable offset and the high-water mark. Both are `times.NEVER` while the lane cannot be read.
     stable_offset: int
     end_offset: int
+    # All the records from `next_offset` to the stable offset, if the host has them but hands them over only later.
+    upcoming: Sequence[Record] = ()
 
 
 @dataclass(slots=True)

@@ -95,6 +95,14 @@ def test_one_early_clock_does_not_let_an_application_overtake_its_activity(clust
     assert clicks_seen(cluster.run()) == [10]
 
 
+@pytest.mark.parametrize(("time", "scored"), [(NOW - 5, ["early"]), (NOW - MINUTE, []), (NOW + DAY, ["early", "late"])])
+def test_an_announced_application_holds_back_only_what_follows_it(cluster, time, scored):
+    cluster.send(click("early", NOW - 10, "a1"), submit("late", time), click("late", NOW - 1, "a1"))
+    cluster.step(most=lambda lane: 0 if lane[0] == "applications" else 9, announce=True)
+    assert [score["applicant_id"] for score in cluster.outputs["dropoff-scores"]] == scored
+    assert cluster.engines[0].status()[0].clock_ms <= NOW
+
+
 def test_only_lanes_that_are_ahead_are_paused(cluster):
     cluster.send(*[submit(f"u{index}", NOON + HOUR) for index in range(10_001)], click("u", NOON), click("u", NOON + 1))
     cluster.step(most=lambda lane: 1 if lane[0] == "activity" else 20_000)

@@ -81,8 +81,8 @@ class Cluster:
         if close:
             self.mark("close", (events[-1]["time"] if until is None else until) + 1, replay)
 
-    def step(self, index=0, most=lambda lane: NEVER):
-        """One poll of one engine, bringing at most `most(lane)` records of each lane."""
+    def step(self, index=0, most=lambda lane: NEVER, announce=False):
+        """One poll of one engine, bringing at most `most(lane)` records of each lane, and perhaps word of the rest."""
         from lendstream.engine.ports import Fetched
 
         engine, fetched = self.engines[index], []
@@ -90,7 +90,8 @@ class Cluster:
             log, start = self.logs[lane], self.cursors.get(lane, 0)
             records = [] if lane in engine.paused else log[start : start + most(lane)]
             self.cursors[lane] = start + len(records)
-            fetched.append(Fetched(*lane, records, self.cursors[lane], len(log), len(log)))
+            upcoming = log[self.cursors[lane] :] if announce and lane[0] == topics.APPLICATIONS else ()
+            fetched.append(Fetched(*lane, records, self.cursors[lane], len(log), len(log), upcoming))
         result = engine.step(fetched, self.now)
         self.tallies.append(result.tally)
         for (topic, partition), records in result.outputs.items():
@@ -122,7 +123,8 @@ class Cluster:
                 for number in range(self.partitions):
                     hands[self.random.randrange(3)].append(number)
                 self.restart(list(hands.values()))
-            self.step(self.random.randrange(len(self.engines)), lambda lane: self.random.choice([0, 1, 3, 20, 200]))
+            index, announce = self.random.randrange(len(self.engines)), self.random.random() < 0.3
+            self.step(index, lambda lane: self.random.choice([0, 1, 3, 20, 200]), announce)
         raise AssertionError("the engines never caught up")
 
     def wait(self, duration_ms):

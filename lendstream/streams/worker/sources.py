@@ -77,7 +77,9 @@ class SourceReader:
                     self.timestamps_ms[lane] = fetched.records[-1].timestamp
                     if lane[0] == APPLICATIONS:
                         self._withheld[lane] = fetched
-                        fetched = fetched._replace(records=(), next_offset=fetched.records[0].offset)
+                        # Told of their times, the engine need hold back only what follows them.
+                        upcoming = fetched.records if fetched.next_offset >= fetched.stable_offset else ()
+                        fetched = fetched._replace(records=(), next_offset=fetched.records[0].offset, upcoming=upcoming)
                 _merge(news, lane, fetched)
             if self.backlog or not self._withheld:
                 break

@@ -50,11 +50,33 @@ def test_an_application_never_comes_before_activity_that_its_fetch_missed(lender
     asyncio.run(scenario())
 
 
+def test_an_application_from_a_polls_last_fetch_is_announced_and_handed_over_in_the_next(lender):
+    async def scenario():
+        async with reading(lender.settings) as reader:
+            fetch = reader.fetcher.fetch
+
+            async def fetch_then_add_application(**options):
+                reader.fetcher.fetch = fetch
+                news = await fetch(**options)
+                lender.send_raw(*APPLICATIONS, b"second")
+                return news
+
+            lender.send_raw(*APPLICATIONS, b"first")
+            reader.fetcher.fetch = fetch_then_add_application
+            (news,) = await reader.poll(set())
+            assert values([news]) == {"applications": [b"first"]}
+            assert (news.next_offset, [record.value for record in news.upcoming]) == (1, [b"second"])
+            (news,) = await reader.poll(set())
+            assert (values([news]), news.upcoming) == ({"applications": [b"second"]}, ())
+
+    asyncio.run(scenario())
+
+
 def test_a_paused_lane_is_unreadable_until_it_is_fetched_again(lender):
     async def scenario():
         async with reading(lender.settings) as reader:
-            assert await reader.poll({ACTIVITY}) == [(*ACTIVITY, (), 0, NEVER, NEVER)]
-            assert await reader.poll(set()) == [(*ACTIVITY, [], 0, 0, 0)]
+            assert await reader.poll({ACTIVITY}) == [(*ACTIVITY, (), 0, NEVER, NEVER, ())]
+            assert await reader.poll(set()) == [(*ACTIVITY, [], 0, 0, 0, ())]
             await reader.poll({ACTIVITY})
             lender.send_raw(*ACTIVITY, b"login")
             assert await reader.poll({ACTIVITY}) == []
