@@ -4,11 +4,12 @@ Nothing is sent twice. After any failure the caller calls `reset`, and learns th
 """
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from aiokafka.client import CoordinationType
-from aiokafka.errors import ConcurrentTransactions, GroupLoadInProgressError
+from aiokafka.errors import ConcurrentTransactions, GroupLoadInProgressError, NotCoordinatorForGroupError
 from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.protocol.transaction import (
     AddOffsetsToTxnRequest,
@@ -27,6 +28,9 @@ MAX_REQUEST_BYTES = 8 << 20
 _ALL_REPLICAS = -1
 # The broker is still writing the last transaction's markers, or has only just become the coordinator.
 _BUSY = {ConcurrentTransactions.errno, GroupLoadInProgressError.errno}
+
+# Each lane's record batches in order, with their numbers of records.
+Batches = dict[Lane, deque[tuple[bytes, int]]]
 
 
 class Membership(NamedTuple):
@@ -50,9 +54,15 @@ class Transactions:
 
     async def reset(self) -> None:
         """Aborts whatever this worker, or the last one on its folder, left open."""
-        self._coordinator = await self._cluster.coordinator(CoordinationType.TRANSACTION, self._id)
+        for wait_s in PATIENT_WAITS_S:
+            self._coordinator = await self._cluster.coordinator(CoordinationType.TRANSACTION, self._id)
+            response = await self._cluster.send(self._coordinator, InitProducerIdRequest(self._id, self._timeout_ms))
+            # A new cluster names the coordinator a moment before that broker knows of its role.
+            if response.error_code not in (*_BUSY, NotCoordinatorForGroupError.errno):
+                break
+            await asyncio.sleep(wait_s)
+        check("start transactions", [response.error_code])
         self._group_coordinator = await self._cluster.coordinator(CoordinationType.GROUP, self._group)
-        response = await self._coordinate("start transactions", InitProducerIdRequest(self._id, self._timeout_ms))
         self._producer = response.producer_id, response.producer_epoch
         self._sequences = {}
         self.is_open = False
@@ -62,8 +72,10 @@ class Transactions:
     ) -> dict[Lane, int]:
         """Returns the offset after the last record written to each lane."""
         self.is_open = True
-        await self._begin(records)
-        ends = await self._send_records(records)
+        # The batches are built while the coordinator answers.
+        steps: list[Awaitable[Any]] = [self._begin(records), self._build(records)]
+        _, batches = await together(steps)
+        ends = await self._send_records(batches)
         # Only now that the records are in the log: a later owner then finds them, and waits for their fate.
         await self._send_offsets(offsets, membership)
         await self._end()
@@ -78,36 +90,45 @@ class Transactions:
                 lambda response: [code for _, rows in response.errors for _, code in rows],
             )
 
-    async def _send_records(self, records: Mapping[Lane, Sequence[Pair]]) -> dict[Lane, int]:
+    async def _build(self, records: Mapping[Lane, Sequence[Pair]]) -> Batches:
+        batches: Batches = {}
+        time_ms = now_ms()
+        for lane, pairs in records.items():
+            batches[lane] = deque()
+            while pairs:
+                sequence = self._sequences.get(lane, 0)
+                batch, count = build_batch(pairs, self._producer, sequence, time_ms)
+                batches[lane].append((batch, count))
+                self._sequences[lane], pairs = (sequence + count) % 2**31, pairs[count:]
+        return batches
+
+    async def _send_records(self, batches: Batches) -> dict[Lane, int]:
         ends: dict[Lane, int] = {}
         writes = [
-            self._produce(broker, {lane: records[lane] for lane in lanes}, ends)
-            for broker, lanes in self._cluster.by_leader(records).items()
+            self._produce(broker, {lane: batches[lane] for lane in lanes}, ends)
+            for broker, lanes in self._cluster.by_leader(batches).items()
         ]
         # The coordinator is told of the offsets meanwhile, which saves a round trip.
         add_offsets = AddOffsetsToTxnRequest(self._id, *self._producer, self._group)
         await together([self._coordinate("begin a transaction", add_offsets), *writes])
         return ends
 
-    async def _produce(self, broker: int, unsent: dict[Lane, Sequence[Pair]], ends: dict[Lane, int]) -> None:
+    async def _produce(self, broker: int, unsent: Batches, ends: dict[Lane, int]) -> None:
         """A request takes one batch for each lane, so it is usually the only one."""
-        while unsent:
-            batches, counts, size, time_ms = {}, {}, 0, now_ms()
-            for lane, pairs in unsent.items():
-                batch, counts[lane] = build_batch(pairs, self._producer, self._sequences.get(lane, 0), time_ms)
-                batches[lane] = lane[1], batch
+        while unsent := {lane: queue for lane, queue in unsent.items() if queue}:
+            rows, counts, size = {}, {}, 0
+            for lane, queue in unsent.items():
+                batch, counts[lane] = queue.popleft()
+                rows[lane] = lane[1], batch
                 if (size := size + len(batch)) > MAX_REQUEST_BYTES:
                     break
-            request = ProduceRequest(self._id, _ALL_REPLICAS, REQUEST_TIMEOUT_MS, self._cluster.by_topic(batches))
-            rows = self._cluster.by_lane((await self._cluster.send(broker, request, "records")).topics)
+            request = ProduceRequest(self._id, _ALL_REPLICAS, REQUEST_TIMEOUT_MS, self._cluster.by_topic(rows))
+            answers = self._cluster.by_lane((await self._cluster.send(broker, request, "records")).topics)
             for lane, count in counts.items():
-                _, code, first_offset, *_ = rows[lane]
+                _, code, first_offset, *_ = answers[lane]
                 if code:
                     check(f"write to {lane[0]} partition {lane[1]}", [code])
                 ends[lane] = first_offset + count
-                self._sequences[lane] = (self._sequences.get(lane, 0) + count) % 2**31
-                if rest := unsent.pop(lane)[count:]:
-                    unsent[lane] = rest
 
     async def _send_offsets(self, offsets: Mapping[Lane, int], membership: Membership) -> None:
         rows = {lane: (lane[1], offset, -1, "", NO_TAGS) for lane, offset in offsets.items()}
