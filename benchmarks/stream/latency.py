@@ -1,8 +1,8 @@
 """Open-loop load: from the time an event is due to be sent to a `read_committed` subscriber's receipt of its score."""
 
-import multiprocessing
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 import msgspec
@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.stream.checks import check_outputs, expected_outputs
-from benchmarks.stream.load import in_ticks, send_load
+from benchmarks.stream.load import check_answers, schedule, send_load
 from benchmarks.stream.rig import Rig
 from lendstream.events.topics import ACTIVITY, CREDIT_SCORES, DROPOFF_SCORES
 
@@ -33,18 +33,15 @@ def under_load(rig: Rig, events: pl.DataFrame, rate: int, seconds: int) -> dict[
     whole = pl.concat([probes, whole.select(probes.columns)])
     expected, receipts = expected_outputs(rig, whole).total(), []
     rig.publish(probes)
-    ticks = in_ticks(events.with_columns(topic=rig.settings.topic("") + pl.col("topic")), rate, rig.partitions)
-    with rig.consumer(**{"fetch.wait.max.ms": 100}) as consumer, rig.running() as process:
+    events = events.with_columns(topic=rig.settings.topic("") + pl.col("topic"))
+    with rig.consumer(**{"fetch.wait.max.ms": 100}) as consumer, rig.running() as process, ThreadPoolExecutor() as pool:
         launched = time.monotonic()
         consumer.assign(rig.lanes(DROPOFF_SCORES, CREDIT_SCORES))
         while consumer.poll(0.05) is None:
             rig.check_alive()
         figures = {"first_score_s": time.monotonic() - launched}
-        starts_at = time.time() + 2.5
-        load = multiprocessing.get_context("spawn").Process(
-            target=send_load, args=(rig.settings.broker, ticks, starts_at)
-        )
-        load.start()
+        requests = schedule(events, rate, rig.partitions)
+        starts_at, load = min(requests) / 1000, pool.submit(send_load, rig.settings.broker, requests)
         timed_from, timed_to, cpu = starts_at + WARM_UP_S, starts_at + WARM_UP_S + seconds, []
         while len(receipts) + 1 < expected and (now := time.time()) < timed_to + GRACE_S:
             if timed_from < now < timed_to and (not cpu or now > cpu[-1][0] + 0.5):
@@ -53,7 +50,7 @@ def under_load(rig: Rig, events: pl.DataFrame, rate: int, seconds: int) -> dict[
                 batch = [first, *consumer.consume(10_000, 0)]
                 received = time.time()
                 receipts += [(received, message) for message in batch]
-        load.join()
+        check_answers(load.result())
         figures["cpu_share"] = (cpu[-1][1] - cpu[0][1]) / (cpu[-1][0] - cpu[0][0])
         if len(receipts) + 1 < expected:
             return figures | {"dropoff_p99_ms": np.inf}

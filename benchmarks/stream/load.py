@@ -1,58 +1,67 @@
 """Sends events on a fixed schedule, whether or not the engine keeps up.
 
-It shares a core with the broker, so it sends one request for all partitions, as Java's producer does. librdkafka
-sends one for each, which fills that core at 24 partitions.
+It shares a core with the broker, so its requests are built beforehand, one for all partitions as Java's producer makes
+them. librdkafka sends one for each, which fills that core at 24 partitions.
 """
 
-import asyncio
-import gc
+import socket
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 
-from aiokafka.client import AIOKafkaClient
-from aiokafka.protocol.produce import ProduceRequest
+import polars as pl
+from aiokafka.protocol.produce import ProduceRequest_v7, ProduceResponse_v7
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
 from lendstream.events.partitioning import partition_of
-from lendstream.times import format_time
+from lendstream.times import format_time, now_ms
 
 TICK_MS = 5
-
-# By tick, topic and partition: each event's key, and its message before and after its time.
-Ticks = dict[int, dict[tuple[str, int], list[tuple[bytes, bytes, bytes]]]]
-
-
-def in_ticks(events, rate: int, partitions: int) -> Ticks:
-    ticks = defaultdict(dict)
-    for index, (topic, *parts) in enumerate(events.select("topic", "applicant_id", "head", "tail").iter_rows()):
-        key, head, tail = (part.encode() for part in parts)
-        ticks[index * 1000 // TICK_MS // rate].setdefault((topic, partition_of(key, partitions)), []).append(
-            (key, head, tail)
-        )
-    return dict(ticks)
+# Leaves time to build the requests, which carry the times at which they are due.
+LEAD_MS, LEAD_MS_PER_EVENT = 500, 0.025
 
 
-def send_load(broker: str, ticks: Ticks, starts_at: float) -> None:
-    gc.disable()
-    asyncio.run(_send(broker, ticks, starts_at))
+def schedule(events: pl.DataFrame, rate: int, partitions: int) -> dict[int, bytes]:
+    """Each request, by the time at which it is due."""
+    starts_ms = now_ms() + LEAD_MS + int(LEAD_MS_PER_EVENT * len(events))
+    ticks = defaultdict(lambda: defaultdict(list))
+    for index, (topic, key, head, tail) in enumerate(
+        events.select("topic", "applicant_id", "head", "tail").iter_rows()
+    ):
+        due_ms = starts_ms + index * 1000 // TICK_MS // rate * TICK_MS
+        message = f'{head}"{format_time(due_ms)}"{tail}'
+        ticks[due_ms][topic, partition_of(key.encode(), partitions)].append((key.encode(), message.encode()))
+    requests = {due_ms: _request(lanes, due_ms) for due_ms, lanes in ticks.items()}
+    assert now_ms() < starts_ms, "the load was not built in time"
+    return requests
 
 
-async def _send(broker: str, ticks: Ticks, starts_at: float) -> None:
-    client = AIOKafkaClient(bootstrap_servers=broker)
-    await client.bootstrap()
-    node, sent = client.get_random_node(), []
-    await client.ready(node)
-    for tick, lanes in ticks.items():
-        due_ms = int(starts_at * 1000) + tick * TICK_MS
-        stamp, topics = f'"{format_time(due_ms)}"'.encode(), defaultdict(list)
-        for (topic, partition), events in lanes.items():
-            batch = DefaultRecordBatchBuilder(2, 0, 0, -1, -1, -1, 2**20)
-            for offset, (key, head, tail) in enumerate(events):
-                batch.append(offset, due_ms, key, head + stamp + tail, [])
-            topics[topic].append((partition, bytes(batch.build())))
-        await asyncio.sleep(due_ms / 1000 - time.time())
-        sent.append(asyncio.create_task(client.send(node, ProduceRequest(None, 1, 30_000, list(topics.items())))))
-        await asyncio.sleep(0)
-    for response in await asyncio.gather(*sent):
+def _request(lanes: dict[tuple[str, int], list[tuple[bytes, bytes]]], due_ms: int) -> bytes:
+    topics = defaultdict(list)
+    for (topic, partition), pairs in lanes.items():
+        batch = DefaultRecordBatchBuilder(2, 0, 0, -1, -1, -1, 2**20)
+        for offset, (key, message) in enumerate(pairs):
+            batch.append(offset, due_ms, key, message, [])
+        topics[topic].append((partition, bytes(batch.build())))
+    request = ProduceRequest_v7(None, 1, 30_000, list(topics.items()))
+    body = request.build_request_header(0, "load").encode() + request.encode()
+    return len(body).to_bytes(4) + body
+
+
+def send_load(broker: str, requests: dict[int, bytes]) -> list[bytes]:
+    """Returns the broker's answers, undecoded."""
+    host, port = broker.split(":")
+    with socket.create_connection((host, int(port)), timeout=60) as connection, ThreadPoolExecutor(1) as listener:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        read = connection.makefile("rb").read
+        answers = listener.submit(lambda: [read(int.from_bytes(read(4))) for _ in requests])
+        for due_ms, request in requests.items():
+            time.sleep(max(due_ms / 1000 - time.time(), 0))
+            connection.sendall(request)
+        return answers.result()
+
+
+def check_answers(answers: list[bytes]) -> None:
+    for answer in answers:
+        response = ProduceResponse_v7.decode(answer[4:])
         assert not any(row[1] for _, rows in response.topics for row in rows), response
-    await client.close()
