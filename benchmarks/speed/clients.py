@@ -172,7 +172,6 @@ PATHS: dict[str, Callable[[Runs], Rates]] = {
 def main(
     *,
     work: Path | None = None,
-    prepare: bool = False,
     applicants: int = 1500,
     history: Path | None = None,
     only: str = "",
@@ -181,8 +180,6 @@ def main(
     with tempfile.TemporaryDirectory() as scratch:
         if history is None and not (history := (work or Path(scratch)) / f"clients-history-{applicants}").exists():
             simulate(applicants, 102, history)
-        if prepare:
-            return
         rows = []
         with LocalBroker(Path(scratch, "kafka")) as broker:
             runs = Runs(History.open(history), broker.address, Path(scratch))

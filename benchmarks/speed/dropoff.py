@@ -1,11 +1,11 @@
 """What a drop-off score costs, beside a torch GRU of the same size that gets its inputs ready made."""
 
-import argparse
 import statistics
 import tempfile
 import time
 from pathlib import Path
 
+import cyclopts
 import numpy as np
 import torch
 
@@ -68,16 +68,10 @@ def measure(scorer, steps):
     print(f"A whole journey's memory has {memory_bytes:.0f} bytes on average.")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--work", type=Path, help="keeps the generated history between runs")
-    parser.add_argument("--prepare", action="store_true", help="only generate it")
-    parser.add_argument("--applicants", type=int, default=5000)
-    options = parser.parse_args()
+def main(*, applicants: int = 5000, work: Path | None = None) -> None:
+    """`work` keeps the generated history between runs."""
     with tempfile.TemporaryDirectory() as scratch:
-        history = History.open(simulated_history(options.work or Path(scratch), options.applicants))
-        if options.prepare:
-            return
+        history = History.open(simulated_history(work or Path(scratch), applicants))
         started = time.perf_counter()
         outcome = train_dropoff(history, Config(), Path(scratch, "model"))
         print(f"Trained on {outcome.summary['journeys']:,} journeys in {time.perf_counter() - started:.1f} s.")
@@ -86,4 +80,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    cyclopts.run(main)

@@ -63,13 +63,11 @@ def compare(folder, scratch, rounds):
         print(f"  {name:<24}{median:6.2f} s ({min(seconds):.2f} to {max(seconds):.2f})  {share:.2f}x", flush=True)
 
 
-def main(
-    *histories: Path, applicants: int = 100_000, rounds: int = 3, work: Path | None = None, prepare: bool = False
-) -> None:
+def main(*histories: Path, applicants: int = 100_000, rounds: int = 3, work: Path | None = None) -> None:
     """Times the histories named, or else a simulated one, which `work` keeps between runs."""
     with tempfile.TemporaryDirectory() as scratch:
         folders = histories or [simulated_history(work or Path(scratch), applicants)]
-        for folder in () if prepare else folders:
+        for folder in folders:
             compare(folder, Path(scratch), rounds)
 
 

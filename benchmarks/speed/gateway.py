@@ -7,7 +7,6 @@ latency is taken.
 
 import asyncio
 import gc
-import os
 import re
 import subprocess
 import sys
@@ -25,14 +24,16 @@ import msgspec
 import numpy as np
 import uvloop
 
+from benchmarks.stream.broker import collect_garbage, pinned_broker
 from benchmarks.stream.bundles import default_bundle
-from benchmarks.stream.rig import ENGINE_CORE, LOAD_CORE, Contender, Rig, new_producer
+from benchmarks.stream.rig import ENGINE_CORE, LOAD_CORE, Contender, Rig
 from benchmarks.stream.traffic import simulated
 from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES
-from lendstream.simulator.broker import LocalBroker
 from lendstream.times import now_ms
 
 WARM_UP_S = 2
+# In stretches.
+BROKER_WARM_UP = 4
 
 
 class Scored(msgspec.Struct):
@@ -54,7 +55,7 @@ def stamped(application: dict) -> bytes:
 
 def on_kafka(rig: Rig, applications: list[dict], rate: int) -> list[float]:
     """From a confluent-kafka producer to a `read_committed` confluent-kafka subscriber."""
-    producer, topic, received = new_producer(rig.settings.broker, 0), rig.settings.topic(APPLICATIONS), {}
+    producer, topic, received = rig.producer(linger_ms=0), rig.settings.topic(APPLICATIONS), {}
     starts_at = time.perf_counter() + 0.5
     due = {each["application_id"]: starts_at + index / rate for index, each in enumerate(applications)}
 
@@ -101,33 +102,28 @@ def gateway_for(rig: Rig) -> Iterator[str]:
             gateway.terminate()
 
 
-def main(
-    *, work: Path | None = None, prepare: bool = False, rate: int = 200, seconds: int = 8, rounds: int = 2
-) -> None:
-    """Each round is one stretch on Kafka and one through the gateway, after a stretch that warms the broker up."""
+def main(*, work: Path | None = None, rate: int = 200, seconds: int = 8, rounds: int = 3) -> None:
+    """Each round is one stretch on Kafka and one through the gateway, after some that warm the broker up."""
     with tempfile.TemporaryDirectory() as scratch:
         (work := work or Path(scratch)).mkdir(exist_ok=True)
         bundle, messages = default_bundle(work), simulated(work, 1000).filter(topic=APPLICATIONS)["message"]
-        if prepare:
-            return
         applications = fresh_applications([msgspec.json.decode(message) for message in messages])
         sent, skipped = rate * (WARM_UP_S + seconds), rate * WARM_UP_S
         own, through = [], []
         with (
-            LocalBroker(Path(scratch, "kafka")) as broker,
+            pinned_broker(Path(scratch, "kafka")) as broker,
             Rig(Contender("Lendstream", bundle), broker.address, Path(scratch), partitions=4) as rig,
             rig.running(),
         ):
-            for process_id in (broker.pid, os.getpid()):
-                subprocess.run(["taskset", "-apc", str(LOAD_CORE), str(process_id)], check=True, capture_output=True)
             rig.wait_for_log("Ready")
             gc.disable()
-            on_kafka(rig, list(islice(applications, sent)), rate)
+            on_kafka(rig, list(islice(applications, BROKER_WARM_UP * sent)), rate)
             for _ in range(rounds):
+                collect_garbage(broker)
                 own += on_kafka(rig, list(islice(applications, sent)), rate)[skipped:]
                 with gateway_for(rig) as url:
                     through += uvloop.run(over_http(url, list(islice(applications, sent)), rate))[skipped:]
-            assert sum(1 for _ in rig.messages(CREDIT_SCORES)) == (1 + 2 * rounds) * sent
+            assert sum(1 for _ in rig.messages(CREDIT_SCORES)) == (BROKER_WARM_UP + 2 * rounds) * sent
     print(f"{rate} applications/s, {len(own):,} timed each way\n{'path':<20}{'p50 ms':>9}{'p99 ms':>9}")
     for name, latencies in {"worker, on Kafka": own, "through the gateway": through}.items():
         print(f"{name:<20}{np.median(latencies) * 1000:>9.1f}{np.percentile(latencies, 99) * 1000:>9.1f}")

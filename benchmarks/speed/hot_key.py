@@ -4,13 +4,14 @@ An update is the state's whole work for one event, on RocksDB: get and decode th
 Changes are committed every 500 events.
 """
 
-import argparse
 import itertools
 import statistics
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
+import cyclopts
 import msgspec
 
 from benchmarks.speed.features import simulated_history
@@ -113,19 +114,11 @@ def measure(history, store, hot_events):
     print(f"{f'{hot_events:,} events, default features':<34}{microseconds:8.0f}")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--work", type=Path, help="keeps the generated history between runs")
-    parser.add_argument("--prepare", action="store_true", help="only generate it")
-    parser.add_argument("--hot-events", type=int, default=1_000_000)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = simulated_history(options.work or Path(scratch), 3000)
-        if not options.prepare:
-            database = open_database(Path(scratch, "state"))
-            measure(History.open(folder), RocksStore(database), options.hot_events)
-            database.close()
+def main(*, hot_events: int = 1_000_000, work: Path | None = None) -> None:
+    """`work` keeps the generated history between runs."""
+    with tempfile.TemporaryDirectory() as scratch, closing(open_database(Path(scratch, "state"))) as database:
+        measure(History.open(simulated_history(work or Path(scratch), 3000)), RocksStore(database), hot_events)
 
 
 if __name__ == "__main__":
-    main()
+    cyclopts.run(main)

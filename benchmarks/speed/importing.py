@@ -74,15 +74,13 @@ def measure(step: Callable[[Path], int], work: Path) -> tuple[int, float, float]
     return rows, time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def main(*, rows: int = 10_000_000, work: Path | None = None, prepare: bool = False) -> None:
+def main(*, rows: int = 10_000_000, work: Path | None = None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = (work or Path(scratch)) / f"importing-{rows}"
         if not (folder / "mapping.toml").exists():
             folder.mkdir(parents=True, exist_ok=True)
             write_log(folder / "log.csv", rows)
             (folder / "mapping.toml").write_text(MAPPING)
-        if prepare:
-            return
         print(f"{rows:,} rows\n{'step':<36}{'seconds':>9}{'rows/s':>12}{'peak MB':>9}")
         steps = {
             "Polars, CSV to Parquet only": convert_only,

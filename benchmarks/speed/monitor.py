@@ -1,6 +1,6 @@
 """How fast the monitor drains a backlog on Kafka, as the input events a second that it could keep up with.
 
-python -m benchmarks.speed.monitor [--work DIR] [--prepare]
+python -m benchmarks.speed.monitor [--work DIR]
 
 The messages are shuffled, which is the worst case for its store, and they overfill it, so sampling is timed too.
 """
@@ -47,7 +47,7 @@ def publish(settings: KafkaSettings, stream: list[Arrival]) -> None:
             publisher.confirm()
 
 
-def main(*, work: Path | None = None, prepare: bool = False) -> None:
+def main(*, work: Path | None = None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = (work or Path(scratch)) / "monitor"
         bundle = trained_bundle(folder)
@@ -57,8 +57,6 @@ def main(*, work: Path | None = None, prepare: bool = False) -> None:
             if not (published := folder / f"published-{bundle.version}").exists():
                 publish(settings, stream)
                 published.touch()
-            if prepare:
-                return
             with Monitor(Bundles(bundle), Path(scratch, "store"), MAX_ROWS) as monitor:
                 follower, started = Follower(settings, monitor), time.perf_counter()
                 (following := threading.Thread(target=follower.run)).start()

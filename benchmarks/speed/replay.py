@@ -21,7 +21,6 @@ def main(
     history: Path | None = None,
     bundle: Path | None = None,
     work: Path | None = None,
-    prepare: bool = False,
 ) -> None:
     """Times the whole command, start-up included, on a simulated history or on the one named."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -29,8 +28,6 @@ def main(
         if history is None and not (history := work / f"history-{applicants}").exists():
             simulate(applicants, 102, history)
         bundle, out = bundle or default_bundle(work), Path(scratch, "outputs")
-        if prepare:
-            return
         began = time.monotonic()
         command = [sys.executable, "-m", "lendstream", "replay", history, "--bundle", bundle, "--out", out]
         _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)

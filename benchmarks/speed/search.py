@@ -5,12 +5,12 @@ hold the events in memory, and compute the values and their information value. T
 loans, so Polars is timed on that sample as well as on all of them.
 """
 
-import argparse
 import tempfile
 import time
 from pathlib import Path
 from random import Random
 
+import cyclopts
 import numpy as np
 import polars as pl
 import torch
@@ -117,20 +117,14 @@ def measure(history):
             np.testing.assert_allclose(evaluator.values(candidate), theirs, rtol=1e-6, atol=1e-6)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--work", type=Path, help="keeps the generated history between runs")
-    parser.add_argument("--prepare", action="store_true", help="only generate it")
-    parser.add_argument("--applicants", type=int, default=100_000)
-    options = parser.parse_args()
+def main(*, applicants: int = 100_000, work: Path | None = None) -> None:
+    """`work` keeps the generated history between runs."""
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
-        folder = (options.work or Path(scratch)) / f"labelled-{options.applicants}"
-        if not folder.exists():
-            generate(folder, options.applicants)
-        if not options.prepare:
-            measure(History.open(folder))
+        if not (folder := (work or Path(scratch)) / f"labelled-{applicants}").exists():
+            generate(folder, applicants)
+        measure(History.open(folder))
 
 
 if __name__ == "__main__":
-    main()
+    cyclopts.run(main)

@@ -3,7 +3,6 @@
 No other tool makes this data, so the yardstick is Polars copying the finished files.
 """
 
-import argparse
 import os
 import subprocess
 import sys
@@ -11,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import cyclopts
 import polars as pl
 
 from lendstream.terminal import text_table
@@ -37,22 +37,14 @@ def measure(applicants: int, scratch: Path) -> list[str]:
     return [f"{value:,.0f}" for value in (applicants, events, events / seconds, peak_mb, events / copy_seconds)]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--applicants", type=int, nargs="+", default=[5000, 100_000])
-    parser.add_argument("--work", type=Path, help="where to write; nothing is kept")
-    parser.add_argument("--prepare", action="store_true", help="does nothing, as this benchmark has no inputs")
-    options = parser.parse_args()
-    if options.prepare:
-        return
-    if options.work:
-        options.work.mkdir(parents=True, exist_ok=True)
+def main(*applicants: int) -> None:
+    """Times a history of each size: by default, 5,000 and 100,000 applicants."""
     rows = []
-    for applicants in options.applicants:
-        with tempfile.TemporaryDirectory(dir=options.work) as scratch:
-            rows.append(measure(applicants, Path(scratch)))
+    for size in applicants or (5000, 100_000):
+        with tempfile.TemporaryDirectory() as scratch:
+            rows.append(measure(size, Path(scratch)))
     print(text_table("simulate", ["applicants", "events", "events/s", "peak MB", "Polars copy, events/s"], rows, 0))
 
 
 if __name__ == "__main__":
-    main()
+    cyclopts.run(main)

@@ -1,6 +1,5 @@
 """What training and a credit score cost, beside XGBoost on the same rows."""
 
-import argparse
 import resource
 import statistics
 import subprocess
@@ -9,6 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import cyclopts
 import numpy as np
 import polars as pl
 import xgboost
@@ -95,22 +95,13 @@ def measure_scores(history, bundle):
         print(f"{f'in batches of {size}':<40}{cost:14.0f}{plain:10.0f}{shap:11.0f}")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--work", type=Path, help="keeps the generated history between runs")
-    parser.add_argument("--prepare", action="store_true", help="only generate it")
-    parser.add_argument("--applicants", type=int, default=100_000)
-    parser.add_argument("--fields", type=int, help="use a table of loans with so many fields, and no activity")
-    options = parser.parse_args()
+def main(*, applicants: int = 100_000, fields: int | None = None, work: Path | None = None) -> None:
+    """`fields` gives a table of loans with so many, and no activity. `work` keeps the history between runs."""
     with tempfile.TemporaryDirectory() as scratch:
-        work = options.work or Path(scratch)
-        if options.fields:
-            folder = loan_table(work, options.applicants, options.fields)
-        else:
-            folder = simulated_history(work, options.applicants)
-        if not options.prepare:
-            measure_scores(History.open(folder), train(folder, Path(scratch, "bundle")))
+        work = work or Path(scratch)
+        folder = loan_table(work, applicants, fields) if fields else simulated_history(work, applicants)
+        measure_scores(History.open(folder), train(folder, Path(scratch, "bundle")))
 
 
 if __name__ == "__main__":
-    main()
+    cyclopts.run(main)

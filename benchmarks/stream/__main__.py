@@ -1,28 +1,36 @@
 """Runs every engine in turn, several times, and prints the medians."""
 
 import json
-import os
 import re
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 import cyclopts
 
 from benchmarks.stream import traffic
-from benchmarks.stream.bundles import default_bundle, wide_bundle
+from benchmarks.stream.broker import collect_garbage, pinned_broker
+from benchmarks.stream.bundles import default_bundle, own_bundle, wide_bundle
 from benchmarks.stream.latency import under_load
-from benchmarks.stream.rig import LOAD_CORE, Contender, Rig
+from benchmarks.stream.rig import Contender, Rig
 from benchmarks.stream.throughput import drain, restore
-from lendstream.simulator.broker import LocalBroker
 
 FAUST = Contender("plain Faust")
 AT_ONCE = 3000
-# The JVM's optimising compiler would take more of the load's core, for minutes, than the requests do.
-JVM_OPTIONS = "-Xms768m", "-Xmx768m", "-XX:+AlwaysPreTouch", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"
+# Events a second, partitions, and the commit intervals that suit Quix Streams there.
+LOADS = (
+    (100, 4, [0.01]),
+    (1000, 4, [0.01]),
+    (5000, 4, [0.03]),
+    (10_000, 4, [0.1]),
+    (10_000, 24, [0.1]),
+    (20_000, 4, []),
+)
+WARM_UP_RUNS = r"latency at 10,000/s \| Lendstream"
 
 # A name, an engine, a partition count, and what to measure.
 Run = tuple[str, Contender, int, Callable[[Rig], dict[str, float]]]
@@ -32,7 +40,7 @@ def quix(interval_s: float) -> Contender:
     return Contender(f"Quix Streams ({interval_s * 1000:g} ms)", commit_interval_s=interval_s)
 
 
-def runs(work: Path) -> Iterator[Run]:
+def runs(work: Path, histories: Iterable[Path]) -> Iterator[Run]:
     ours, wide = Contender("Lendstream", default_bundle(work)), Contender("Lendstream, 200 features", wide_bundle(work))
     events = traffic.simulated(work, 8000)
     crowd, thin_crowd = traffic.crowded(events, AT_ONCE), traffic.crowded(events, 10)
@@ -52,8 +60,8 @@ def runs(work: Path) -> Iterator[Run]:
         both = first.vstack(rest.select(first.columns))
         return lambda rig: drain(rig, traffic.stamped(both), warm_up=population)
 
-    def load(rate: int, seconds: int = 10) -> Callable:
-        return lambda rig: under_load(rig, crowd if rate >= 10_000 else thin_crowd, rate, seconds)
+    def load(rate: int, seconds: int) -> Callable:
+        return lambda rig: under_load(rig, crowd if rate > 1000 else thin_crowd, rate, seconds)
 
     for partitions in 4, 24:
         for contender, size in sizes.items():
@@ -61,32 +69,31 @@ def runs(work: Path) -> Iterator[Run]:
     for contender, size in sizes.items():
         yield "throughput, crowded", contender, 4, crowded_backlog(size)
     yield "throughput, crowded", ours, 24, crowded_backlog(len(events))
+    for history in histories:
+        for contender in Contender("Lendstream", own_bundle(work, history)), quix(1), FAUST:
+            own_events = traffic.of_history(history).head(sizes.get(contender, 10**9))
+            yield f"throughput, {history.name}", contender, 4, partial(drain, events=own_events)
     yield "growth, features", wide, 4, backlog(len(events))
     for population in 100_000, 1_000_000:
         yield f"growth, {population:,} applicants", ours, 4, growth(population)
-    for contender in ours, quix(0.03), quix(0.1):
-        yield "latency at 10,000/s", contender, 4, load(10_000)
-    for contender in ours, quix(0.1):
-        yield "latency at 10,000/s", contender, 24, load(10_000)
-    for contender in ours, quix(0.01):
-        yield "latency at 100/s", contender, 4, load(100, seconds=15)
-    for contender in ours, quix(0.01):
-        yield "latency at 1,000/s", contender, 4, load(1000, seconds=8)
-    yield "latency at 25,000/s", ours, 4, load(25_000, seconds=8)
+    for rate, partitions, intervals_s in LOADS:
+        for contender in ours, *map(quix, intervals_s):
+            yield f"latency at {rate:,}/s", contender, partitions, load(rate, seconds=20 if rate < 1000 else 8)
 
 
 def main(
-    *,
+    *histories: Path,
     work: Path | None = None,
     only: list[str] | None = None,
     repeats: int = 3,
     out: Path | None = None,
-    prepare: bool = False,
 ) -> None:
     """Time the worker beside its peers.
 
     Parameters
     ----------
+    histories
+        Also drain each of these, with a bundle trained on it.
     work
         Keep the generated traffic and bundles in this folder.
     only
@@ -95,34 +102,35 @@ def main(
         How many times each run is made.
     out
         Also write every run's figures to this JSON file.
-    prepare
-        Only generate the traffic and bundles.
     """
     results = defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch:
         (work := work or Path(scratch)).mkdir(exist_ok=True)
-        chosen = {
+        known = {
             f"{name} | {contender.name} | {partitions} partitions": (contender, partitions, measure)
-            for name, contender, partitions, measure in runs(work)
+            for name, contender, partitions, measure in runs(work, histories)
         }
-        if prepare:
-            return
-        os.sched_setaffinity(0, {LOAD_CORE})
-        with LocalBroker(
-            Path(scratch, "kafka"),
-            properties={"log.segment.delete.delay.ms": 1000},
-            jvm_options=JVM_OPTIONS,
-        ) as broker:
-            for _ in range(repeats):
-                for label, (contender, partitions, measure) in chosen.items():
-                    if not only or any(re.search(pattern, label) for pattern in only):
-                        with Rig(contender, broker.address, Path(scratch), partitions) as rig:
-                            results[label].append(measure(rig))
-                        print(label, _line(results[label][-1:]), file=sys.stderr, flush=True)
-                        if out:
-                            out.write_text(json.dumps(results, indent=1))
+        with pinned_broker(Path(scratch, "kafka")) as broker:
+
+            def run(label: str) -> dict[str, float]:
+                contender, partitions, measure = known[label]
+                collect_garbage(broker)
+                with Rig(contender, broker.address, Path(scratch), partitions) as rig:
+                    return measure(rig)
+
+            for label in 2 * matching(known, [WARM_UP_RUNS]):
+                run(label)
+            for label in repeats * matching(known, only or [""]):
+                results[label].append(run(label))
+                print(label, _line(results[label][-1:]), file=sys.stderr, flush=True)
+                if out:
+                    out.write_text(json.dumps(results, indent=1))
     for label, figures in results.items():
         print(label, _line(figures))
+
+
+def matching(labels: Iterable[str], patterns: list[str]) -> list[str]:
+    return [label for label in labels if any(re.search(pattern, label) for pattern in patterns)]
 
 
 def _line(repeats: list[dict[str, float]]) -> str:

@@ -36,12 +36,15 @@ def wide_bundle(work: Path) -> Path:
     return _trained(work / "wide-bundle", Config.model_validate({"features": features}))
 
 
-def _trained(path: Path, config: Config) -> Path:
+def own_bundle(work: Path, history: Path) -> Path:
+    return _trained(work / f"{history.name}-bundle", Config(), history)
+
+
+def _trained(path: Path, config: Config, history: Path | None = None) -> Path:
     if not path.exists():
         from lendstream.models.training import train_bundle
 
-        history = path.with_name("training-history")
-        if not history.exists():
+        if history is None and not (history := path.with_name("training-history")).exists():
             simulate(10_000, 100, history)
         train_bundle(History.open(history), config, path)
     return path

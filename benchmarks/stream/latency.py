@@ -1,5 +1,6 @@
 """Open-loop load: from the time an event is due to be sent to a `read_committed` subscriber's receipt of its score."""
 
+import gc
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -40,6 +41,8 @@ def under_load(rig: Rig, events: pl.DataFrame, rate: int, seconds: int) -> dict[
         while consumer.poll(0.05) is None:
             rig.check_alive()
         figures = {"first_score_s": time.monotonic() - launched}
+        # A collection would hold up both the load and the subscriber.
+        gc.disable()
         requests = schedule(events, rate, rig.partitions)
         starts_at, load = min(requests) / 1000, pool.submit(send_load, rig.settings.broker, requests)
         timed_from, timed_to, cpu = starts_at + WARM_UP_S, starts_at + WARM_UP_S + seconds, []
@@ -50,6 +53,7 @@ def under_load(rig: Rig, events: pl.DataFrame, rate: int, seconds: int) -> dict[
                 batch = [first, *consumer.consume(10_000, 0)]
                 received = time.time()
                 receipts += [(received, message) for message in batch]
+        gc.enable()
         check_answers(load.result())
         figures["cpu_share"] = (cpu[-1][1] - cpu[0][1]) / (cpu[-1][0] - cpu[0][0])
         if len(receipts) + 1 < expected:

@@ -67,9 +67,12 @@ class Rig:
             deleted.result()
         shutil.rmtree(self.folder, ignore_errors=True)
 
+    def producer(self, linger_ms: int) -> Producer:
+        options = {"partitioner": "murmur2_random", "linger.ms": linger_ms, "queue.buffering.max.messages": 1_000_000}
+        return Producer(self._client | options | {"enable.idempotence": True})
+
     def publish(self, events: pl.DataFrame) -> None:
-        options = {"partitioner": "murmur2_random", "linger.ms": 50, "queue.buffering.max.messages": 1_000_000}
-        producer = Producer(self._client | options | {"enable.idempotence": True})
+        producer = self.producer(linger_ms=50)
         names = {topic: self.settings.topic(topic) for topic in INPUT_TOPICS}
         for batch in events.select("topic", "applicant_id", "message").iter_slices(500_000):
             for topic, key, message in batch.iter_rows():

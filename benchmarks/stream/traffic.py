@@ -15,17 +15,21 @@ EVENTS_PER_APPLICANT = 100
 
 
 def simulated(work: Path, applicants: int) -> pl.DataFrame:
-    """Columns topic, applicant_id and message, in the history's own order and with its own times."""
     path = work / f"traffic-{applicants}.parquet"
     if not path.exists():
         simulate(applicants, 101, work / "traffic", overwrite=True)
-        pieces = (
-            piece.messages[topic].select("applicant_id", "time", pl.col("message").cast(pl.String), topic=pl.lit(topic))
-            for piece in slices(History.open(work / "traffic"), rows=500_000)
-            for topic in INPUT_TOPICS
-        )
-        pl.concat(pieces).sort("time", maintain_order=True).drop("time").write_parquet(path)
+        of_history(work / "traffic").write_parquet(path)
     return pl.read_parquet(path)
+
+
+def of_history(folder: Path) -> pl.DataFrame:
+    """Columns topic, applicant_id and message, in the history's own order and with its own times."""
+    pieces = (
+        piece.messages[topic].select("applicant_id", "time", pl.col("message").cast(pl.String), topic=pl.lit(topic))
+        for piece in slices(History.open(folder), rows=500_000)
+        for topic in INPUT_TOPICS
+    )
+    return pl.concat(pieces).sort("time", maintain_order=True).drop("time")
 
 
 def crowded(events: pl.DataFrame, at_once: int) -> pl.DataFrame:
