@@ -1,14 +1,15 @@
 """One partition of an in-process replay, which runs in a thread or in a process of its own."""
 
 import multiprocessing
-import os
 import signal
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import repeat
+from multiprocessing import resource_tracker
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -19,6 +20,7 @@ from lendstream.collector import collect_seldom
 from lendstream.config import Config
 from lendstream.engine.core import Engine
 from lendstream.engine.ports import Fetched, StepResult
+from lendstream.errors import UserError
 from lendstream.events import topics
 from lendstream.events.control import REPLAYED_HEADER, Mark
 from lendstream.models.bundle import Bundle
@@ -89,29 +91,51 @@ def in_thread(place: Place, bundle: Bundle) -> Iterator[Submit]:
 
 @contextmanager
 def in_process(place: Place, bundle_path: Path) -> Iterator[Submit]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _serve_parent) as pool:
-        yield lambda delivery: pool.submit(_step_in_child, place, bundle_path, delivery)
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    child = context.Process(target=_serve, args=(theirs, place, bundle_path), daemon=True)
+
+    def step(delivery: Delivery) -> StepResult:
+        try:
+            ours.send(delivery)
+            answer: StepResult | UserError = ours.recv()
+        except (EOFError, OSError):
+            child.join()
+            raise UserError(
+                f"one of the replay's processes ended with code {child.exitcode}. If memory ran out, set "
+                "POLARS_MAX_THREADS=1 to use only one."
+            ) from None
+        if isinstance(answer, UserError):
+            raise answer
+        return answer
+
+    with ours, ThreadPoolExecutor(1) as pool:
+        with theirs:
+            pool.submit(_start_deaf_to_ctrl_c, child).result()
+        try:
+            yield lambda delivery: pool.submit(step, delivery)
+        finally:
+            # Its state is of no further use.
+            child.kill()
+            child.join()
 
 
-_in_child: _LocalPartition | None = None
+def _start_deaf_to_ctrl_c(child: BaseProcess) -> None:
+    """A child inherits the signal mask of its thread, which starting the tracker would reset."""
+    resource_tracker.ensure_running()
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    child.start()
 
 
-def _step_in_child(place: Place, bundle_path: Path, delivery: Delivery) -> StepResult:
-    global _in_child
-    if _in_child is None:
-        _in_child = _LocalPartition(place, Bundle.load(bundle_path))
-        collect_seldom()
-    return _in_child.step(delivery)
-
-
-def _serve_parent() -> None:
-    """Leaves Ctrl-C to the parent, and never outlives it."""
-
-    def exit_with_parent() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent is not None
-        parent.join()
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=exit_with_parent, daemon=True).start()
+def _serve(parent: Connection, place: Place, bundle_path: Path) -> None:
+    """Ends with the parent, whose end of the pipe then closes."""
+    with suppress(EOFError, ConnectionError):
+        delivery = parent.recv()
+        try:
+            partition = _LocalPartition(place, Bundle.load(bundle_path))
+            collect_seldom()
+            while True:
+                parent.send(partition.step(delivery))
+                delivery = parent.recv()
+        except UserError as error:
+            parent.send(error)

@@ -1,9 +1,11 @@
 import json
+import multiprocessing
 from collections import defaultdict
 
 import pytest
 
 from lendstream.config import Config
+from lendstream.errors import UserError
 from lendstream.history.reader import History
 from lendstream.models.bundle import Bundle
 from lendstream.simulator.local_replay import replay_outputs
@@ -54,3 +56,16 @@ def test_several_processes_give_the_outputs_of_one_with_each_applicants_scores_i
         return {key: sorted(values) if key[0] == "interventions" else values for key, values in found.items()}
 
     assert by_topic_and_applicant(3) == by_topic_and_applicant(1)
+
+
+def test_a_process_that_dies_or_refuses_ends_the_replay_with_a_message(history, bundle):
+    opened, loaded, before = History.open(history), Bundle.load(bundle), set(multiprocessing.active_children())
+    steps = replay_outputs(opened, loaded, Config(), partitions=2)
+    next(steps)
+    (set(multiprocessing.active_children()) - before).pop().kill()
+    with pytest.raises(UserError, match="ended with code -9"):
+        list(steps)
+    rule = {"trigger": "review", "limits": {"absent": 1}}
+    with pytest.raises(UserError, match="the feature 'absent'"):
+        list(replay_outputs(opened, loaded, Config.model_validate({"policy": {"rules": {"r": rule}}}), partitions=2))
+    assert set(multiprocessing.active_children()) == before
