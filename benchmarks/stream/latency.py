@@ -57,7 +57,8 @@ def under_load(rig: Rig, events: pl.DataFrame, rate: int, seconds: int) -> dict[
         check_answers(load.result())
         figures["cpu_share"] = (cpu[-1][1] - cpu[0][1]) / (cpu[-1][0] - cpu[0][0])
         if len(receipts) + 1 < expected:
-            return figures | {"dropoff_p99_ms": np.inf}
+            kinds = ("dropoff", "credit") if rig.contender.bundle else ("dropoff",)
+            return figures | {f"{kind}_{share}_ms": np.inf for kind in kinds for share in ("p50", "p99")}
         time.sleep(1)
         before = sum(process.cpu_times()[:2])
         time.sleep(2)

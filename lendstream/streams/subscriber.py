@@ -85,7 +85,7 @@ class Subscription(ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 class Subscriber(Generic[Output]):
-    """Iterates over one output topic. Each applicant's outputs come in order.
+    """Iterates over one output topic. Each applicant's outputs come in the order of their publication.
 
     ```python
     with Subscriber(CreditScore) as scores:

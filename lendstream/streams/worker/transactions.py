@@ -142,11 +142,11 @@ class Transactions:
 
     async def _coordinate(
         self, action: str, request: object, codes_of: Callable[[Any], list[int]] = lambda answer: [answer.error_code]
-    ) -> Any:
+    ) -> None:
         for wait_s in PATIENT_WAITS_S:
             response = await self._cluster.send(self._coordinator, request)
             if _BUSY.isdisjoint(codes := codes_of(response)):
                 check(action, codes)
-                return response
+                return
             await asyncio.sleep(wait_s)
         raise Interrupted(f"could not {action}: the coordinator stays busy")
