@@ -13,6 +13,7 @@ from lendstream.events.topics import ACTIVITY, APPLICATIONS, CREDIT_SCORES, DEAD
 class Output(msgspec.Struct):
     id: str
     p_dropoff: float | None = None
+    p_approve: float | None = None
     p_default: float | None = None
 
 
@@ -36,7 +37,8 @@ def check_outputs(rig: Rig, events: pl.DataFrame) -> None:
     decode, found, ids = msgspec.json.Decoder(Output).decode, Counter(), set()
     for message in rig.messages(DROPOFF_SCORES, CREDIT_SCORES, DEAD_LETTERS):
         output = decode(message.value())
-        assert 0 <= (output.p_dropoff if output.p_default is None else output.p_default) <= 1, message.value()
+        chances = [chance for chance in (output.p_dropoff, output.p_approve, output.p_default) if chance is not None]
+        assert chances and 0 <= min(chances) <= max(chances) <= 1, message.value()
         found[message.topic().removeprefix(f"{rig.settings.prefix}.")] += 1
         ids.add(output.id)
     assert len(ids) == found.total(), f"{rig.contender.name} repeated {found.total() - len(ids)} outputs"

@@ -33,7 +33,8 @@ def drain(rig: Rig, events: pl.DataFrame, warm_up: int = 0) -> dict[str, float]:
             seen_at.setdefault(done, time.monotonic())
             return done == len(events)
 
-        wait_for(drained, "the backlog to drain", every_s=0.05 if rig.contender.commit_interval_s else 0.5)
+        # Reading our metrics takes the worker's own time, so a long drain is looked at less often.
+        wait_for(drained, "the backlog to drain", every_s=min(len(events) / 1e6, 0.5) if ours else 0.05)
         with open(f"/proc/{process.pid}/status") as status:
             peak_mb = next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
         if ours:

@@ -1,19 +1,25 @@
 """The light job: validate an event, update about 300 bytes of state with one GRU step, and emit a score."""
 
+import math
 import zlib
 from datetime import datetime
 
-import numpy as np
 import torch
 from pydantic import BaseModel
 
 VERBS, UNITS = 273, 64
 
 torch.set_num_threads(1)
-torch.set_grad_enabled(False)
 torch.manual_seed(0)
-_cell, _head = torch.nn.GRUCell(16, UNITS), torch.nn.Linear(UNITS, 1)
+# The bare operator on reused buffers, and the head in numpy, take half the time of torch's modules.
+_weights = [weight.detach() for weight in torch.nn.GRUCell(16, UNITS).parameters()]
 _embeddings = list(torch.randn(VERBS, 1, 16))
+_head = torch.randn(UNITS).numpy()
+_hidden = torch.zeros(1, UNITS)
+_hidden_bytes = _hidden.numpy().data.cast("B")
+_NO_STATE = bytes(_hidden_bytes)
+_for_good = torch.inference_mode()
+_for_good.__enter__()
 
 
 class Activity(BaseModel):
@@ -27,7 +33,7 @@ class Activity(BaseModel):
 
 def score(message: bytes, state: bytes | None) -> tuple[bytes, dict]:
     event = Activity.model_validate_json(message)
-    hidden = torch.from_numpy(np.frombuffer(state, np.float32).copy()[None]) if state else None
-    hidden = _cell(_embeddings[zlib.crc32(event.action.encode()) % VERBS], hidden)
-    output = {"id": event.event_id, "time": event.time.isoformat(), "p_dropoff": _head(hidden).sigmoid().item()}
-    return hidden.numpy().tobytes(), output
+    _hidden_bytes[:] = state or _NO_STATE
+    hidden = torch.gru_cell(_embeddings[zlib.crc32(event.action.encode()) % VERBS], _hidden, *_weights).numpy()[0]
+    probability = 1 / (1 + math.exp(-_head.dot(hidden)))
+    return hidden.tobytes(), {"id": event.event_id, "time": event.time.isoformat(), "p_dropoff": probability}
