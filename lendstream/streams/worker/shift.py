@@ -125,7 +125,7 @@ class Shift:
                 if news and not reader.backlog:
                     if (fullest := max(stores, key=RocksStore.unwritten_keys)).unwritten_keys() > LIVE_FLUSH_KEYS:
                         fullest.flush()
-                    if (rest_s := pacer.rest_s(polled_at)) > 0:
+                    if (rest_s := pacer.rest_s(polled_at, sum(len(fetched.records) for fetched in news))) > 0:
                         await asyncio.sleep(rest_s)
         except asyncio.CancelledError:
             await self._commit_last()
