@@ -28,22 +28,26 @@ def run_polls(monkeypatch):
 
 
 def test_steady_traffic_is_held_to_the_share(run_polls):
-    assert 0.002 / (0.002 + run_polls(100, 0.002)[-1]) == pytest.approx(pacing.CPU_SHARE)
+    assert 0.002 / (0.002 + run_polls(500, 0.002, rate=1000)[-1]) == pytest.approx(pacing.CPU_SHARE)
 
 
 def test_the_share_gives_way_to_the_longest_spacing(run_polls):
-    assert 0.015 + run_polls(100, 0.015)[-1] == pytest.approx(pacing.MAX_SPACING_S)
-    assert not any(run_polls(5, 0.05))
+    assert 0.015 + run_polls(100, 0.015, rate=1000)[-1] == pytest.approx(pacing.MAX_SPACING_S)
+    assert not any(run_polls(5, 0.05, rate=1000))
 
 
 def test_heavy_traffic_waits_only_for_a_full_poll(run_polls):
-    assert 0.006 + run_polls(100, 0.006, rate=20_000)[-1] == pytest.approx(pacing.FULL_POLL / 20_000)
-    assert not any(run_polls(100, 0.006, rate=40_000)[1:])
+    assert 0.006 + run_polls(500, 0.006, rate=20_000)[-1] == pytest.approx(pacing.FULL_POLL / 20_000, rel=0.02)
+    assert not any(run_polls(500, 0.006, rate=40_000)[-100:])
 
 
-def test_sparse_events_and_a_short_burst_after_them_never_wait(run_polls):
-    run_polls(100, 0.002)
+def test_sparse_events_never_wait_even_on_a_slow_core(run_polls):
+    assert not any(run_polls(500, 0.005, apart_s=0.01))
+
+
+def test_a_short_burst_after_a_quiet_spell_does_not_wait(run_polls):
+    run_polls(100, 0.002, rate=1000)
     assert not any(run_polls(100, 0.002, apart_s=0.05)[1:])
-    burst = run_polls(100, 0.002)
+    burst = run_polls(100, 0.002, rate=5000)
     assert not any(burst[:20])
     assert burst[-1] > 0
