@@ -24,7 +24,7 @@ AT_ONCE = 3000
 # Events a second, partitions, and the commit intervals that suit Quix Streams there.
 LOADS = (
     (100, 4, [0.001, 0.01]),
-    (1000, 4, [0.001, 0.01]),
+    (1000, 4, [0.01]),
     (5000, 4, [0.1]),
     (10_000, 4, [0.03, 0.1]),
     (10_000, 24, [0.1]),
