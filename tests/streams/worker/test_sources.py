@@ -27,6 +27,18 @@ async def reading(settings):
     await cluster.close()
 
 
+def send_after_next_fetch(lender, reader, lane, value):
+    fetch = reader.fetcher.fetch
+
+    async def fetch_then_send(**options):
+        reader.fetcher.fetch = fetch
+        news = await fetch(**options)
+        lender.send_raw(*lane, value)
+        return news
+
+    reader.fetcher.fetch = fetch_then_send
+
+
 def values(news):
     return {fetched.topic: [record.value for record in fetched.records] for fetched in news if fetched.records}
 
@@ -34,16 +46,8 @@ def values(news):
 def test_an_application_never_comes_before_activity_that_its_fetch_missed(lender):
     async def scenario():
         async with reading(lender.settings) as reader:
-            fetch = reader.fetcher.fetch
-
-            async def fetch_then_add_activity(**options):
-                reader.fetcher.fetch = fetch
-                news = await fetch(**options)
-                lender.send_raw(*ACTIVITY, b"login")
-                return news
-
             lender.send_raw(*APPLICATIONS, b"application")
-            reader.fetcher.fetch = fetch_then_add_activity
+            send_after_next_fetch(lender, reader, ACTIVITY, b"login")
             assert values(await reader.poll(set())) == {"activity": [b"login"], "applications": [b"application"]}
             assert await reader.poll(set()) == []
 
@@ -53,16 +57,8 @@ def test_an_application_never_comes_before_activity_that_its_fetch_missed(lender
 def test_an_application_from_a_polls_last_fetch_is_announced_and_handed_over_in_the_next(lender):
     async def scenario():
         async with reading(lender.settings) as reader:
-            fetch = reader.fetcher.fetch
-
-            async def fetch_then_add_application(**options):
-                reader.fetcher.fetch = fetch
-                news = await fetch(**options)
-                lender.send_raw(*APPLICATIONS, b"second")
-                return news
-
             lender.send_raw(*APPLICATIONS, b"first")
-            reader.fetcher.fetch = fetch_then_add_application
+            send_after_next_fetch(lender, reader, APPLICATIONS, b"second")
             (news,) = await reader.poll(set())
             assert values([news]) == {"applications": [b"first"]}
             assert (news.next_offset, [record.value for record in news.upcoming]) == (1, [b"second"])
