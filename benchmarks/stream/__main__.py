@@ -70,8 +70,9 @@ def runs(work: Path, histories: Iterable[Path]) -> Iterator[Run]:
         yield "throughput, crowded", contender, 4, crowded_backlog(size)
     yield "throughput, crowded", ours, 24, crowded_backlog(len(events))
     for history in histories:
+        whole = traffic.of_history(history)
         for contender in Contender("Lendstream", own_bundle(work, history)), quix(1), FAUST:
-            own_events = traffic.of_history(history).head(sizes.get(contender, 10**9))
+            own_events = whole.head(sizes.get(contender, len(whole)))
             yield f"throughput, {history.name}", contender, 4, partial(drain, events=own_events)
     yield "growth, features", wide, 4, backlog(len(events))
     for population in 100_000, 1_000_000:
