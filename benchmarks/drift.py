@@ -10,18 +10,18 @@ from pathlib import Path
 import cyclopts
 import msgspec
 
+from lendstream._util.terminal import text_table
 from lendstream.config import Config
 from lendstream.events import topics
 from lendstream.history.reader import History
 from lendstream.history.slices import slices
 from lendstream.models.bundle import Bundle
-from lendstream.monitor.bundles import Bundles
-from lendstream.monitor.core import Arrival, Assessment, Monitor
-from lendstream.monitor.intake import INPUTS, OUTPUTS
+from lendstream.services.monitor.bundles import Bundles
+from lendstream.services.monitor.core import Arrival, Assessment, Monitor
+from lendstream.services.monitor.intake import INPUTS, OUTPUTS
 from lendstream.simulator.lender import simulate
 from lendstream.simulator.lender.truth import read_truth
 from lendstream.simulator.local_replay import replay_in_process
-from lendstream.terminal import text_table
 from lendstream.times import now_ms
 
 TRAINING_APPLICANTS = 5000

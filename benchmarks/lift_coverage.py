@@ -12,6 +12,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from lendstream._util.terminal import text_table
+from lendstream.analysis.lift import measure_lift
+from lendstream.analysis.lift.estimate import Comparison
 from lendstream.config import Config
 from lendstream.config.policy import Policy
 from lendstream.engine.policy.holdout import arm_of
@@ -20,12 +23,9 @@ from lendstream.history.outputs import scan_outputs
 from lendstream.history.reader import History
 from lendstream.history.writer import write_history
 from lendstream.models.bundle import Bundle
-from lendstream.monitor.lift import measure_lift
-from lendstream.monitor.lift.estimate import Comparison
 from lendstream.simulator.lender import simulate
 from lendstream.simulator.lender.truth import read_truth
 from lendstream.simulator.local_replay import replay_in_process
-from lendstream.terminal import text_table
 from lendstream.times import HOUR_MS
 
 # People for whom a rule fires, and the share held out.

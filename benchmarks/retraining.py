@@ -15,6 +15,7 @@ import numpy as np
 import polars as pl
 from sklearn.metrics import roc_auc_score
 
+from lendstream._util.terminal import text_table
 from lendstream.config import Config
 from lendstream.config.features import Velocity
 from lendstream.events import topics
@@ -27,7 +28,6 @@ from lendstream.simulator.lender import simulate
 from lendstream.simulator.lender.events import loan_events, logged
 from lendstream.simulator.lender.period import DEFAULT_END_MS
 from lendstream.simulator.lender.truth import read_truth
-from lendstream.terminal import text_table
 from lendstream.times import DAY_MS, NEVER
 
 DAYS = 6 * 365

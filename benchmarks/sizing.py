@@ -15,7 +15,7 @@ import cyclopts
 from benchmarks.drift import trained_bundle
 from lendstream.config import Config
 from lendstream.engine.core import Engine
-from lendstream.engine.ports import Fetched
+from lendstream.engine.ports import FetchResult
 from lendstream.events import topics
 from lendstream.history.reader import History
 from lendstream.history.slices import slices
@@ -55,11 +55,11 @@ def measure(bundle: Bundle, folder: Path) -> dict[str, float]:
     with closing(open_database(folder / "state")) as database:
         store = RocksStore(database, shared_by=1)
         engine = Engine(bundle, Config(), {0: store}, partition_count=1)
-        engine.step([Fetched(topic, 0, (), 0, 0, 0) for topic in topics.SOURCE_TOPICS], events[0][0])
+        engine.step([FetchResult(topic, 0, (), 0, 0, 0) for topic in topics.SOURCE_TOPICS], events[0][0])
         for time_ms, topic, applicant_id, message in events:
             record = Record(offsets[topic], time_ms, applicant_id.encode(), message)
             offsets[topic] = end = record.offset + 1
-            result = engine.step([Fetched(topic, 0, [record], end, end, end)], time_ms)
+            result = engine.step([FetchResult(topic, 0, [record], end, end, end)], time_ms)
             store.mark_committed(changes := store.take_changes())
             totals["applied"] += result.tally.events.total()
             totals["inputs"] += len(record.key) + len(message)

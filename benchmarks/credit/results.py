@@ -11,8 +11,8 @@ import numpy as np
 
 from benchmarks.credit.contenders import CEILING, Contender
 from benchmarks.credit.trials import Trial
-from lendstream.progress import notice
-from lendstream.staging import staged
+from lendstream._util.atomic_write import atomic_write
+from lendstream._util.progress import notice
 
 
 class Results:
@@ -51,7 +51,7 @@ class Results:
         path = self._folder / f"{re.sub(r'[^A-Za-z0-9.]+', '-', name)}.json"
         if not path.exists():
             text = json.dumps(make())
-            with staged(path) as draft:
+            with atomic_write(path) as draft:
                 draft.write_text(text)
             notice(f"Done: {name}")
         return json.loads(path.read_text())

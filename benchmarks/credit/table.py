@@ -14,11 +14,11 @@ from scipy import stats
 from benchmarks.credit.contenders import STUDIES
 from benchmarks.credit.results import Results
 from benchmarks.credit.trials import make_trial
+from lendstream._util.threads import one_thread
 from lendstream.config import load_config
 from lendstream.errors import UserError
 from lendstream.models.credit.metrics import auc_estimate
-from lendstream.ranking import auc
-from lendstream.threads import one_thread
+from lendstream.stats import auc
 
 Study = Literal["targets", "rivals", "ablations", "sweeps", "ours"]
 

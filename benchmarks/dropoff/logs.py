@@ -8,8 +8,8 @@ import polars as pl
 
 from lendstream.config import read_toml
 from lendstream.config.labels import LabelSettings
-from lendstream.history.importing.mapping import Mapping
-from lendstream.history.importing.pipeline import import_history
+from lendstream.history.mapping.pipeline import import_history
+from lendstream.history.mapping.schema import Mapping
 from lendstream.history.reader import History
 from lendstream.models.dropoff.examples import Examples, read_examples
 from lendstream.times import DAY_MS, to_ms

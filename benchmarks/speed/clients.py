@@ -22,6 +22,7 @@ import cyclopts
 import polars as pl
 from kafka import KafkaConsumer, TopicPartition
 
+from lendstream._util.terminal import text_table
 from lendstream.config.kafka import KafkaSettings
 from lendstream.events import DropoffScore
 from lendstream.events.topics import DROPOFF_SCORES, INPUT_TOPICS
@@ -38,7 +39,6 @@ from lendstream.streams.reading import Reader
 from lendstream.streams.subscriber import Subscriber
 from lendstream.streams.tailing import json_lines
 from lendstream.streams.topics import ensure_topics
-from lendstream.terminal import text_table
 from lendstream.times import format_time
 
 PARTITIONS = 4

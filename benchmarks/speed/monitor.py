@@ -15,17 +15,17 @@ import cyclopts
 import msgspec
 
 from benchmarks.drift import scored_stream, trained_bundle
+from lendstream._util.terminal import text_table
 from lendstream.config.kafka import KafkaSettings
 from lendstream.history.reader import History
 from lendstream.history.slices import count_rows
-from lendstream.monitor.bundles import Bundles
-from lendstream.monitor.core import Arrival, Monitor
-from lendstream.monitor.following import Follower
-from lendstream.monitor.intake import WATCHED_TOPICS
+from lendstream.services.monitor.bundles import Bundles
+from lendstream.services.monitor.core import Arrival, Monitor
+from lendstream.services.monitor.following import Follower
+from lendstream.services.monitor.intake import WATCHED_TOPICS
 from lendstream.simulator.broker import LocalBroker
 from lendstream.streams.publishing import open_publisher
 from lendstream.streams.topics import ensure_topics
-from lendstream.terminal import text_table
 
 APPLICANTS, SEED, COPIES = 4000, 901, 8
 MAX_ROWS = 500_000

@@ -13,7 +13,7 @@ from pathlib import Path
 import cyclopts
 import polars as pl
 
-from lendstream.terminal import text_table
+from lendstream._util.terminal import text_table
 
 
 def measure(applicants: int, scratch: Path) -> list[str]:

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+from lendstream.analysis.privacy.export import MONITOR, STATE, Places, history_place, rows_in_history
+from lendstream.analysis.privacy.state import StateOf
 from lendstream.config.kafka import KafkaSettings
-from lendstream.monitor.store import export_person
-from lendstream.services.privacy.export import MONITOR, STATE, Places, history_place, rows_in_history
-from lendstream.services.privacy.state import StateOf
+from lendstream.services.monitor.store import export_person
 
 
 @contextmanager

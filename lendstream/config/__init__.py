@@ -1,34 +1,50 @@
 """The config file. Every section and key is optional."""
 
+import hashlib
 import re
 import tomllib
 import unicodedata
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
+from lendstream._util.progress import notice
 from lendstream.config.credit import CreditSettings
 from lendstream.config.dropoff import DropoffSettings
 from lendstream.config.engine import EngineSettings
 from lendstream.config.features import FeatureSet
+from lendstream.config.fields import FieldSettings
 from lendstream.config.labels import LabelSettings
 from lendstream.config.policy import Policy
 from lendstream.config.section import Section
 from lendstream.errors import UserError, describe_invalid
-from lendstream.progress import notice
 
 Model = TypeVar("Model", bound=BaseModel)
 
 
-class Config(Section):
+class ServingConfig(Section):
+    """The sections that decide what workers do with a bundle. They are part of the deployment."""
+
+    fields: dict[str, FieldSettings] = Field(default_factory=dict)
+    engine: EngineSettings = EngineSettings()
+    policy: Policy = Policy()
+
+    @cached_property
+    def policy_version(self) -> str:
+        """The `policy` of every output. Field settings change decisions, so they count too."""
+        if not self.fields:
+            return self.policy.version
+        return hashlib.sha256(self.model_dump_json(include={"fields", "policy"}).encode()).hexdigest()[:12]
+
+
+class Config(ServingConfig):
     # None derives a feature set from the history.
     features: FeatureSet | None = None
     labels: LabelSettings = LabelSettings()
     credit: CreditSettings = CreditSettings()
     dropoff: DropoffSettings = DropoffSettings()
-    engine: EngineSettings = EngineSettings()
-    policy: Policy = Policy()
 
 
 def read_toml(path: Path, schema: type[Model]) -> Model:

@@ -1,18 +1,19 @@
 """The `[features.NAME]` sections: velocity features and their ratios."""
 
 import graphlib
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, model_validator
 
 from lendstream.config.section import Section
+from lendstream.events.values import Scalar
 from lendstream.times import Duration
 
 Aggregate = Literal[
     "count", "sum", "mean", "min", "max", "std", "median", "distinct", "first", "last", "since_first", "since_last"
 ]
 Topic = Literal["activity", "applications", "outcomes"]
-Scalar = bool | int | float | str
 
 FIELDLESS_AGGREGATES = ("count", "since_first", "since_last")
 NUMERIC_AGGREGATES = ("sum", "mean", "min", "max", "std", "median")
@@ -123,3 +124,14 @@ def _check_set(features: dict[str, Feature]) -> dict[str, Feature]:
 
 
 FeatureSet = Annotated[dict[str, Feature], AfterValidator(_check_set)]
+
+_AS_JSON = TypeAdapter(dict[str, Feature])
+
+
+def encode_features(features: FeatureSet) -> str:
+    return _AS_JSON.dump_json(features).decode()
+
+
+@lru_cache(maxsize=64)
+def decode_features(definitions: str) -> FeatureSet:
+    return _AS_JSON.validate_json(definitions)

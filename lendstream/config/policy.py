@@ -8,9 +8,9 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
-from lendstream.config.features import Scalar
 from lendstream.config.section import Section, duration
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
+from lendstream.events.values import Scalar
 from lendstream.times import Duration
 
 Probability = Annotated[float, Field(ge=0, le=1)]

@@ -12,7 +12,7 @@ from lendstream.engine.outputs import Outputs
 from lendstream.engine.partition import Partition, PartitionStatus
 from lendstream.engine.plan import Plan
 from lendstream.engine.policy.triggers import Triggers
-from lendstream.engine.ports import Fetched, Lane, StepResult
+from lendstream.engine.ports import FetchResult, StepResult, TopicPartition
 from lendstream.engine.progress import load_progress
 from lendstream.engine.roster import Catalogue, Roster
 from lendstream.models.bundle import Bundle
@@ -38,7 +38,7 @@ class Engine:
         catalogue, triggers = Catalogue(bundle, config.policy, load_bundle), Triggers(config.policy)
         self._exchange = exchange = Exchange(stores.keys(), partition_count)
         self._partitions: dict[int, Partition] = {}
-        self.paused: set[Lane] = set()
+        self.paused: set[TopicPartition] = set()
         for number, store in sorted(stores.items()):
             progress = load_progress(store, number)
             roster = Roster(store, catalogue, progress.clock_ms, accept_incomplete)
@@ -49,7 +49,7 @@ class Engine:
             offsets = {(topic, offset) for topic, partition, offset in set_aside if partition == number}
             self._partitions[number] = Partition(context, offsets, routed)
 
-    def positions(self) -> dict[Lane, int]:
+    def positions(self) -> dict[TopicPartition, int]:
         """Where to start reading. A lane that was never read is absent."""
         return {
             (topic, number): position
@@ -57,7 +57,7 @@ class Engine:
             for topic, position in partition.positions.items()
         }
 
-    def step(self, fetched: Iterable[Fetched], now_ms: int) -> StepResult:
+    def step(self, fetched: Iterable[FetchResult], now_ms: int) -> StepResult:
         """`now_ms` is the wall time at which each lane's reported offsets were last known to be true."""
         result, partitions = StepResult(), self._partitions.values()
         for partition in partitions:

@@ -7,7 +7,7 @@ import msgspec
 
 from lendstream.engine import keys
 from lendstream.engine.messages import Answer, EntityRow, Forget, Message, Query, Reach, Report, Rerouted
-from lendstream.engine.ports import Fetched, Record, StepResult
+from lendstream.engine.ports import FetchResult, Record, StepResult
 from lendstream.engine.progress import STATE_FORMAT
 from lendstream.engine.reach import REPORT_EVERY_MS, Frontier
 from lendstream.engine.table import encode
@@ -56,7 +56,7 @@ class Mailbox:
         for message in _decode_messages(messages):
             self.accept(message)
 
-    def note_offsets(self, fetched: Fetched, own_reports: Collection[Report]) -> None:
+    def note_offsets(self, fetched: FetchResult, own_reports: Collection[Report]) -> None:
         self.caught_up = fetched.next_offset >= fetched.stable_offset
         self._settled_at_offset = min(self._settled_at_offset, fetched.end_offset)
         if not self.settled and fetched.next_offset >= self._settled_at_offset:

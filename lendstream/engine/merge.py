@@ -8,7 +8,7 @@ from statistics import median_low
 import msgspec
 
 from lendstream.engine.arrivals import LIVE, Arrival, mode_of
-from lendstream.engine.ports import Fetched, Record
+from lendstream.engine.ports import FetchResult, Record
 from lendstream.engine.progress import LaneProgress, Progress
 from lendstream.events.control import REPLAY_LEASE_MS, Mark
 from lendstream.events.decoding import InvalidEventError, event_decoder
@@ -58,7 +58,7 @@ class Merge:
     def open_replays(self) -> set[str]:
         return {lane.stored.replays[-1] for lane in self._lanes.values() if lane.stored.marked_until_ms is not None}
 
-    def read(self, fetched: Fetched, now_ms: int) -> None:
+    def read(self, fetched: FetchResult, now_ms: int) -> None:
         lane = self._lanes[fetched.topic]
         stored = lane.stored
         if fetched.records:
@@ -123,7 +123,7 @@ class Merge:
             ]
         return released
 
-    def _decode(self, lane: LaneProgress, fetched: Fetched, now_ms: int) -> list[Arrival]:
+    def _decode(self, lane: LaneProgress, fetched: FetchResult, now_ms: int) -> list[Arrival]:
         topic, partition, decode = fetched.topic, self._partition, event_decoder(fetched.topic)
         released_to, held_from_ms, latest_ms = lane.released_to, self._progress.held_from_ms, now_ms + MAX_AHEAD_MS
         records = fetched.records

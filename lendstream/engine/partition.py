@@ -12,7 +12,7 @@ from lendstream.engine.context import Context
 from lendstream.engine.coverage import note_first_live
 from lendstream.engine.entities import Entities
 from lendstream.engine.merge import SET_ASIDE, Merge
-from lendstream.engine.ports import Fetched, Record
+from lendstream.engine.ports import FetchResult, Record
 from lendstream.engine.progress import LaneProgress
 from lendstream.engine.rerouting import Rerouting
 from lendstream.engine.table import encode
@@ -50,7 +50,7 @@ class Partition:
         self.positions = {topic: lane.position for topic, lane in context.progress.lanes.items()}
         context.exchange.announce_rerouting(context.progress.rerouting_until_ms)
 
-    def read(self, fetched: Fetched, now_ms: int) -> None:
+    def read(self, fetched: FetchResult, now_ms: int) -> None:
         context, lanes = self.context, self.context.progress.lanes
         read_to = lanes[fetched.topic].read_to if fetched.topic in lanes else 0
         context.changed |= bool(fetched.records) or fetched.next_offset > read_to

@@ -5,8 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-# A topic without its prefix, and a partition.
-Lane = tuple[str, int]
+
+class TopicPartition(NamedTuple):
+    """A partition of a topic. The topic is named without its prefix."""
+
+    topic: str
+    partition: int
 
 
 class Record(Protocol):
@@ -22,7 +26,7 @@ class Record(Protocol):
     def headers(self) -> Sequence[tuple[str, bytes | None]]: ...
 
 
-class Fetched(NamedTuple):
+class FetchResult(NamedTuple):
     """News of one lane. The engine remembers the offsets, so a lane with no news can be left out."""
 
     topic: str
@@ -45,6 +49,8 @@ class Tally:
     events: Counter[str] = field(default_factory=Counter)
     # "late", "repeated", "rerouted", "dead", "erased" and "timed_out".
     irregular: Counter[str] = field(default_factory=Counter)
+    # Issues in the applications that were scored, by field.
+    input_issues: Counter[str] = field(default_factory=Counter)
     # By (rule, status).
     interventions: Counter[tuple[str, str]] = field(default_factory=Counter)
     # Each probability issued, by its field's name, such as "p_default".
@@ -58,9 +64,11 @@ class StepResult:
     """To be committed together with what the step wrote to its stores."""
 
     # (key, value) pairs, in order.
-    outputs: defaultdict[Lane, list[tuple[bytes | None, bytes]]] = field(default_factory=lambda: defaultdict(list))
+    outputs: defaultdict[TopicPartition, list[tuple[bytes | None, bytes]]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
     # The first offset not yet processed, for each lane where it moved.
-    positions: dict[Lane, int] = field(default_factory=dict)
+    positions: dict[TopicPartition, int] = field(default_factory=dict)
     tally: Tally = field(default_factory=Tally)
     # More was due than one transaction should carry. The next steps go on with it.
     unfinished: bool = False

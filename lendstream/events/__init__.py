@@ -10,7 +10,15 @@ from lendstream.events.inputs import (
     InputEvent,
     Outcome,
 )
-from lendstream.events.outputs import OUTPUT_SCHEMAS, CreditScore, DeadLetter, DropoffScore, Intervention, Reason
+from lendstream.events.outputs import (
+    OUTPUT_SCHEMAS,
+    CreditScore,
+    DeadLetter,
+    DropoffScore,
+    InputIssue,
+    Intervention,
+    Reason,
+)
 
 __all__ = [
     "INPUT_SCHEMAS",
@@ -24,6 +32,7 @@ __all__ = [
     "DeadLetter",
     "DropoffScore",
     "InputEvent",
+    "InputIssue",
     "Intervention",
     "Outcome",
     "Reason",

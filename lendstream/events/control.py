@@ -13,6 +13,8 @@ REPLAY_LEASE_MS = 30 * SECOND_MS
 # One of these Kafka headers is on every replayed event, so live traffic is never mistaken for history, or the reverse.
 REPLAYED_HEADER = ("lendstream-replay", b"scored")
 WARM_HEADER = ("lendstream-replay", b"warm")
+# On a replay's progress marks, which share the input topics but are not events.
+MARK_HEADER = ("lendstream-replay", b"mark")
 
 
 class Mark(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

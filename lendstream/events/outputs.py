@@ -32,15 +32,28 @@ class Reason(BaseModel):
     effect: float = Field(description="How much this input adds to the log-odds.")
 
 
-class CreditScore(Output):
-    """The score of one application. A probability is null if its stage was not trained."""
+class InputIssue(BaseModel):
+    """Something wrong with one field of an application."""
 
+    model_config = ConfigDict(frozen=True)
+
+    field: str
+    problem: str
+
+
+class CreditScore(Output):
+    """The score of one revision of an application. A probability is null if its stage was not trained."""
+
+    revision: int = Field(1, ge=1, description="One more each time the fields change. The highest stands.")
     p_approve: float | None
     p_draw: float | None = Field(description="Given approval.")
     p_default: float | None = Field(description="Given a draw, for the longest trained target.")
     targets: dict[str, float | None]
     features: dict[str, bool | int | float | str | None]
-    incomplete_features: list[str] = Field(description="Features that were computed on less than their whole window.")
+    incomplete_features: list[str] = Field(
+        description="Features that the model or a rule reads, and that were computed on less than their whole window."
+    )
+    input_issues: list[InputIssue] = Field([], description="Empty for sound input.")
     reasons: list[Reason]
     model: str | None
     decision: Literal["approve", "refer", "decline"] | None = None

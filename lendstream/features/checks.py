@@ -4,9 +4,10 @@ import difflib
 from collections.abc import Callable, Iterable
 from functools import cache, partial
 
-from lendstream.config.features import APPLICANT, NUMERIC_AGGREGATES, FeatureSet, Scalar, Velocity, velocities
+from lendstream.config.features import APPLICANT, NUMERIC_AGGREGATES, FeatureSet, Velocity, velocities
 from lendstream.errors import UserError
 from lendstream.events.topics import APPLICATIONS
+from lendstream.events.values import Scalar
 from lendstream.features.columns import field_columns
 from lendstream.features.fields import OWN_FIELDS
 from lendstream.history.columns import Kind

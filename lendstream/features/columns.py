@@ -8,8 +8,9 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from lendstream.config.features import Scalar, Velocity
+from lendstream.config.features import Velocity
 from lendstream.events.topics import APPLICATIONS
+from lendstream.events.values import Scalar
 from lendstream.features.fields import OWN_FIELDS
 from lendstream.features.kernels import Ints, moments
 from lendstream.features.kernels.cells import FALSE, MISSING, TEXT

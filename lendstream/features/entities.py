@@ -1,6 +1,6 @@
 """The entities that features can be `by`: a device, a phone, a bank account."""
 
-from lendstream.config.features import Scalar
+from lendstream.events.values import Scalar
 from lendstream.features.fields import shorten
 
 

@@ -5,8 +5,9 @@ from typing import get_args
 
 import numpy as np
 
-from lendstream.config.features import NUMERIC_AGGREGATES, Aggregate, Scalar, Velocity
+from lendstream.config.features import NUMERIC_AGGREGATES, Aggregate, Velocity
 from lendstream.events.topics import INPUT_TOPICS
+from lendstream.events.values import Scalar
 from lendstream.features.fields import EVENT
 from lendstream.features.kernels import Ints
 from lendstream.features.kernels.cells import FALSE, TEXT

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Mapping
 
-from lendstream.config.features import FeatureSet, Scalar, ratios_in_order
+from lendstream.config.features import FeatureSet, ratios_in_order
+from lendstream.events.values import Scalar
 
 
 def divide(numerator: Scalar | None, denominator: Scalar | None) -> float | None:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from lendstream.config.features import Scalar, Velocity
+from lendstream.config.features import Velocity
+from lendstream.events.values import Scalar
 from lendstream.features.fields import EVENT, shorten
 from lendstream.features.kernels import Floats, Ints, moments
 from lendstream.features.kernels.cells import MISSING, TEXT, TRUE

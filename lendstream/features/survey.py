@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from lendstream.config.features import APPLICANT, MAX_NAME_LENGTH, Scalar
+from lendstream.config.features import APPLICANT, MAX_NAME_LENGTH
 from lendstream.events.topics import APPLICATIONS
+from lendstream.events.values import Scalar
 from lendstream.features.columns import field_columns
 from lendstream.features.fields import MAX_TEXT_LENGTH, OWN_FIELDS
 from lendstream.features.rows import LABELS

@@ -12,8 +12,9 @@ from zlib import crc32
 
 import msgspec
 
-from lendstream.config.features import APPLICANT, FeatureSet, Scalar, velocities
+from lendstream.config.features import APPLICANT, FeatureSet, velocities
 from lendstream.events.topics import INPUT_TOPICS
+from lendstream.events.values import Scalar
 from lendstream.features.archive import Archive, repeat_key
 from lendstream.features.fields import EVENT, OWN_FIELDS, shorten
 from lendstream.features.reading import Reader, Summary, View

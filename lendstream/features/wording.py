@@ -1,6 +1,7 @@
 """Says in plain words what a feature is."""
 
-from lendstream.config.features import APPLICANT, FeatureSet, Ratio, Scalar, Velocity
+from lendstream.config.features import APPLICANT, FeatureSet, Ratio, Velocity
+from lendstream.events.values import Scalar
 from lendstream.features.rows import LABELS
 from lendstream.times import format_duration
 

@@ -18,10 +18,10 @@ from lendstream.history.spool import BATCH_ROWS, scan_parquet, spool
 from lendstream.times import NEVER, to_ms
 
 _TIMES = ("time", "expires")
-_NESTED = ("targets", "features", "incomplete_features", "reasons")
+_NESTED = ("targets", "features", "incomplete_features", "input_issues", "reasons")
 _PYTHON_TYPES: dict[str, type] = {
     **dict.fromkeys(("p_approve", "p_draw", "p_default", "p_dropoff"), float),
-    **dict.fromkeys(("step", "partition", "offset", "length", *_TIMES), int),
+    **dict.fromkeys(("revision", "step", "partition", "offset", "length", *_TIMES), int),
     "replayed": bool,
 }
 

@@ -7,11 +7,11 @@ from typing import Protocol, Self
 
 import polars as pl
 
+from lendstream._util.progress import notice
 from lendstream.history.audit import Audit
 from lendstream.history.columns import Kind, attribute_column, attributes_among
 from lendstream.history.folder import read_manifest, topic_files
 from lendstream.history.outputs import scan_outputs
-from lendstream.progress import notice
 from lendstream.times import DAY_MS, NEVER, format_time, now_ms, to_ms
 
 # Histories that are further apart than this may have missed outcomes in between.

@@ -8,7 +8,7 @@ from lendstream.features.table import feature_table
 from lendstream.history.reader import History
 from lendstream.models.credit.book import read_book
 from lendstream.models.credit.evaluation import tested_from_ms
-from lendstream.reporting import Section
+from lendstream.reports import Section
 
 _HEADING = Section(
     "Feature search",

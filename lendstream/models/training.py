@@ -4,6 +4,8 @@ from pathlib import Path
 
 import polars as pl
 
+from lendstream._util.atomic_write import atomic_write
+from lendstream._util.progress import progress
 from lendstream.config import Config
 from lendstream.errors import UserError
 from lendstream.features.defaults import features_for
@@ -18,9 +20,7 @@ from lendstream.models.credit.training import train_credit
 from lendstream.models.dropoff.training import train_dropoff
 from lendstream.models.reference import Distribution, Reference
 from lendstream.models.searched import with_searched
-from lendstream.progress import progress
-from lendstream.reporting import Section, bullets, write_report
-from lendstream.staging import staged
+from lendstream.reports import Section, bullets, write_report
 from lendstream.times import format_time
 
 
@@ -30,7 +30,7 @@ def train_bundle(
     """A model that the history has no labels for is left out, and the bundle's notes say why."""
     if out.exists() and not (out / manifest.MANIFEST).exists() and (out.is_file() or any(out.iterdir())):
         raise UserError(f"{out} already exists and is not a bundle, so it is never replaced. Name a new folder.")
-    with staged(out, overwrite=overwrite, may_hold=(CREDIT, DROPOFF)) as draft:
+    with atomic_write(out, overwrite=overwrite, may_hold=(CREDIT, DROPOFF)) as draft:
         draft.mkdir()
         with progress("Choosing features"):
             features = features_for(history, config)

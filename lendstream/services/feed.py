@@ -9,9 +9,9 @@ from typing import Protocol
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaError
 
+from lendstream._util.progress import notice
 from lendstream.config.kafka import KafkaSettings
 from lendstream.events.topics import CONTROL
-from lendstream.progress import notice
 from lendstream.streams.async_clients import async_consumer, started
 from lendstream.streams.reading import Message
 from lendstream.streams.topics import TopicLayout

@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
-from lendstream.claiming import claimed
+from lendstream._util.dirlock import lock_folder
 from lendstream.errors import UserError
 from lendstream.simulator.java import find_java, kafka_class_path
 
@@ -96,7 +96,7 @@ class LocalBroker:
         self._check_ports()
         java = [find_java(), *self._jvm_options, "-cp", kafka_class_path()]
         with ExitStack() as starting:
-            starting.enter_context(claimed(self.data_dir, Path("broker.lock"), "broker"))
+            starting.enter_context(lock_folder(self.data_dir, Path("broker.lock"), "broker"))
             properties_file = self._write_properties()
             if not (self.data_dir / "topics" / "meta.properties").exists():
                 cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Literal
 
+from lendstream._util.progress import notice, progress
 from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
-from lendstream.events.control import REPLAYED_HEADER, WARM_HEADER, Mark
+from lendstream.events.control import MARK_HEADER, REPLAYED_HEADER, WARM_HEADER, Mark
 from lendstream.events.topics import INPUT_TOPICS
 from lendstream.history.reader import History
 from lendstream.history.slices import Slice, count_rows, slices
-from lendstream.progress import notice, progress
 from lendstream.simulator.replay_checks import check_topics_are_free
 from lendstream.streams.publishing import Publisher, open_publisher
 from lendstream.times import HOUR_MS, SECOND_MS, format_time, now_ms
@@ -81,7 +81,7 @@ class _Replay:
             self._publisher.confirm()
             mark = Mark(kind, self._id, self._until_ms, self._warm)
             for topic in INPUT_TOPICS:
-                self._publisher.broadcast(topic, mark)
+                self._publisher.broadcast(topic, mark, [MARK_HEADER])
             self._publisher.confirm()
 
     def send(self, pieces: Iterable[Slice], end_ms: int, stop: threading.Event) -> None:

@@ -16,10 +16,10 @@ from typing import ClassVar, NamedTuple
 import msgspec
 import polars as pl
 
-from lendstream.collector import collect_seldom
+from lendstream._util.gc_tuning import collect_seldom
 from lendstream.config import Config
 from lendstream.engine.core import Engine
-from lendstream.engine.ports import Fetched, StepResult
+from lendstream.engine.ports import FetchResult, StepResult
 from lendstream.errors import UserError
 from lendstream.events import topics
 from lendstream.events.control import REPLAYED_HEADER, Mark
@@ -73,7 +73,7 @@ class _LocalPartition:
             for topic in topics.INPUT_TOPICS:
                 lanes.setdefault(topic, []).append(_Row(0, now_ms, msgspec.json.encode(delivery.mark)))
         # Nothing is read twice, so the lanes' own offsets stay at zero.
-        fetched = [Fetched(topic, self._place.partition, rows, 0, 0, 0) for topic, rows in lanes.items()]
+        fetched = [FetchResult(topic, self._place.partition, rows, 0, 0, 0) for topic, rows in lanes.items()]
         result = self._engine.step(fetched, now_ms)
         self._store.mark_committed(self._store.take_changes())
         return result

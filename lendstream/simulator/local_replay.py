@@ -9,6 +9,8 @@ from pathlib import Path
 
 import polars as pl
 
+from lendstream._util.atomic_write import atomic_write
+from lendstream._util.progress import progress
 from lendstream.config import Config
 from lendstream.engine.ports import StepResult
 from lendstream.events import topics
@@ -16,9 +18,7 @@ from lendstream.events.control import Mark
 from lendstream.history.reader import History
 from lendstream.history.slices import count_rows, slices
 from lendstream.models.bundle import Bundle
-from lendstream.progress import progress
 from lendstream.simulator.local_partition import Delivery, Place, Submit, in_process, in_thread
-from lendstream.staging import staged
 from lendstream.times import now_ms
 
 # A process takes about as long to start as the engine takes for this many events.
@@ -56,7 +56,7 @@ def replay_in_process(
 ) -> Counter[str]:
     """Writes `<output topic>.jsonl` for each output, and returns how many lines each has."""
     counts: Counter[str] = Counter()
-    with staged(out, overwrite=overwrite) as draft, ExitStack() as stack:
+    with atomic_write(out, overwrite=overwrite) as draft, ExitStack() as stack:
         draft.mkdir()
         written = [topic for topic in topics.OUTPUT_TOPICS if topic != topics.SHADOW_SCORES]
         files = {topic: stack.enter_context((draft / f"{topic}.jsonl").open("wb")) for topic in written}

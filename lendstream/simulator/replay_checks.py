@@ -4,11 +4,11 @@ import time
 
 import msgspec
 
+from lendstream._util.progress import notice, progress
 from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
 from lendstream.events.control import REPLAY_LEASE_MS, REPLAYED_HEADER, WARM_HEADER, Mark
 from lendstream.events.topics import INPUT_TOPICS
-from lendstream.progress import notice, progress
 from lendstream.streams.reading import Message, Reader
 from lendstream.times import SECOND_MS, now_ms
 

@@ -6,11 +6,11 @@ import zipfile
 import zlib
 from pathlib import Path
 
+from lendstream._util.atomic_write import atomic_write
 from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
 from lendstream.events.topics import BUNDLES
 from lendstream.models.bundle import Bundle
-from lendstream.staging import staged
 from lendstream.streams.connecting import MAX_RECORD_BYTES, open_producer
 from lendstream.streams.reading import Reader
 
@@ -40,7 +40,7 @@ def publish_bundle(settings: KafkaSettings, folder: Path) -> Bundle:
 def unpack_bundle(version: str, packed: bytes, shelf: Path) -> Bundle:
     """Puts the bundle in `shelf/version`, if it is whole and is that version."""
     place = _place(shelf, version)
-    with staged(place, overwrite=True, may_hold=[path.name for path in place.glob("*")]) as draft:
+    with atomic_write(place, overwrite=True, may_hold=[path.name for path in place.glob("*")]) as draft:
         try:
             with zipfile.ZipFile(io.BytesIO(packed)) as archive:
                 if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_BYTES:

@@ -50,11 +50,11 @@ class Publisher:
             key, partition = route(applicant_id, self._partition_count)
             self._append(self._unsent[topic, partition], key, message, header_list)
 
-    def broadcast(self, topic: str, message: msgspec.Struct) -> None:
+    def broadcast(self, topic: str, message: msgspec.Struct, headers: Sequence[tuple[str, bytes]] = ()) -> None:
         """One copy for every partition."""
         value = msgspec.json.encode(message)
         for partition in range(self._partition_count):
-            self._append(self._unsent[topic, partition], None, value, [])
+            self._append(self._unsent[topic, partition], None, value, list(headers))
 
     def confirm(self) -> None:
         """Returns once Kafka has acknowledged every message so far. After one failure, nothing more is written."""

@@ -3,8 +3,8 @@ import tomllib
 import polars as pl
 import pytest
 
-from lendstream.history.importing.mapping import Mapping
-from lendstream.history.importing.pipeline import import_history
+from lendstream.history.mapping.pipeline import import_history
+from lendstream.history.mapping.schema import Mapping
 
 
 class Imported:

@@ -6,8 +6,8 @@ import pytest
 from lendstream.cli.commands import import_, schema
 from lendstream.config.labels import LabelSettings
 from lendstream.errors import UserError
-from lendstream.history.importing import pipeline
 from lendstream.history.labels import credit_labels
+from lendstream.history.mapping import pipeline
 from lendstream.history.reader import History
 
 MAPPINGS = Path(__file__).parents[2] / "examples" / "mappings"

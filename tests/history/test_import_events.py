@@ -3,7 +3,7 @@ from pydantic import ValidationError
 
 from lendstream.errors import UserError
 from lendstream.events import Intervention
-from lendstream.history.importing import shares
+from lendstream.history.mapping import shares
 from lendstream.history.reader import History
 
 LOANS = """

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lendstream.errors import UserError
-from lendstream.history.importing.dates import DATE_ORDERS, read_date
+from lendstream.history.mapping.dates import DATE_ORDERS, read_date
 
 UTC, PRAGUE = 'time_zone = "UTC"', 'time_zone = "Europe/Prague"'
 

@@ -8,7 +8,7 @@ from lendstream.config.labels import LabelSettings
 from lendstream.history.journeys import journey_ends
 from lendstream.history.labels import credit_labels
 from lendstream.models.bundle import Bundle
-from lendstream.monitor.hosts import add_replay
+from lendstream.services.monitor.hosts import add_replay
 from lendstream.times import DAY_MS, now_ms
 from tests.support.monitoring import ALL_MATURE_MS, START_MS, Loan, feed
 

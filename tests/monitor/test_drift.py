@@ -6,10 +6,10 @@ from lendstream.history.columns import attributes_among
 from lendstream.history.reader import History
 from lendstream.history.slices import slices
 from lendstream.models.bundle import Bundle
-from lendstream.monitor.changes import change_points
-from lendstream.monitor.hosts import add_replay
-from lendstream.monitor.intake import INPUTS
-from lendstream.monitor.psi import psi_with_floor
+from lendstream.services.monitor.changes import change_points
+from lendstream.services.monitor.hosts import add_replay
+from lendstream.services.monitor.intake import INPUTS
+from lendstream.services.monitor.psi import psi_with_floor
 from lendstream.simulator.lender import simulate
 from lendstream.simulator.lender.truth import read_truth
 from lendstream.times import DAY_MS, now_ms

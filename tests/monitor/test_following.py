@@ -8,9 +8,9 @@ from kafka import TopicPartition
 from lendstream.errors import UserError
 from lendstream.events.control import WARM_HEADER
 from lendstream.models.bundle import Bundle
-from lendstream.monitor.hosts import live_page
-from lendstream.monitor.store import export_person
 from lendstream.services.http import Listener
+from lendstream.services.monitor.hosts import live_page
+from lendstream.services.monitor.store import export_person
 from lendstream.streams.bundles import publish_bundle
 from lendstream.streams.connecting import open_admin
 from lendstream.streams.topics import ensure_topics

@@ -5,14 +5,14 @@ import numpy as np
 import polars as pl
 import pytest
 
+from lendstream.analysis.lift import measure_lift
+from lendstream.analysis.lift.estimate import Arm, Stratum, compare, people_needed
 from lendstream.cli import main
 from lendstream.config import Config
 from lendstream.errors import UserError
 from lendstream.history.reader import History
 from lendstream.history.writer import write_history
 from lendstream.models.bundle import Bundle
-from lendstream.monitor.lift import measure_lift
-from lendstream.monitor.lift.estimate import Arm, Stratum, compare, people_needed
 from lendstream.simulator.local_replay import replay_in_process
 from lendstream.times import DAY_MS, HOUR_MS
 

@@ -7,9 +7,9 @@ from playwright.sync_api import expect, sync_playwright
 
 from lendstream.errors import UserError
 from lendstream.models.bundle import Bundle
-from lendstream.monitor.hosts import live_page, replay_page, served
-from lendstream.monitor.page import page_app
 from lendstream.services.http import Listener
+from lendstream.services.monitor.hosts import live_page, replay_page, served
+from lendstream.services.monitor.page import page_app
 from tests.support.kafka import produce
 from tests.support.monitoring import Loan, feed, plain_bundle, program
 

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lendstream.errors import UserError
-from lendstream.monitor.bundles import Bundles
-from lendstream.monitor.core import Monitor
-from lendstream.monitor.intake import WATCHED_TOPICS
-from lendstream.monitor.store import FILE, FORMAT, export_person
-from lendstream.monitor.trimming import KEEP_MS, count_rows
+from lendstream.services.monitor.bundles import Bundles
+from lendstream.services.monitor.core import Monitor
+from lendstream.services.monitor.intake import WATCHED_TOPICS
+from lendstream.services.monitor.store import FILE, FORMAT, export_person
+from lendstream.services.monitor.trimming import KEEP_MS, count_rows
 from lendstream.times import DAY_MS, now_ms
 from tests.support.monitoring import ALL_MATURE_MS, START_MS, Loan, feed, plain_bundle
 

@@ -5,6 +5,11 @@ import polars as pl
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from lendstream.analysis.backtest import backtest
+from lendstream.analysis.backtest.contacts import ContactSwap, RuleResult
+from lendstream.analysis.backtest.decisions import Swap, decision_changes, paired_decisions
+from lendstream.analysis.backtest.sides import Side
+from lendstream.analysis.backtest.wording import describe_backtest
 from lendstream.cli import main
 from lendstream.config import Config
 from lendstream.errors import UserError
@@ -12,11 +17,6 @@ from lendstream.history.labels import credit_labels
 from lendstream.history.reader import History
 from lendstream.history.writer import write_history
 from lendstream.models.bundle import Bundle
-from lendstream.simulator.backtest import backtest
-from lendstream.simulator.backtest.contacts import ContactSwap, RuleResult
-from lendstream.simulator.backtest.decisions import Swap, decision_changes, paired_decisions
-from lendstream.simulator.backtest.sides import Side
-from lendstream.simulator.backtest.wording import describe_backtest
 from lendstream.times import DAY_MS, HOUR_MS, MINUTE_MS
 
 START_MS = 1_600_000_000_000

@@ -83,7 +83,7 @@ class Cluster:
 
     def step(self, index=0, most=lambda lane: NEVER, announce=False):
         """One poll of one engine, bringing at most `most(lane)` records of each lane, and perhaps word of the rest."""
-        from lendstream.engine.ports import Fetched
+        from lendstream.engine.ports import FetchResult
 
         engine, fetched = self.engines[index], []
         for lane in [(topic, number) for topic in topics.SOURCE_TOPICS for number in self.owners[index]]:
@@ -91,7 +91,7 @@ class Cluster:
             records = [] if lane in engine.paused else log[start : start + most(lane)]
             self.cursors[lane] = start + len(records)
             upcoming = log[self.cursors[lane] :] if announce and lane[0] == topics.APPLICATIONS else ()
-            fetched.append(Fetched(*lane, records, self.cursors[lane], len(log), len(log), upcoming))
+            fetched.append(FetchResult(*lane, records, self.cursors[lane], len(log), len(log), upcoming))
         result = engine.step(fetched, self.now)
         self.tallies.append(result.tally)
         for (topic, partition), records in result.outputs.items():

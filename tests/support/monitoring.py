@@ -94,8 +94,8 @@ def feed(monitor, pairs, watched_until_ms=None):
 def new_monitor(tmp_path_factory):
     """`new_monitor(bundle, *others, **options)`, each in a fresh folder. It can fetch the `others` by version."""
     from lendstream.errors import UserError
-    from lendstream.monitor.bundles import Bundles
-    from lendstream.monitor.core import Monitor
+    from lendstream.services.monitor.bundles import Bundles
+    from lendstream.services.monitor.core import Monitor
 
     def start(given=None, *others, **options):
         def load(version):

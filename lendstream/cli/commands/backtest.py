@@ -45,19 +45,19 @@ def run(
     """
     import msgspec
 
+    from lendstream._util.atomic_write import atomic_write
+    from lendstream.analysis.backtest import backtest
+    from lendstream.analysis.backtest.wording import describe_backtest
     from lendstream.config import load_config
     from lendstream.history.reader import History
     from lendstream.models.bundle import Bundle
-    from lendstream.simulator.backtest import backtest
-    from lendstream.simulator.backtest.wording import describe_backtest
-    from lendstream.staging import staged
     from lendstream.times import to_ms
 
     candidate, baseline = (Bundle.load(bundle), load_config(config)), None
     if baseline_bundle or baseline_config:
         baseline = Bundle.load(baseline_bundle or bundle), load_config(baseline_config or config)
     since_ms = to_ms(datetime.combine(since, time(), UTC)) if since else None
-    with staged(swaps, overwrite=overwrite) if swaps else nullcontext() as draft:
+    with atomic_write(swaps, overwrite=overwrite) if swaps else nullcontext() as draft:
         report, swapped = backtest(History.open(history, *more_histories), candidate, baseline, since_ms)
         if draft:
             swapped.write_parquet(draft)

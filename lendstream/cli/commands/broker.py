@@ -21,7 +21,7 @@ def run(
     data_dir
         The folder that keeps the topics between runs.
     """
-    from lendstream.progress import notice
+    from lendstream._util.progress import notice
     from lendstream.simulator.broker import LocalBroker
 
     notice("Starting Apache Kafka...")

@@ -23,9 +23,9 @@ def run(
     """
     import msgspec
 
+    from lendstream.analysis.audit.comparison import compare_shadows, describe_comparison
     from lendstream.config import load_config
     from lendstream.history.reader import History
-    from lendstream.services.audit.comparison import compare_shadows, describe_comparison
 
     for comparison in compare_shadows(History.open(*history), load_config(config).labels):
         print(msgspec.json.encode(comparison).decode() if json else describe_comparison(comparison))

@@ -29,9 +29,9 @@ def run(
     """
     import msgspec
 
+    from lendstream.analysis.privacy.erasure import erase
     from lendstream.cli.personal_data import places_of
     from lendstream.errors import UserError
-    from lendstream.services.privacy.erasure import erase
 
     settings = kafka.settings()
     with places_of(settings, applicant_id, [history] if history else [], monitor_dir) as places:

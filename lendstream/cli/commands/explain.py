@@ -30,11 +30,11 @@ def run(
     """
     import msgspec
 
+    from lendstream.analysis.audit.explanation import describe_explanation, explain
+    from lendstream.analysis.audit.shelf import Shelf
     from lendstream.config import load_config
     from lendstream.errors import UserError
     from lendstream.history.reader import History
-    from lendstream.services.audit.explanation import describe_explanation, explain
-    from lendstream.services.audit.shelf import Shelf
 
     policy = load_config(config).policy if config else None
     explanations = explain(History.open(*history), Shelf(history, bundle or []), application_id, policy)

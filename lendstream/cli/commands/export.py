@@ -24,8 +24,8 @@ def run(
     """
     import msgspec
 
+    from lendstream.analysis.privacy.export import export
     from lendstream.cli.personal_data import places_of
-    from lendstream.services.privacy.export import export
 
     with places_of(kafka.settings(), applicant_id, history or [], monitor_dir) as places:
         print(msgspec.json.format(msgspec.json.encode(export(applicant_id, places))).decode())

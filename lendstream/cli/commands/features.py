@@ -18,19 +18,19 @@ def run(*history: Path, out: Path, config: Path | None = None, overwrite: bool =
     overwrite
         Replace the output if it exists.
     """
+    from lendstream._util.atomic_write import atomic_write
+    from lendstream._util.progress import notice
     from lendstream.config import load_config
     from lendstream.errors import UserError
     from lendstream.features.defaults import features_for
     from lendstream.features.table import feature_table
     from lendstream.history.reader import History
-    from lendstream.progress import notice
-    from lendstream.staging import staged
 
     if not history:
         raise UserError("name at least one HISTORY folder, such as: lendstream features history --out table.parquet")
     atexit.register(_skip_last_collection)
     settings = load_config(config)
-    with staged(out, overwrite=overwrite) as draft:
+    with atomic_write(out, overwrite=overwrite) as draft:
         events = History.open(*history)
         features = features_for(events, settings)
         table = feature_table(events, features)

@@ -53,9 +53,9 @@ def run(
 
 
 def _draft(paths: tuple[Path, ...], out: Path | None, data: Path | None, encoding: str, overwrite: bool) -> None:
+    from lendstream._util.atomic_write import atomic_write
     from lendstream.errors import UserError
-    from lendstream.history.importing.draft import draft_mapping
-    from lendstream.staging import staged
+    from lendstream.history.mapping.draft import draft_mapping
 
     if out is not None and out.suffix.lower() != ".toml":
         raise UserError(f"With --draft, --out is the mapping to write. Expected a name ending in .toml, found {out}.")
@@ -63,28 +63,28 @@ def _draft(paths: tuple[Path, ...], out: Path | None, data: Path | None, encodin
     if out is None:
         print(text, end="")
         return
-    with staged(out, overwrite=overwrite) as target:
+    with atomic_write(out, overwrite=overwrite) as target:
         target.write_text(text, encoding="utf-8")
 
 
 def _import(path: Path, data: Path | None, out: Path, *, dry_run: bool, overwrite: bool) -> None:
+    from lendstream._util.atomic_write import atomic_write
+    from lendstream._util.progress import progress
     from lendstream.config import read_toml
     from lendstream.errors import UserError
     from lendstream.events.topics import INPUT_TOPICS, INTERVENTIONS
-    from lendstream.history.importing.files import find_files
-    from lendstream.history.importing.mapping import Mapping
-    from lendstream.history.importing.pipeline import import_history
-    from lendstream.history.importing.report import describe_import, unknown_outcomes
+    from lendstream.history.mapping.files import find_files
+    from lendstream.history.mapping.pipeline import import_history
+    from lendstream.history.mapping.report import describe_import, unknown_outcomes
+    from lendstream.history.mapping.schema import Mapping
     from lendstream.history.reader import History
-    from lendstream.progress import progress
-    from lendstream.staging import staged
 
     mapping, data = read_toml(path, Mapping), data or path.parent
     for source in (path, *(file for table in mapping.tables.values() for file in find_files(data, table.file))):
         if source.resolve().is_relative_to(out.resolve()):
             raise UserError(f"{out} holds {source}, which the import reads. Name a new folder for the history.")
     tables = [f"{topic}.parquet" for topic in (*INPUT_TOPICS, INTERVENTIONS)]
-    with staged(out, overwrite=overwrite, may_hold=tables) as folder:
+    with atomic_write(out, overwrite=overwrite, may_hold=tables) as folder:
         findings = import_history(mapping, data, folder, dry_run=dry_run)
         with progress("Checking the history"):
             report = describe_import(findings, History.open(folder, tell=lambda note: None))

@@ -11,7 +11,7 @@ def run(*, json: bool = False, kafka: KafkaOptions = DEFAULT_KAFKA) -> None:
     """
     import msgspec
 
-    from lendstream.progress import notice
+    from lendstream._util.progress import notice
     from lendstream.streams.lag import measure_lag
 
     lags = measure_lag(kafka.settings())

@@ -35,10 +35,10 @@ def run(
     """
     import msgspec
 
+    from lendstream.analysis.lift import measure_lift
+    from lendstream.analysis.lift.wording import describe_lift
     from lendstream.config import load_config
     from lendstream.history.reader import History
-    from lendstream.monitor.lift import measure_lift
-    from lendstream.monitor.lift.wording import describe_lift
 
     settings = load_config(config)
     report = measure_lift(

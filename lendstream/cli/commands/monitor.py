@@ -45,12 +45,12 @@ def run(
         raise UserError("give either --data-dir, to follow Kafka, or --history and --outputs, to show a replay.")
     # A stop is no failure, even during start-up.
     with suppress(KeyboardInterrupt):
+        from lendstream._util.progress import notice
         from lendstream.history.reader import History
         from lendstream.models.bundle import Bundle
-        from lendstream.monitor.hosts import live_page, replay_page
-        from lendstream.monitor.trimming import DEFAULT_MAX_ROWS
-        from lendstream.progress import notice
         from lendstream.services.http import Listener
+        from lendstream.services.monitor.hosts import live_page, replay_page
+        from lendstream.services.monitor.trimming import DEFAULT_MAX_ROWS
 
         listener, loaded, failed = Listener(host=host, port=port), Bundle.load(bundle), threading.Event()
         max_rows = max_rows or DEFAULT_MAX_ROWS

@@ -32,10 +32,10 @@ def run(
     warm
         To Kafka: only fill the workers' state, with no outputs and no timers.
     """
+    from lendstream._util.progress import notice
     from lendstream.config import load_config
     from lendstream.errors import UserError
     from lendstream.history.reader import History
-    from lendstream.progress import notice
 
     if not (bundle or out or config):
         if kafka.broker is None and "broker" not in kafka.settings().model_fields_set:

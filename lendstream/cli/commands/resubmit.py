@@ -23,8 +23,8 @@ def run(
     corrected
         A file with the JSON event to send in place of one dead letter's message.
     """
+    from lendstream._util.progress import notice
     from lendstream.errors import UserError
-    from lendstream.progress import notice
     from lendstream.streams.dead_letters import resubmit
 
     if everything == bool(ids):

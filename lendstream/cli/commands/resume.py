@@ -3,8 +3,8 @@ from lendstream.cli.kafka_options import DEFAULT_KAFKA, KafkaOptions
 
 def run(*, kafka: KafkaOptions = DEFAULT_KAFKA) -> None:
     """Let contacts go on after a pause. Those that the pause suppressed are not sent."""
+    from lendstream._util.progress import notice
     from lendstream.events.control import Pause
-    from lendstream.progress import notice
     from lendstream.streams.publishing import send_command
 
     send_command(kafka.settings(), Pause(paused=False))

@@ -9,8 +9,8 @@ def run(*, wait: float = 60, kafka: KafkaOptions = DEFAULT_KAFKA) -> None:
     wait
         Seconds to wait for the workers to confirm.
     """
+    from lendstream._util.progress import notice
     from lendstream.events.control import Rollback
-    from lendstream.progress import notice
     from lendstream.streams.commanding import command_workers
 
     command_workers(kafka.settings(), Rollback(), wait)

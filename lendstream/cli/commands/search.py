@@ -46,10 +46,10 @@ def run(
     import signal
     import threading
 
+    from lendstream._util.atomic_write import atomic_write
+    from lendstream._util.progress import notice
     from lendstream.config import load_config
     from lendstream.errors import UserError
-    from lendstream.progress import notice
-    from lendstream.staging import staged
     from lendstream.times import SECOND_MS, parse_duration
 
     if not history:
@@ -68,11 +68,11 @@ def run(
         signal.signal(signal.SIGINT, signal.default_int_handler)
         stop.set()
 
-    with staged(out, overwrite=overwrite) as draft, staged(report, overwrite=overwrite) as report_draft:
+    with atomic_write(out, overwrite=overwrite) as draft, atomic_write(report, overwrite=overwrite) as report_draft:
         from lendstream.features.search import search_features
         from lendstream.features.search.output import config_text
         from lendstream.history.reader import History
-        from lendstream.reporting import write_report
+        from lendstream.reports import write_report
 
         events = History.open(*history)
         previous_handler = signal.signal(signal.SIGINT, finish_early)

@@ -17,9 +17,9 @@ def run(
     wait
         Seconds to wait for the workers to confirm.
     """
+    from lendstream._util.progress import notice
     from lendstream.errors import UserError
     from lendstream.events.control import Shadow
-    from lendstream.progress import notice
     from lendstream.streams.bundles import publish_bundle
     from lendstream.streams.commanding import command_workers
 

@@ -33,7 +33,7 @@ def run(
     overwrite
         Replace OUT and OUT.truth if they exist.
     """
-    from lendstream.progress import notice
+    from lendstream._util.progress import notice
     from lendstream.simulator.lender import simulate
     from lendstream.simulator.lender.truth import truth_folder
     from lendstream.times import to_ms

@@ -29,11 +29,11 @@ def run(
     overwrite
         Replace the bundle if it exists.
     """
+    from lendstream._util.progress import notice
     from lendstream.config import load_config
     from lendstream.errors import UserError
     from lendstream.history.reader import History
     from lendstream.models.manifest import REPORT
-    from lendstream.progress import notice
 
     if not history:
         raise UserError("name at least one HISTORY folder, such as: lendstream train history --out bundle")

@@ -34,13 +34,13 @@ def run(
 
     import msgspec
 
+    from lendstream._util.progress import notice
+    from lendstream.analysis.audit.scores import decisions, scores_between
+    from lendstream.analysis.audit.shelf import Shelf
+    from lendstream.analysis.audit.verification import verify_features
     from lendstream.errors import UserError
     from lendstream.history.reader import History
     from lendstream.models.manifest import verify
-    from lendstream.progress import notice
-    from lendstream.services.audit.scores import decisions, scores_between
-    from lendstream.services.audit.shelf import Shelf
-    from lendstream.services.audit.verification import verify_features
 
     opened = History.open(*history)
     scores = scores_between(opened, since, until)

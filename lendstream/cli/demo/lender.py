@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from lendstream._util.progress import notice
 from lendstream.config import Config, load_config
 from lendstream.history.reader import History
 from lendstream.models.bundle import Bundle
 from lendstream.models.training import train_bundle
-from lendstream.progress import notice
 from lendstream.simulator.lender import simulate
 
 POLICY = """\

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from lendstream._util.terminal import text_table
 from lendstream.events import CreditScore, DropoffScore, Intervention
-from lendstream.terminal import text_table
 
 
 def _percent(probability: float | None) -> str:

@@ -12,13 +12,13 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
+from lendstream._util.progress import notice
 from lendstream.cli.demo import results
 from lendstream.cli.demo.lender import DemoLender
 from lendstream.config.kafka import KafkaSettings
 from lendstream.events import CreditScore, DropoffScore, Intervention, topics
-from lendstream.monitor.hosts import live_page, replay_page
-from lendstream.progress import notice
 from lendstream.services.http import Listener
+from lendstream.services.monitor.hosts import live_page, replay_page
 from lendstream.simulator.broker import LocalBroker
 from lendstream.simulator.kafka_replay import publish_history
 from lendstream.simulator.local_replay import replay_in_process

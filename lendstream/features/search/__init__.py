@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from threading import Event
 
+from lendstream._util.progress import progress
+from lendstream._util.threads import one_thread
 from lendstream.config import Config
 from lendstream.config.features import FeatureSet
 from lendstream.features.defaults import default_features
@@ -20,9 +22,7 @@ from lendstream.features.search.selection import choose, confirm, finalists
 from lendstream.features.search.space import Space
 from lendstream.features.search.trial import BATCH, RandomSearch, Strategy, Trial, advance
 from lendstream.history.reader import History
-from lendstream.progress import progress
-from lendstream.reporting import Section
-from lendstream.threads import one_thread
+from lendstream.reports import Section
 from lendstream.times import NEVER
 
 EVALUATIONS = 2000

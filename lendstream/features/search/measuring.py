@@ -12,7 +12,7 @@ from lendstream.features.search.information import Binning
 from lendstream.features.search.loans import Loans, Split
 from lendstream.features.table import feature_table
 from lendstream.history.reader import History
-from lendstream.ranking import auc
+from lendstream.stats import auc
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from lendstream.features.search.selection import Choice
 from lendstream.features.search.space import Candidate, Space
 from lendstream.features.search.trial import Trial
 from lendstream.features.wording import describe
-from lendstream.reporting import Section, bullets, charts, tables
+from lendstream.reports import Section, bullets, charts, tables
 
 FIELDS, DEFAULTS, FOUND = "Application fields alone", "With the default features", "With the found features"
 _RATES = {"credit": "Approval rate", "draw_30": "Draw rate", "draw_90": "Draw rate"}

@@ -7,8 +7,9 @@ from itertools import product
 from random import Random
 from typing import Any, NamedTuple
 
-from lendstream.config.features import APPLICANT, FIELDLESS_AGGREGATES, NUMERIC_AGGREGATES, Scalar, Velocity
+from lendstream.config.features import APPLICANT, FIELDLESS_AGGREGATES, NUMERIC_AGGREGATES, Velocity
 from lendstream.events.topics import ACTIVITY
+from lendstream.events.values import Scalar
 from lendstream.features.program import PICKING_AGGREGATES
 
 Filter = tuple[tuple[str, tuple[Scalar, ...]], ...]

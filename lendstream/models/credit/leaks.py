@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from lendstream.models.credit import kernels
 from lendstream.models.credit.kernels import Floats
-from lendstream.ranking import auc
+from lendstream.stats import auc
 
 _LEAK_AUC = 0.95
 # A value that nearly always means default, and that half of all defaults have, is as suspect.

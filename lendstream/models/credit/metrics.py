@@ -6,7 +6,7 @@ from typing import NamedTuple
 from scipy.stats import binomtest, rankdata
 from scipy.stats.contingency import relative_risk
 
-from lendstream.ranking import Numbers
+from lendstream.stats import Numbers
 
 _Z_95 = 1.96
 

@@ -8,6 +8,8 @@ import numpy as np
 import polars as pl
 import torch
 
+from lendstream._util.progress import progress
+from lendstream._util.threads import one_thread
 from lendstream.config import Config
 from lendstream.config.credit import CreditSettings
 from lendstream.config.features import FeatureSet
@@ -29,9 +31,7 @@ from lendstream.models.credit.sample import Sample
 from lendstream.models.credit.targets import DEFAULT, SCORE_NAMES
 from lendstream.models.credit.tree_export import export_trees
 from lendstream.models.export import export_graph
-from lendstream.progress import progress
-from lendstream.reporting import Section, warning
-from lendstream.threads import one_thread
+from lendstream.reports import Section, warning
 
 _MOST_DESCRIBED_ROWS = 50_000
 

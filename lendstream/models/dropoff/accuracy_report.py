@@ -4,8 +4,8 @@ import polars as pl
 
 from lendstream.models.dropoff.encoder import Vocabulary
 from lendstream.models.dropoff.metrics import LABEL, SCORE, auc, reliability
-from lendstream.reporting import Section, charts, figures
-from lendstream.reporting.tables import number, percent
+from lendstream.reports import Section, charts, figures
+from lendstream.reports.tables import number, percent
 
 _FEWEST_OF_EACH_OUTCOME = 10
 _STEP_RANGES = (1, 5), (6, 15), (16, 30)

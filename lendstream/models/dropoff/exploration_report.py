@@ -12,9 +12,9 @@ from rapidfuzz.distance import Levenshtein
 
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
 from lendstream.models.dropoff.examples import Examples
-from lendstream.reporting import Section, charts, tables
-from lendstream.reporting.page import Block
-from lendstream.reporting.tables import number, percent
+from lendstream.reports import Section, charts, tables
+from lendstream.reports.page import Block
+from lendstream.reports.tables import number, percent
 from lendstream.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
 
 _COMPARED_JOURNEYS, _LISTED_EXITS = 150, 12

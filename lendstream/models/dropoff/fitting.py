@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from lendstream._util.progress import progress
 from lendstream.config.dropoff import DropoffSettings
 from lendstream.models.dropoff.codes import ACTION, HOUR, UNKNOWN
 from lendstream.models.dropoff.network import MEMBERS, Network
 from lendstream.models.dropoff.prefixes import Indices, Prefixes
-from lendstream.progress import progress
 
 _LEARNING_RATE, _WEIGHT_DECAY = 0.008, 0.05
 _BATCH_ROWS = 1800

@@ -4,13 +4,13 @@ import math
 
 import polars as pl
 
-from lendstream import ranking
+from lendstream import stats
 
 LABEL, SCORE = pl.col("label"), pl.col("p_dropoff")
 
 
 def auc(scored: pl.DataFrame) -> float:
-    return ranking.auc(scored["label"].to_numpy(), scored["p_dropoff"].to_numpy())
+    return stats.auc(scored["label"].to_numpy(), scored["p_dropoff"].to_numpy())
 
 
 def reliability(scored: pl.DataFrame) -> pl.DataFrame:

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 import torch
 
+from lendstream._util.threads import one_thread
 from lendstream.config.dropoff import DropoffSettings
 from lendstream.models.dropoff.calibration import Calibration
 from lendstream.models.dropoff.codes import STEP
@@ -17,7 +18,6 @@ from lendstream.models.dropoff.examples import Examples
 from lendstream.models.dropoff.fitting import fit, member_logits
 from lendstream.models.dropoff.network import MEMBERS, Network
 from lendstream.models.dropoff.prefixes import Indices, encode_steps
-from lendstream.threads import one_thread
 
 # The first folds are held back by one member each. The rest train all members.
 _FOLDS = 2 * MEMBERS

@@ -6,8 +6,8 @@ import polars as pl
 from lendstream.config.policy import DropoffRiskRule, Policy
 from lendstream.models.dropoff.closing import before_closing
 from lendstream.models.dropoff.metrics import LABEL, SCORE, confusion, share
-from lendstream.reporting import Section, charts, tables
-from lendstream.reporting.tables import number, percent
+from lendstream.reports import Section, charts, tables
+from lendstream.reports.tables import number, percent
 
 _THRESHOLDS = 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9
 _FINE_THRESHOLDS = [step / 100 for step in range(1, 101)]

@@ -20,7 +20,7 @@ from lendstream.models.dropoff.model import fit_model
 from lendstream.models.dropoff.saving import save_model
 from lendstream.models.dropoff.threshold_report import threshold_sections
 from lendstream.models.dropoff.vocabulary import choose_vocabulary
-from lendstream.reporting import Section
+from lendstream.reports import Section
 
 _FEWEST_APPLICANTS_PER_OUTCOME = 12
 

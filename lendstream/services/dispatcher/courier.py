@@ -13,11 +13,11 @@ import msgspec
 from aiokafka import AIOKafkaProducer
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
+from lendstream._util.progress import notice
 from lendstream.config.kafka import KafkaSettings
 from lendstream.events import DeadLetter, Intervention
 from lendstream.events.outputs import MAX_DEAD_LETTER_BYTES
 from lendstream.events.topics import DEAD_LETTERS, INTERVENTIONS
-from lendstream.progress import notice
 from lendstream.services.dispatcher.second_look import SecondLook
 from lendstream.services.dispatcher.webhook import Refusal, Webhook
 from lendstream.services.feed import Feed

@@ -10,9 +10,9 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import KafkaError
 from pydantic import ValidationError
 
+from lendstream._util.progress import notice
 from lendstream.errors import describe_invalid
 from lendstream.events import Intervention
-from lendstream.progress import notice
 from lendstream.services.dispatcher.courier import Courier
 from lendstream.streams.reading import Message
 

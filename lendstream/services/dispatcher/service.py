@@ -5,9 +5,9 @@ from contextlib import AsyncExitStack
 
 from prometheus_client import CollectorRegistry, Gauge
 
+from lendstream._util.progress import notice
 from lendstream.config.kafka import KafkaSettings
 from lendstream.events.topics import INTERVENTIONS
-from lendstream.progress import notice
 from lendstream.services.dispatcher.courier import Courier, DeliveryMetrics
 from lendstream.services.dispatcher.intake import Intake
 from lendstream.services.dispatcher.second_look import MEMORY_MS, WATCHED_TOPICS, SecondLook

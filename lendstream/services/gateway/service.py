@@ -3,9 +3,9 @@
 import asyncio
 import gc
 
+from lendstream._util.progress import notice
 from lendstream.config.kafka import KafkaSettings
 from lendstream.events.topics import CREDIT_SCORES
-from lendstream.progress import notice
 from lendstream.services.feed import open_feed
 from lendstream.services.gateway.checking import MAX_BODY_BYTES
 from lendstream.services.gateway.desk import Desk

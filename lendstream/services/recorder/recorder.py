@@ -11,14 +11,13 @@ from typing import Self
 import polars as pl
 from kafka import TopicPartition
 
-from lendstream.claiming import claimed
+from lendstream._util.dirlock import lock_folder
+from lendstream._util.progress import notice
 from lendstream.config.kafka import KafkaSettings
-from lendstream.engine.ports import Lane
 from lendstream.errors import UserError
 from lendstream.events.topics import APPLICANTS, BUNDLES, INPUT_TOPICS, OUTPUT_TOPICS
 from lendstream.history.folder import READERS_LOCK, topic_files
 from lendstream.history.spool import scan_parquet
-from lendstream.progress import notice
 from lendstream.services.recorder.journal import OWN_FOLDER, Journal
 from lendstream.services.recorder.retention import HELD, erasures_in, rewrites, without_erased
 from lendstream.services.recorder.tables import as_table
@@ -36,7 +35,7 @@ class _Part:
     """What has been read since the last write."""
 
     tables: defaultdict[str, list[pl.DataFrame]] = field(default_factory=lambda: defaultdict(list))
-    read_to: dict[Lane, int] = field(default_factory=dict)
+    read_to: dict[TopicPartition, int] = field(default_factory=dict)
     size_bytes: float = 0
 
 
@@ -49,7 +48,7 @@ class Recorder:
         self.stopping = threading.Event()
         layout = check_topics(settings)
         with ExitStack() as stack:
-            stack.enter_context(claimed(folder, OWN_FOLDER / "journal.lock", "recorder", "--out", mode=0o777))
+            stack.enter_context(lock_folder(folder, OWN_FOLDER / "journal.lock", "recorder", "--out", mode=0o777))
             (folder / READERS_LOCK).touch()
             self.journal = Journal(folder)
             entry, topic_ids = self.journal.entry, {name: layout.topics[name].id for name in (*TABLE_TOPICS, BUNDLES)}

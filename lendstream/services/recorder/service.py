@@ -6,8 +6,8 @@ from contextlib import AsyncExitStack
 from kafka.errors import KafkaError
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
+from lendstream._util.progress import notice
 from lendstream.errors import UserError
-from lendstream.progress import notice
 from lendstream.services.http import Listener, new_app, serving
 from lendstream.services.recorder.recorder import TABLE_TOPICS, Recorder
 from lendstream.times import MINUTE_MS, now_ms

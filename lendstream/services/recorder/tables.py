@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import msgspec
 import polars as pl
 
+from lendstream._util.progress import notice
 from lendstream.events import INPUT_SCHEMAS
 from lendstream.events.decoding import InvalidEventError, event_decoder
 from lendstream.events.inputs import MAX_AHEAD_MS
 from lendstream.history.columns import EVENT_COLUMNS
 from lendstream.history.outputs import decode_outputs
-from lendstream.progress import notice
 from lendstream.streams.reading import Message
 
 _encode = msgspec.json.Encoder().encode

@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from lendstream._util.atomic_write import atomic_write
+from lendstream._util.progress import progress
 from lendstream.errors import UserError
 from lendstream.events import topics
 from lendstream.history.writer import write_history
-from lendstream.progress import progress
 from lendstream.simulator.lender import events
 from lendstream.simulator.lender.accounts import draw_account_activity, recent_behaviour
 from lendstream.simulator.lender.attempts import draw_attempts
@@ -19,7 +20,6 @@ from lendstream.simulator.lender.parts import Parts
 from lendstream.simulator.lender.people import draw_people
 from lendstream.simulator.lender.period import DEFAULT_DAYS, DEFAULT_END_MS, Period
 from lendstream.simulator.lender.truth import truth_folder, truth_tables, write_facts
-from lendstream.staging import staged
 from lendstream.times import format_time, now_ms
 
 MAX_APPLICANTS = 10_000_000
@@ -44,8 +44,8 @@ def simulate(
     _check(applicants, seed, days, end_ms)
     period = Period(days, end_ms, steady)
     with (
-        staged(out, overwrite=overwrite) as history_draft,
-        staged(truth_folder(out), overwrite=overwrite) as truth_draft,
+        atomic_write(out, overwrite=overwrite) as history_draft,
+        atomic_write(truth_folder(out), overwrite=overwrite) as truth_draft,
         tempfile.TemporaryDirectory(dir=history_draft.parent) as scratch,
         progress("Simulating", 2 * applicants) as advance,  # The second half is sorting and writing.
     ):

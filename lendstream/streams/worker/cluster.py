@@ -13,7 +13,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest
 
 from lendstream.config.kafka import KafkaSettings
-from lendstream.engine.ports import Lane
+from lendstream.engine.ports import TopicPartition
 from lendstream.errors import UserError
 from lendstream.streams.topics import ALL_TOPICS
 
@@ -79,7 +79,7 @@ class Cluster:
         self.settings = settings
         self._full_names = {name: settings.topic(name) for name in ALL_TOPICS}
         self.short_names = {full_name: name for name, full_name in self._full_names.items()}
-        self._leaders: dict[Lane, int] = {}
+        self._leaders: dict[TopicPartition, int] = {}
         self._client = AIOKafkaClient(
             client_id="lendstream-worker", request_timeout_ms=REQUEST_TIMEOUT_MS, **settings.aiokafka()
         )
@@ -108,20 +108,20 @@ class Cluster:
             for topic, partition in metadata.partitions_for_broker(broker.nodeId) or ()
         }
 
-    def by_leader(self, lanes: Iterable[Lane]) -> dict[int, list[Lane]]:
-        groups: dict[int, list[Lane]] = defaultdict(list)
+    def by_leader(self, lanes: Iterable[TopicPartition]) -> dict[int, list[TopicPartition]]:
+        groups: dict[int, list[TopicPartition]] = defaultdict(list)
         for lane in lanes:
             groups[self._leaders.get(lane, NO_LEADER)].append(lane)
         return groups
 
-    def by_topic(self, rows: Mapping[Lane, T]) -> list[tuple[str, list[T]]]:
+    def by_topic(self, rows: Mapping[TopicPartition, T]) -> list[tuple[str, list[T]]]:
         """The nesting that every request uses."""
         groups: dict[str, list[T]] = defaultdict(list)
         for (topic, _), row in rows.items():
             groups[self._full_names[topic]].append(row)
         return list(groups.items())
 
-    def by_lane(self, topics: Iterable[Sequence[Any]]) -> dict[Lane, Any]:
+    def by_lane(self, topics: Iterable[Sequence[Any]]) -> dict[TopicPartition, Any]:
         """The rows of a response. Each starts with its partition and its error code."""
         return {(self.short_names[topic[0]], row[0]): row for topic in topics for row in topic[1]}
 
@@ -146,9 +146,9 @@ class Cluster:
                 raise Interrupted(str(error)) from error
         raise Interrupted(f"{name} has no coordinator")
 
-    async def log_offsets(self, lanes: Iterable[Lane], edge: int) -> dict[Lane, int]:
+    async def log_offsets(self, lanes: Iterable[TopicPartition], edge: int) -> dict[TopicPartition, int]:
         """`LOG_END` is the true end, past any open transaction."""
-        offsets: dict[Lane, int] = {}
+        offsets: dict[TopicPartition, int] = {}
         for broker, led in self.by_leader(lanes).items():
             request = OffsetRequest(-1, 0, self.by_topic({lane: (lane[1], edge) for lane in led}))
             rows = self.by_lane((await self.send(broker, request)).topics)

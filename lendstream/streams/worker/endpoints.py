@@ -10,8 +10,8 @@ from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from lendstream._util.progress import notice
 from lendstream.errors import UserError
-from lendstream.progress import notice
 from lendstream.streams.worker.metrics import Metrics
 
 

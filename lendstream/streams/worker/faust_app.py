@@ -20,7 +20,7 @@ from faust.types import TP, Message, StreamT
 from mode.threads import WorkerThread
 
 from lendstream.config.kafka import KafkaSettings
-from lendstream.engine.ports import Fetched
+from lendstream.engine.ports import FetchResult
 from lendstream.errors import UserError
 from lendstream.events.topics import SOURCE_TOPICS
 from lendstream.streams.worker.table import Databases, StateTable
@@ -48,8 +48,8 @@ class Assignment:
 class _Poll(Message):
     __slots__ = ("done", "news", "step")
     done: asyncio.Future[None]
-    news: list[Fetched]
-    step: Callable[[list[Fetched]], None]
+    news: list[FetchResult]
+    step: Callable[[list[FetchResult]], None]
 
 
 async def score(stream: StreamT[bytes]) -> None:
@@ -201,7 +201,7 @@ class WorkerApp(faust.App):
             raise UserError("a topic was deleted or resized under the workers. Run `lendstream topics` to see which.")
 
     async def hand_to_agent(
-        self, assignment: Assignment, news: list[Fetched], step: Callable[[list[Fetched]], None]
+        self, assignment: Assignment, news: list[FetchResult], step: Callable[[list[FetchResult]], None]
     ) -> None:
         """Returns once the agent has run `step`. Faust drops an event only in a rebalance, which cancels the caller."""
         topic, partition = self.kafka.topic(SOURCE_TOPICS[0]), min(assignment.actives)

@@ -10,7 +10,7 @@ from typing import Any
 from aiokafka.errors import OffsetOutOfRangeError
 from aiokafka.protocol.fetch import FetchRequest_v10
 
-from lendstream.engine.ports import Fetched, Lane
+from lendstream.engine.ports import FetchResult, TopicPartition
 from lendstream.streams.worker.batches import OnDamage, read_committed
 from lendstream.streams.worker.cluster import Cluster, Interrupted, check, together
 from lendstream.streams.worker.requests import Versioned
@@ -28,33 +28,35 @@ class _Session:
     id: int = 0
     epoch: int = 0
     # What the broker remembers of our requests.
-    offsets: dict[Lane, int] = field(default_factory=dict)
+    offsets: dict[TopicPartition, int] = field(default_factory=dict)
 
 
 class Fetcher:
     def __init__(
-        self, cluster: Cluster, channel: str, offsets: dict[Lane, int], max_bytes: int, on_damage: OnDamage
+        self, cluster: Cluster, channel: str, offsets: dict[TopicPartition, int], max_bytes: int, on_damage: OnDamage
     ) -> None:
         """`max_bytes` bounds one broker's answer, but a larger batch still comes whole."""
         self.offsets = dict(offsets)
         # The last stable offset of each lane, when last heard of.
-        self.stable_offsets: dict[Lane, int] = {}
+        self.stable_offsets: dict[TopicPartition, int] = {}
         # The lanes that the last fetch vouches for, as of the time it was sent.
-        self.readable: set[Lane] = set()
+        self.readable: set[TopicPartition] = set()
         self.sent_ms = 0
         self.trouble: Interrupted | None = None
         self._cluster = cluster
         self._channel = channel
         self._max_bytes = max_bytes
         self._on_damage = on_damage
-        self._paused: set[Lane] = set()
+        self._paused: set[TopicPartition] = set()
         self._groups = cluster.by_leader(offsets)
         self._sessions: dict[int, _Session] = {}
 
-    def unread(self, lane: Lane) -> int:
+    def unread(self, lane: TopicPartition) -> int:
         return max(0, self.stable_offsets.get(lane, 0) - self.offsets[lane])
 
-    async def fetch(self, *, wait: bool, paused: Set[Lane] = frozenset()) -> dict[Lane, Fetched]:
+    async def fetch(
+        self, *, wait: bool, paused: Set[TopicPartition] = frozenset()
+    ) -> dict[TopicPartition, FetchResult]:
         """News of the lanes that have any, which includes becoming unreadable. May `wait` one long poll for some."""
         if self.trouble:
             await asyncio.sleep(RETRY_S)
@@ -70,23 +72,23 @@ class Fetcher:
             news = await self._fetch_once(SHARED_POLL_MS)
         return news
 
-    async def _fetch_once(self, wait_ms: int) -> dict[Lane, Fetched]:
+    async def _fetch_once(self, wait_ms: int) -> dict[TopicPartition, FetchResult]:
         groups, self.sent_ms = self._groups, now_ms()
         answers = await together([self._ask(broker, lanes, wait_ms) for broker, lanes in groups.items()])
         was_readable, self.readable = self.readable, set()
-        news: dict[Lane, Fetched] = {}
+        news: dict[TopicPartition, FetchResult] = {}
         for (broker, lanes), rows in zip(groups.items(), answers, strict=True):
             if rows is not None:
                 self.readable.update(lanes)
                 self._read(broker, rows, news)
         for lane in was_readable - self.readable:
-            news[lane] = Fetched(*lane, (), self.offsets[lane], NEVER, NEVER)
+            news[lane] = FetchResult(*lane, (), self.offsets[lane], NEVER, NEVER)
         # A session that sat out this fetch would later keep silent about lanes that were just called unreadable.
         for broker in self._sessions.keys() - groups.keys():
             del self._sessions[broker]
         return news
 
-    async def _ask(self, broker: int, lanes: list[Lane], wait_ms: int) -> dict[Lane, Any] | None:
+    async def _ask(self, broker: int, lanes: list[TopicPartition], wait_ms: int) -> dict[TopicPartition, Any] | None:
         session = self._sessions.pop(broker, None) or _Session()
         wanted = {lane: self.offsets[lane] for lane in lanes}
         lane_bytes = self._max_bytes // 4
@@ -112,7 +114,7 @@ class Fetcher:
             self._sessions[broker] = _Session(response.session_id, session.epoch % (2**31 - 1) + 1, wanted)
         return self._cluster.by_lane(response.topics)
 
-    def _read(self, broker: int, rows: dict[Lane, Any], news: dict[Lane, Fetched]) -> None:
+    def _read(self, broker: int, rows: dict[TopicPartition, Any], news: dict[TopicPartition, FetchResult]) -> None:
         for lane, (_, code, end_offset, stable_offset, _, aborted, data) in rows.items():
             if code:
                 self._give_up(broker, lane, code)
@@ -120,9 +122,9 @@ class Fetcher:
             records, next_offset = read_committed(data or b"", self.offsets[lane], aborted or (), self._on_damage)
             self.offsets[lane] = next_offset
             self.stable_offsets[lane] = stable_offset
-            news[lane] = Fetched(*lane, records, next_offset, stable_offset, end_offset)
+            news[lane] = FetchResult(*lane, records, next_offset, stable_offset, end_offset)
 
-    def _give_up(self, broker: int, lane: Lane, code: int) -> None:
+    def _give_up(self, broker: int, lane: TopicPartition, code: int) -> None:
         self.readable.discard(lane)
         self._sessions.pop(broker, None)
         try:

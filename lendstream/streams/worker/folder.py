@@ -9,10 +9,10 @@ from pathlib import Path
 
 import msgspec
 
-from lendstream.claiming import claimed
+from lendstream._util.atomic_write import atomic_write
+from lendstream._util.dirlock import lock_folder
 from lendstream.config.kafka import CHANGELOG, KafkaSettings
 from lendstream.errors import UserError
-from lendstream.staging import staged
 from lendstream.streams.topics import TopicLayout
 
 FORMAT = 1
@@ -49,7 +49,7 @@ class StateFolder:
 
     def remember_member(self, member_id: str | None) -> None:
         self._identity.member_id = member_id
-        with staged(self._file, overwrite=True) as draft:
+        with atomic_write(self._file, overwrite=True) as draft:
             draft.write_bytes(msgspec.json.encode(self._identity))
 
     def _read(self) -> _Identity:
@@ -81,5 +81,5 @@ class StateFolder:
 def locked(path: Path) -> Iterator[Path]:
     """Creates the folder if need be, and yields its full path."""
     path = path.resolve()
-    with claimed(path, Path("worker.lock"), "worker"):
+    with lock_folder(path, Path("worker.lock"), "worker"):
         yield path

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from itertools import islice
 
 from lendstream.config.kafka import CHANGELOG
-from lendstream.engine.ports import Lane, StepResult, Tally
+from lendstream.engine.ports import StepResult, Tally, TopicPartition
 from lendstream.streams.store import Changes
 from lendstream.streams.worker.batches import Pair
 from lendstream.streams.worker.metrics import Metrics
@@ -27,7 +27,7 @@ class Ledger:
         transactions: Transactions,
         membership: Membership,
         replicas: Mapping[int, Replica],
-        positions: Mapping[Lane, int],
+        positions: Mapping[TopicPartition, int],
         metrics: Metrics,
     ) -> None:
         # The first offset of each lane that the engine has not processed.
@@ -36,7 +36,7 @@ class Ledger:
         self._membership = membership
         self._replicas = replicas
         self._metrics = metrics
-        self._records: defaultdict[Lane, list[Pair]] = defaultdict(list)
+        self._records: defaultdict[TopicPartition, list[Pair]] = defaultdict(list)
         self._tallies: list[Tally] = []
         self._unreported = dict(positions)
         self._reported_at = 0.0
@@ -107,12 +107,14 @@ class Ledger:
     async def _fly(
         self,
         changes: dict[int, Changes],
-        outputs: dict[Lane, list[Pair]],
-        offsets: dict[Lane, int],
+        outputs: dict[TopicPartition, list[Pair]],
+        offsets: dict[TopicPartition, int],
         tallies: list[Tally],
     ) -> None:
         began_ms = now_ms()
-        records: dict[Lane, Sequence[Pair]] = {(CHANGELOG, p): list(taken.items()) for p, taken in changes.items()}
+        records: dict[TopicPartition, Sequence[Pair]] = {
+            (CHANGELOG, p): list(taken.items()) for p, taken in changes.items()
+        }
         records |= outputs
         ends = await self._transactions.commit(records, offsets, self._membership)
         self._has_committed = True

@@ -12,14 +12,14 @@ from typing import Any
 import uvloop
 from aiokafka.errors import BrokerResponseError, KafkaConnectionError
 
-from lendstream.collector import collect_seldom
+from lendstream._util.gc_tuning import collect_seldom
+from lendstream._util.progress import notice
 from lendstream.config import load_config
 from lendstream.config.kafka import KafkaSettings
 from lendstream.engine.core import Engine
 from lendstream.errors import UserError
 from lendstream.features.tape import Tapes
 from lendstream.models.bundle import Bundle
-from lendstream.progress import notice
 from lendstream.store import Store
 from lendstream.streams.bundles import UnreachableError, load_published
 from lendstream.streams.topics import TopicLayout, check_topics

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence, Set, Sized
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from lendstream._util.progress import notice
 from lendstream.engine.partition import PartitionStatus
-from lendstream.engine.ports import Lane, Tally
+from lendstream.engine.ports import Tally, TopicPartition
 from lendstream.events.topics import INPUT_TOPICS, OUTPUT_TOPICS
-from lendstream.progress import notice
 from lendstream.streams.worker.cluster import Fenced, Interrupted
 from lendstream.streams.worker.histogram import BatchHistogram
 from lendstream.streams.worker.sources import SourceReader
@@ -107,7 +107,9 @@ class Metrics:
             notice(trouble)
         self._last_trouble = trouble
 
-    def count_commit(self, duration_s: float, outputs: Mapping[Lane, Sized], tallies: Sequence[Tally]) -> None:
+    def count_commit(
+        self, duration_s: float, outputs: Mapping[TopicPartition, Sized], tallies: Sequence[Tally]
+    ) -> None:
         self._last_trouble = ""
         self._commit_duration.observe(duration_s)
         published: Counts[str] = Counts()
@@ -154,7 +156,7 @@ class Metrics:
             self._state_keys.labels(partition).set(measure("rocksdb.estimate-num-keys") or 0)
 
     def show_progress(
-        self, statuses: Mapping[int, PartitionStatus], reader: SourceReader, positions: Mapping[Lane, int]
+        self, statuses: Mapping[int, PartitionStatus], reader: SourceReader, positions: Mapping[TopicPartition, int]
     ) -> None:
         now = now_ms()
         oldest_ms = {partition: status.oldest_held_ms or now for partition, status in statuses.items()}

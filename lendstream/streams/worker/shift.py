@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
+from lendstream._util.progress import notice
 from lendstream.engine.core import Engine
-from lendstream.engine.ports import Fetched
+from lendstream.engine.ports import FetchResult
 from lendstream.errors import UserError
-from lendstream.progress import notice
 from lendstream.store import Store
 from lendstream.streams.store import RocksStore
 from lendstream.streams.topics import TopicLayout
@@ -142,7 +142,7 @@ class Shift:
         except TimeoutError:
             self._place.metrics.note_interruption(Interrupted("Kafka did not answer in time"))
 
-    def _step(self, news: list[Fetched]) -> None:
+    def _step(self, news: list[FetchResult]) -> None:
         try:
             self._ledger.record(self._engine.step(news, self._reader.fetcher.sent_ms))
         except Exception as error:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Set
 
-from lendstream.engine.ports import Fetched, Lane
+from lendstream.engine.ports import FetchResult, TopicPartition
 from lendstream.errors import UserError
 from lendstream.events.topics import APPLICATIONS, SOURCE_TOPICS
 from lendstream.streams.worker.batches import as_dead_letter
@@ -16,13 +16,13 @@ FETCH_BYTES = 2 << 20
 MAX_FETCHES_PER_POLL = 2
 
 
-def source_lanes(partitions: Iterable[int]) -> list[Lane]:
+def source_lanes(partitions: Iterable[int]) -> list[TopicPartition]:
     return [(topic, partition) for topic in SOURCE_TOPICS for partition in partitions]
 
 
 async def starting_offsets(
-    cluster: Cluster, partitions: Iterable[int], positions: dict[Lane, int], skip_lost: bool
-) -> tuple[dict[Lane, int], dict[Lane, range]]:
+    cluster: Cluster, partitions: Iterable[int], positions: dict[TopicPartition, int], skip_lost: bool
+) -> tuple[dict[TopicPartition, int], dict[TopicPartition, range]]:
     """Where to read each lane from, and the offsets that Kafka deleted before they were read."""
     lanes = source_lanes(partitions)
     starts, ends = await cluster.log_offsets(lanes, LOG_START), await cluster.log_offsets(lanes, LOG_END)
@@ -54,16 +54,16 @@ class SourceReader:
     acknowledged before the application was sent.
     """
 
-    def __init__(self, cluster: Cluster, offsets: dict[Lane, int]) -> None:
+    def __init__(self, cluster: Cluster, offsets: dict[TopicPartition, int]) -> None:
         self.fetcher = Fetcher(cluster, "sources", offsets, FETCH_BYTES, as_dead_letter)
         # Whether the last fetch was too small for all that Kafka holds.
         self.backlog = False
         # The Kafka timestamp of the last message read from each lane.
-        self.timestamps_ms: dict[Lane, int] = {}
-        self._withheld: dict[Lane, Fetched] = {}
+        self.timestamps_ms: dict[TopicPartition, int] = {}
+        self._withheld: dict[TopicPartition, FetchResult] = {}
 
-    async def poll(self, paused: Set[Lane]) -> list[Fetched]:
-        news: dict[Lane, Fetched] = {}
+    async def poll(self, paused: Set[TopicPartition]) -> list[FetchResult]:
+        news: dict[TopicPartition, FetchResult] = {}
         for _ in range(MAX_FETCHES_PER_POLL):
             fresh = await self.fetcher.fetch(wait=not self._withheld, paused=paused)
             confirmed, self._withheld = self._withheld, {}
@@ -86,6 +86,6 @@ class SourceReader:
         return list(news.values())
 
 
-def _merge(news: dict[Lane, Fetched], lane: Lane, later: Fetched) -> None:
+def _merge(news: dict[TopicPartition, FetchResult], lane: TopicPartition, later: FetchResult) -> None:
     earlier = news.get(lane)
     news[lane] = later._replace(records=[*earlier.records, *later.records]) if earlier and earlier.records else later

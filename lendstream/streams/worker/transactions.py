@@ -18,7 +18,7 @@ from aiokafka.protocol.transaction import (
     InitProducerIdRequest,
 )
 
-from lendstream.engine.ports import Lane
+from lendstream.engine.ports import TopicPartition
 from lendstream.streams.worker.batches import Pair, build_batch
 from lendstream.streams.worker.cluster import PATIENT_WAITS_S, REQUEST_TIMEOUT_MS, Cluster, Interrupted, check, together
 from lendstream.streams.worker.requests import NO_TAGS, FencedOffsetCommit, Versioned
@@ -30,7 +30,7 @@ _ALL_REPLICAS = -1
 _BUSY = {ConcurrentTransactions.errno, GroupLoadInProgressError.errno}
 
 # Each lane's record batches in order, with their numbers of records.
-Batches = dict[Lane, deque[tuple[bytes, int]]]
+Batches = dict[TopicPartition, deque[tuple[bytes, int]]]
 
 
 class Membership(NamedTuple):
@@ -50,7 +50,7 @@ class Transactions:
         self._coordinator = self._group_coordinator = -1
         # The producer's id and epoch.
         self._producer = (-1, -1)
-        self._sequences: dict[Lane, int] = {}
+        self._sequences: dict[TopicPartition, int] = {}
 
     async def reset(self) -> None:
         """Aborts whatever this worker, or the last one on its folder, left open."""
@@ -68,8 +68,11 @@ class Transactions:
         self.is_open = False
 
     async def commit(
-        self, records: Mapping[Lane, Sequence[Pair]], offsets: Mapping[Lane, int], membership: Membership
-    ) -> dict[Lane, int]:
+        self,
+        records: Mapping[TopicPartition, Sequence[Pair]],
+        offsets: Mapping[TopicPartition, int],
+        membership: Membership,
+    ) -> dict[TopicPartition, int]:
         """Returns the offset after the last record written to each lane."""
         self.is_open = True
         # The batches are built while the coordinator answers.
@@ -82,7 +85,7 @@ class Transactions:
         self.is_open = False
         return ends
 
-    async def _begin(self, lanes: Iterable[Lane]) -> None:
+    async def _begin(self, lanes: Iterable[TopicPartition]) -> None:
         if topics := self._cluster.by_topic({lane: lane[1] for lane in lanes}):
             await self._coordinate(
                 "begin a transaction",
@@ -90,7 +93,7 @@ class Transactions:
                 lambda response: [code for _, rows in response.errors for _, code in rows],
             )
 
-    async def _build(self, records: Mapping[Lane, Sequence[Pair]]) -> Batches:
+    async def _build(self, records: Mapping[TopicPartition, Sequence[Pair]]) -> Batches:
         batches: Batches = {}
         time_ms = now_ms()
         for lane, pairs in records.items():
@@ -102,8 +105,8 @@ class Transactions:
                 self._sequences[lane], pairs = (sequence + count) % 2**31, pairs[count:]
         return batches
 
-    async def _send_records(self, batches: Batches) -> dict[Lane, int]:
-        ends: dict[Lane, int] = {}
+    async def _send_records(self, batches: Batches) -> dict[TopicPartition, int]:
+        ends: dict[TopicPartition, int] = {}
         writes = [
             self._produce(broker, {lane: batches[lane] for lane in lanes}, ends)
             for broker, lanes in self._cluster.by_leader(batches).items()
@@ -113,7 +116,7 @@ class Transactions:
         await together([self._coordinate("begin a transaction", add_offsets), *writes])
         return ends
 
-    async def _produce(self, broker: int, unsent: Batches, ends: dict[Lane, int]) -> None:
+    async def _produce(self, broker: int, unsent: Batches, ends: dict[TopicPartition, int]) -> None:
         """A request takes one batch for each lane, so it is usually the only one."""
         while unsent := {lane: queue for lane, queue in unsent.items() if queue}:
             rows, counts, size = {}, {}, 0
@@ -130,7 +133,7 @@ class Transactions:
                     check(f"write to {lane[0]} partition {lane[1]}", [code])
                 ends[lane] = first_offset + count
 
-    async def _send_offsets(self, offsets: Mapping[Lane, int], membership: Membership) -> None:
+    async def _send_offsets(self, offsets: Mapping[TopicPartition, int], membership: Membership) -> None:
         rows = {lane: (lane[1], offset, -1, "", NO_TAGS) for lane, offset in offsets.items()}
         topics = [(*topic, NO_TAGS) for topic in self._cluster.by_topic(rows)]
         request = FencedOffsetCommit(self._id, self._group, *self._producer, *membership, None, topics, NO_TAGS)

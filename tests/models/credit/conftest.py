@@ -1,6 +1,6 @@
 import pytest
 
-from lendstream.threads import one_thread
+from lendstream._util.threads import one_thread
 from tests.models.credit.loans import applicants, lend, train
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from benchmarks.credit.contenders import CEILING, STUDIES
 from benchmarks.credit.trials import make_trial
-from lendstream.ranking import auc
+from lendstream.stats import auc
 from tests.models.credit.loans import applicants, config_of, lend
 
 

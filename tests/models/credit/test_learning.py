@@ -6,7 +6,7 @@ from scipy.stats import ks_2samp
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from lendstream import ranking
+from lendstream import stats
 from lendstream.models.credit import metrics
 from lendstream.models.credit.fitting import fit_msis
 from lendstream.models.credit.logistic import Logistic
@@ -119,8 +119,8 @@ def test_metrics_match_the_libraries_and_a_bootstrap():
     labels = (random.random(600) < 0.3).astype(float)
     scores = np.round(labels + random.normal(size=600), 1)
     estimate = metrics.auc_estimate(labels, scores)
-    assert estimate.value == pytest.approx(roc_auc_score(labels, scores)) == ranking.auc(labels, scores)
-    assert ranking.ks(labels, scores) == pytest.approx(ks_2samp(scores[labels == 1], scores[labels == 0]).statistic)
-    resampled = [ranking.auc(labels[rows], scores[rows]) for rows in random.integers(600, size=(400, 600))]
+    assert estimate.value == pytest.approx(roc_auc_score(labels, scores)) == stats.auc(labels, scores)
+    assert stats.ks(labels, scores) == pytest.approx(ks_2samp(scores[labels == 1], scores[labels == 0]).statistic)
+    resampled = [stats.auc(labels[rows], scores[rows]) for rows in random.integers(600, size=(400, 600))]
     assert estimate.high - estimate.value == pytest.approx(1.96 * np.std(resampled), rel=0.15)
     assert metrics.auc_estimate(labels, scores, less=scores) == (0, 0, 0)

@@ -12,7 +12,7 @@ from lendstream.models.dropoff.examples import read_examples
 from lendstream.models.dropoff.exploration_report import exploration_section
 from lendstream.models.dropoff.metrics import auc, calibration_error
 from lendstream.models.dropoff.threshold_report import threshold_sections
-from lendstream.reporting import render_report
+from lendstream.reports import render_report
 from tests.models.dropoff.forms import form_journeys, history_of
 
 

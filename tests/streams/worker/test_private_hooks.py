@@ -10,7 +10,7 @@ from faust.stores import rocksdb
 from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
 
-from lendstream.engine.ports import Fetched
+from lendstream.engine.ports import FetchResult
 from lendstream.streams.worker import table
 from lendstream.streams.worker.faust_app import WorkerApp
 
@@ -48,7 +48,7 @@ def test_faust_assigns_partitions_and_its_agent_runs_each_poll_once(lender, tmp_
             assert (assignment.actives, assignment.standbys) == ({0, 1}, set())
             assert assignment.membership.generation == 1
 
-            news = [Fetched("activity", 0, (), 0, 0, 0)]
+            news = [FetchResult("activity", 0, (), 0, 0, 0)]
             await app.hand_to_agent(assignment, news, polls.append)
             with pytest.raises(ZeroDivisionError):
                 await app.hand_to_agent(assignment, news, lambda _: 1 / 0)

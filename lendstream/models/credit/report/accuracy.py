@@ -6,8 +6,8 @@ from lendstream.models.credit.evaluation import RECIPE_TITLES, Evaluation
 from lendstream.models.credit.metrics import auc_estimate, rate_estimate
 from lendstream.models.credit.report.findings import gain_over_xgboost
 from lendstream.models.credit.report.writing import ranged, ranged_percent
-from lendstream.ranking import caught_shares, ks
-from lendstream.reporting import Section, charts, tables
+from lendstream.reports import Section, charts, tables
+from lendstream.stats import caught_shares, ks
 
 _POSITIVES_PER_BAND = 10
 

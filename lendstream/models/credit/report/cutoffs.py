@@ -6,8 +6,8 @@ from lendstream.models.credit.evaluation import Evaluation
 from lendstream.models.credit.kernels import Doubles
 from lendstream.models.credit.metrics import rate_estimate
 from lendstream.models.credit.report.writing import ranged_percent
-from lendstream.ranking import auc
-from lendstream.reporting import Section, charts, tables
+from lendstream.reports import Section, charts, tables
+from lendstream.stats import auc
 
 REJECT_ODDS = (1, 1.5, 2, 4)
 _APPROVAL_RATES = np.arange(1, 11) / 10

@@ -9,8 +9,8 @@ from lendstream.models.credit.evaluation import Evaluation
 from lendstream.models.credit.metrics import rate_estimate, ratio_estimate
 from lendstream.models.credit.report.writing import ranged_percent
 from lendstream.models.reference import common_values
-from lendstream.reporting import Section, tables, warning
-from lendstream.reporting.page import Block
+from lendstream.reports import Section, tables, warning
+from lendstream.reports.page import Block
 
 _MOST_GROUPS, _LEAST_GROUP_ROWS = 8, 20
 _FOUR_FIFTHS = 0.8

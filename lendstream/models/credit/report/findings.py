@@ -12,7 +12,7 @@ from lendstream.models.credit.metrics import Estimate, auc_estimate
 from lendstream.models.credit.preparing import Prepared
 from lendstream.models.credit.sample import Sample
 from lendstream.models.credit.targets import APPROVAL, DEFAULT
-from lendstream.ranking import auc, ks
+from lendstream.stats import auc, ks
 
 # A common rule of thumb for scorecards.
 _ENOUGH_DEFAULTS = 500

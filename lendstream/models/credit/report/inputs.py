@@ -10,7 +10,7 @@ from lendstream.models.credit.model import Model
 from lendstream.models.credit.preparing import Prepared
 from lendstream.models.credit.reasons import REFERENCE_GROUP
 from lendstream.models.credit.report.findings import omitted_by_cause
-from lendstream.reporting import Section, charts, tables
+from lendstream.reports import Section, charts, tables
 
 _MOST_CHARTED = 20
 _FACTS = {

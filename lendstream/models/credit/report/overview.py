@@ -8,7 +8,7 @@ from lendstream.history.labels import TARGETS
 from lendstream.models.credit.book import Book
 from lendstream.models.credit.evaluation import Evaluation
 from lendstream.models.credit.report.writing import day
-from lendstream.reporting import Section, bullets, figures, tables, warning
+from lendstream.reports import Section, bullets, figures, tables, warning
 
 _MEANINGS = {
     "credit": "approved, of decided applications",

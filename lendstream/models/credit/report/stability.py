@@ -7,8 +7,8 @@ from lendstream.models.credit.evaluation import Evaluation
 from lendstream.models.credit.kernels import Doubles
 from lendstream.models.credit.metrics import rate_estimate
 from lendstream.models.credit.report.writing import day
-from lendstream.ranking import auc
-from lendstream.reporting import Section, charts, tables
+from lendstream.reports import Section, charts, tables
+from lendstream.stats import auc
 
 _MOST_PERIODS, _LEAST_PERIOD_ROWS = 12, 200
 

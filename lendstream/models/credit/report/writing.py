@@ -1,7 +1,7 @@
 """How the report writes estimates and dates."""
 
 from lendstream.models.credit.metrics import Estimate
-from lendstream.reporting import tables
+from lendstream.reports import tables
 from lendstream.times import format_time
 
 

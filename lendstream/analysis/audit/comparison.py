@@ -1,0 +1,106 @@
+"""Compares a challenger's shadow scores with the serving bundle's, application by application."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from lendstream._util.terminal import text_table
+from lendstream.config.labels import LabelSettings
+from lendstream.errors import UserError
+from lendstream.events.topics import CREDIT_SCORES, SHADOW_SCORES
+from lendstream.history.labels import TARGETS, credit_labels
+from lendstream.history.reader import History
+from lendstream.models.credit.metrics import Estimate, auc_estimate
+from lendstream.stats import auc
+
+# With fewer of either outcome, the interval's normal approximation is too rough to act on.
+_LEAST_OF_EACH = 10
+_KEY = "applicant_id", "application_id", "time"
+
+
+@dataclass(frozen=True)
+class TargetComparison:
+    target: str
+    labelled: int
+    positives: int
+    serving_auc: float | None = None
+    challenger_auc: float | None = None
+    gain: Estimate | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    serving: str
+    challenger: str
+    applications: int
+    # Those that the challenger scored on windows that had not yet filled, where the serving bundle's had.
+    incomplete: int
+    mean_p_default: tuple[float | None, float | None]
+    # Each pair of decisions that differ, the serving bundle's first, with its count.
+    swaps: list[tuple[str, str, int]]
+    targets: list[TargetComparison]
+
+
+def compare_shadows(history: History, settings: LabelSettings) -> Iterator[Comparison]:
+    served, shadowed = (
+        history.outputs(topic)
+        .select(*_KEY, "bundle", "p_default", "decision", "targets", "incomplete_features")
+        .unique(_KEY)
+        for topic in (CREDIT_SCORES, SHADOW_SCORES)
+    )
+    labels = credit_labels(history, settings).table.lazy()
+    paired = served.join(shadowed, on=_KEY).join(labels, on=_KEY, how="left").sort("time", "application_id").collect()
+    if paired.is_empty():
+        raise UserError("the history has no shadow scores. Start a challenger with `lendstream shadow`, and record.")
+    for (serving, challenger), pairs in paired.group_by("bundle", "bundle_right", maintain_order=True):
+        swapped = pairs.filter(pl.col("decision") != pl.col("decision_right")).group_by("decision", "decision_right")
+        yield Comparison(
+            str(serving),
+            str(challenger),
+            len(pairs),
+            len(pairs.filter(pl.col("incomplete_features") == "[]", pl.col("incomplete_features_right") != "[]")),
+            pairs.select(pl.mean("p_default", "p_default_right")).row(0),
+            sorted(swapped.len().rows()),
+            [_compare_target(pairs, target) for target in TARGETS],
+        )
+
+
+def _compare_target(pairs: pl.DataFrame, target: str) -> TargetComparison:
+    risks = pl.col("targets", "targets_right").str.json_path_match(f"$.{target}").cast(pl.Float64)
+    labels, serving, challenger = (column.to_numpy() for column in pairs.select(target, risks).drop_nulls())
+    positives = int(labels.sum())
+    if min(positives, len(labels) - positives) < _LEAST_OF_EACH:
+        return TargetComparison(target, len(labels), positives)
+    gain = auc_estimate(labels, challenger, less=serving)
+    return TargetComparison(target, len(labels), positives, auc(labels, serving), auc(labels, challenger), gain)
+
+
+def describe_comparison(comparison: Comparison) -> str:
+    rows = []
+    for each in comparison.targets:
+        figures = ["", "", "", "not enough mature labels"]
+        if gain := each.gain:
+            verdict = "better" if gain.low > 0 else "worse" if gain.high < 0 else "no clear difference"
+            interval = f"{gain.value:+.3f} ({gain.low:+.3f} to {gain.high:+.3f})"
+            figures = [f"{each.serving_auc:.3f}", f"{each.challenger_auc:.3f}", interval, verdict]
+        rows.append([each.target, f"{each.labelled:,}", f"{each.positives:,}", *figures])
+    title = (
+        f"Challenger {comparison.challenger} against {comparison.serving}, on {comparison.applications:,} applications"
+    )
+    headers = (
+        "target",
+        "labelled",
+        "positive",
+        "serving AUC",
+        "challenger AUC",
+        "gain (95% interval)",
+        "the challenger is",
+    )
+    means = " and ".join("none" if mean is None else f"{mean:.1%}" for mean in comparison.mean_p_default)
+    lines = [text_table(title, headers, rows), f"Mean p_default, serving and challenger: {means}."]
+    lines += [f"{count:,} would go from {before} to {after}." for before, after, count in comparison.swaps]
+    if comparison.incomplete:
+        lines.append(f"The challenger scored {comparison.incomplete:,} on windows that had not yet filled.")
+    lines.append("Defaults are known only for loans that were made, so neither AUC covers the rejects.")
+    return "\n".join(lines)

@@ -1,0 +1,145 @@
+"""Compares the features that workers scored with those rebuilt offline from the recorded events."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from lendstream.analysis.audit.shelf import Shelf
+from lendstream.config.features import APPLICANT, FeatureSet, Velocity, velocities
+from lendstream.engine.outputs import output_id
+from lendstream.engine.reach import TRUSTED_FOR_MS
+from lendstream.events import AttributeValue
+from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES
+from lendstream.features.ratios import with_ratios
+from lendstream.features.table import feature_table
+from lendstream.history.columns import KINDS, attribute_column
+from lendstream.history.folder import topic_files
+from lendstream.history.reader import History
+from lendstream.history.spool import scan_parquet
+from lendstream.services.recorder.journal import JOURNAL
+from lendstream.times import format_time
+
+INCOMPLETE = "the score named it as incomplete"
+LATE = "an event in its window arrived after the application"
+ERASED = "someone has been erased since, and may have shared the entity"
+
+
+@dataclass
+class Difference:
+    application_id: str
+    time: str
+    feature: str
+    scored: AttributeValue
+    rebuilt: AttributeValue
+    cause: str | None = None
+
+
+@dataclass
+class Verdict:
+    compared: int = 0
+    # Scores whose application is not in the history, such as those of erased people.
+    left_out: int = 0
+    differences: list[Difference] = field(default_factory=list)
+
+    @property
+    def unexplained(self) -> int:
+        return sum(difference.cause is None for difference in self.differences)
+
+    def summary(self) -> str:
+        causes = Counter(difference.cause or "no known cause" for difference in self.differences)
+        lines = [f"Compared the features of {self.compared:,} scores: {len(self.differences) or 'no'} values differ."]
+        lines += [f"  {count:,}: {cause}" for cause, count in causes.most_common()]
+        if self.left_out:
+            lines.append(f"Left out {self.left_out:,} scores whose applications were erased or are not in the history.")
+        return "\n".join(lines)
+
+
+def verify_features(history: History, shelf: Shelf, scores: pl.DataFrame) -> Verdict:
+    applications = history.scan(APPLICATIONS).sort("time", "event_id", "applicant_id").collect()
+    ids = pl.Series(
+        [output_id(CREDIT_SCORES, *cause) for cause in applications.select(APPLICANT, "event_id").iter_rows()],
+        dtype=pl.String,
+    )
+    scored = applications.with_columns(id=ids).join(
+        scores.select("id", "bundle", "features", "incomplete_features"), on="id", maintain_order="left"
+    )
+    verdict = Verdict(len(scored), len(scores) - len(scored))
+    for (version,), group in scored.group_by("bundle", maintain_order=True):
+        verdict.differences += _differences(history, shelf.bundle(str(version)).features, group)
+    return verdict
+
+
+def _differences(history: History, features: FeatureSet, scored: pl.DataFrame) -> Iterator[Difference]:
+    parts = velocities(features)
+    rebuilt = feature_table(history, dict(parts), check=False, applications=scored)
+    overtaken = cache(lambda name: _overtaken(history, parts[name], scored))
+    last_erasure_ms = max(history.audit.erasures["erased_until"], default=None)
+    for score, row in zip(scored.iter_rows(named=True), rebuilt.iter_rows(named=True), strict=True):
+        live = msgspec.json.decode(score["features"])
+        # Ratios are checked against the parts as scored, so that one cause is reported once.
+        expected = with_ratios(features, live) | {name: _plain(row[name]) for name in parts}
+        for name in (name for name in features if not _same(live.get(name), expected[name])):
+            difference = Difference(
+                score["application_id"], format_time(score["time"]), name, live.get(name), expected[name]
+            )
+            if name in parts:
+                if name in msgspec.json.decode(score["incomplete_features"]):
+                    difference.cause = INCOMPLETE
+                elif score["id"] in overtaken(name):
+                    difference.cause = LATE
+                elif (
+                    last_erasure_ms is not None
+                    and last_erasure_ms >= score["time"] - parts[name].window_ms
+                    and parts[name].by != APPLICANT
+                ):
+                    difference.cause = ERASED
+            yield difference
+
+
+def _overtaken(history: History, feature: Velocity, scored: pl.DataFrame) -> set[str]:
+    """The ids of the scores whose window holds an event that the worker cannot have seen in time."""
+    events, applications = (
+        table.join(_arrivals(history, topic), on=[APPLICANT, "event_id"]).with_columns(
+            entity=_entity(table, feature.by)
+        )
+        for topic, table in ((feature.on, history.scan(feature.on)), (APPLICATIONS, scored.lazy()))
+    )
+    margin_ms = 0 if feature.by == APPLICANT else TRUSTED_FOR_MS
+    pairs = applications.select("id", "entity", "time", "arrived").join(
+        events.select("entity", "time", "arrived"), on="entity"
+    )
+    in_window = pl.col("time_right").is_between(pl.col("time") - feature.window_ms, pl.col("time"), closed="left")
+    return set(
+        pairs.filter(in_window, pl.col("arrived_right") >= pl.col("arrived") - margin_ms)
+        .select("id")
+        .unique()
+        .collect()["id"]
+    )
+
+
+def _arrivals(history: History, topic: str) -> pl.LazyFrame:
+    paths = [path for folder in history.paths if (folder / JOURNAL).exists() for path in topic_files(folder, topic)]
+    schema = pl.Schema({APPLICANT: pl.String, "event_id": pl.String, "arrived": pl.Int64})
+    table = scan_parquet(*paths).select(schema.names()) if paths else pl.LazyFrame(schema=schema)
+    return table.group_by(APPLICANT, "event_id").min()
+
+
+def _entity(table: pl.LazyFrame, by: str) -> pl.Expr:
+    names = [name for name in (by, *(attribute_column(kind, by) for kind in KINDS)) if name in table.collect_schema()]
+    return pl.coalesce(pl.lit(None, pl.String), *(pl.col(name).cast(pl.String) for name in names))
+
+
+def _plain(value: Any) -> Any:
+    return next((part for part in value.values() if part is not None), None) if isinstance(value, dict) else value
+
+
+def _same(scored: Any, rebuilt: Any) -> bool:
+    if isinstance(scored, float | int) and isinstance(rebuilt, float | int):
+        return math.isclose(scored, rebuilt, rel_tol=1e-9)
+    return bool(scored == rebuilt)

@@ -1,0 +1,87 @@
+"""Measures what interventions achieve, by comparing the people assigned to contact with the holdout."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from lendstream.analysis.lift.estimate import Arm, Comparison, Stratum, compare
+from lendstream.analysis.lift.trial import PASSED_GATE, Goal, entrants, follow_up, trial_records
+from lendstream.config import Config
+from lendstream.config.policy import Policy
+from lendstream.errors import UserError
+from lendstream.events import topics
+from lendstream.history.reader import History
+
+
+@dataclass(frozen=True)
+class GoalLift:
+    # Intention to treat: everyone for whom a rule fired, whether or not the contact was then suppressed.
+    assigned: Comparison
+    # Only those whom the gate let through. None if that is everyone, or if the holdout never met the gate.
+    past_gate: Comparison | None
+    # By the rule that fired first for the person. Later rules' contacts are part of the effect.
+    by_first_rule: dict[str, Comparison]
+    too_recent: int
+    # People under a policy that put everyone in one arm.
+    unmatched: int
+
+
+@dataclass(frozen=True)
+class LiftReport:
+    goals: dict[Goal, GoalLift]
+    smallest_lift: float
+    notes: list[str]
+
+
+def measure_lift(
+    history: History,
+    config: Config,
+    interventions: Path | None = None,
+    *,
+    smallest_lift: float = 0.03,
+    include_replayed: bool = False,
+) -> LiftReport:
+    """`interventions` is read with the history's own. `smallest_lift` sets how many people are enough."""
+    if interventions and not (interventions.is_file() and interventions.suffix in (".jsonl", ".parquet")):
+        raise UserError(f"--interventions: expected an existing .jsonl or .parquet file, found {interventions}.")
+    notes: list[str] = []
+    logged = history.outputs(topics.INTERVENTIONS, *filter(None, [interventions]))
+    records = trial_records(logged, include_replayed, notes)
+    planned_holdout = config.policy.holdout if 0 < config.policy.holdout < 1 else Policy().holdout
+
+    def compared(people: pl.DataFrame) -> Comparison:
+        return compare(_strata(people), smallest_lift, planned_holdout)
+
+    goals: dict[Goal, GoalLift] = {}
+    goal: Goal
+    for goal in "completion", "draw":
+        people = follow_up(entrants(records, goal), goal, history, config.labels)
+        if people.is_empty():
+            continue
+        if people["success"].count() and not people["success"].any():
+            notes.append(f"The history shows no {goal} for anyone in the trial. Check that it is the right history.")
+        assigned, too_recent = compared(people), people["success"].null_count()
+        past_gate = None
+        if "holdout" in people.filter(~PASSED_GATE)["arm"]:
+            past_gate = compared(follow_up(entrants(records.filter(PASSED_GATE), goal), goal, history, config.labels))
+        by_rule = people.drop_nulls("rule").sort("rule").partition_by("rule", as_dict=True)
+        goals[goal] = GoalLift(
+            assigned,
+            past_gate,
+            {rule: compared(group) for (rule,), group in by_rule.items()},
+            too_recent,
+            len(people) - too_recent - assigned.contact_people - assigned.holdout_people,
+        )
+    return LiftReport(goals, smallest_lift, notes)
+
+
+def _strata(people: pl.DataFrame) -> list[Stratum]:
+    """One per policy version that has both arms, since each version may hold out another share."""
+    tallies = people.drop_nulls("success").group_by("policy", "arm").agg(pl.len(), pl.col("success").sum())
+    arms = {(policy, arm): Arm(count, successes) for policy, arm, count, successes in tallies.sort("policy").rows()}
+    return [
+        Stratum(tally, arms[policy, "holdout"])
+        for (policy, arm), tally in arms.items()
+        if arm == "contact" and (policy, "holdout") in arms
+    ]

@@ -1,0 +1,184 @@
+"""Reads each file format as batches of text cells, so that one set of rules reads the values of all."""
+
+import io
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+from xml.etree import ElementTree
+
+import msgspec
+import polars as pl
+import pyarrow as pa
+from pyarrow import parquet
+from python_calamine import CalamineError, CalamineWorkbook
+
+from lendstream.errors import UserError
+from lendstream.history.columns import struct_fields
+from lendstream.history.mapping.delimited import read_delimited
+from lendstream.history.mapping.files import File
+from lendstream.history.mapping.headers import header_index, locate, plain_name
+from lendstream.history.mapping.schema import Format, TableSettings
+
+# The rows' numbers in their file, and the cells of each wanted column.
+Batch = tuple[pl.Series, dict[str, pl.Series]]
+# None wants every column.
+Wanted = Collection[str] | None
+_BATCH_ROWS = 50_000
+
+
+def _text(value: object) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        return str(int(value))
+    return msgspec.json.encode(value).decode() if isinstance(value, bool | list) else str(value)
+
+
+@contextmanager
+def _workbook(file: File) -> Iterator[CalamineWorkbook]:
+    try:
+        file.stream.seek(0)
+        yield CalamineWorkbook.from_filelike(file.stream)
+    except CalamineError as error:
+        raise UserError(f"{file.path} cannot be read as a workbook: {error}. Save it again as .xlsx.") from None
+
+
+def _sheet_rows(book: CalamineWorkbook, sheet: str, count: int | None = None) -> list[list[Any]]:
+    return book.get_sheet_by_name(sheet, load_merged_cells=False).to_python(skip_empty_area=False, nrows=count)
+
+
+def filled_sheets(file: File) -> list[str]:
+    with _workbook(file) as book:
+        return [name for name in book.sheet_names if _sheet_rows(book, name, 1)]
+
+
+def _head(book: CalamineWorkbook, sheet: str, settings: TableSettings) -> list[list[str]]:
+    rows = _sheet_rows(book, sheet, 50 + (settings.header_row or 0))
+    return [[_text(cell) or "" for cell in row] for row in rows] or [[]]
+
+
+def _read_workbook(file: File, settings: TableSettings, wanted: Wanted) -> Iterator[Batch]:
+    with _workbook(file) as book:
+        sheets = [name for name in book.sheet_names if settings.sheet in (None, name)]
+        heads = {name: _head(book, name, settings) for name in sheets}
+        if len(sheets) > 1:
+            # Notes beside the data do no harm, but a choice between two tables is the user's.
+            names = set(map(plain_name, wanted or ()))
+            filled = [name for name in sheets if heads[name] != [[]]]
+            sheets = [
+                name for name in filled if any(names <= set(map(plain_name, row)) for row in heads[name])
+            ] or filled
+        if len(sheets) != 1:
+            raise UserError(
+                f"{file.path} has the sheets {', '.join(book.sheet_names)}. Set `sheet` to the one to read."
+            )
+        head, cells = heads[sheets[0]], _sheet_rows(book, sheets[0])
+    first = settings.header_row or header_index(head, wanted or ()) + 1
+    positions = locate(file.path, head[first - 1] if first <= len(head) else [], wanted, ", or set `header_row`")
+    columns = {
+        name: pl.Series([_text(row[at]) for row in cells[first:]], dtype=pl.String) for name, at in positions.items()
+    }
+    if len(cells) > first:
+        yield pl.int_range(first + 1, len(cells) + 1, eager=True), columns
+
+
+def _read_parquet(file: File, settings: TableSettings, wanted: Wanted) -> Iterator[Batch]:
+    def flat(table: pl.DataFrame) -> dict[str, pl.Series]:
+        columns: dict[str, pl.Series] = {}
+        for column in table:
+            if fields := struct_fields("struct", column.dtype):
+                nested = column.to_frame("struct")
+                columns |= {f"{column.name}.{name}": nested.select(value).to_series() for name, value, _ in fields}
+            elif not column.dtype.is_nested():
+                columns[column.name] = column
+        return columns
+
+    def as_text(column: pl.Series) -> pl.Series:
+        text = (column.dt.total_seconds(fractional=True) if column.dtype == pl.Duration else column).cast(pl.String)
+        # Ids and codes become floats in pandas as soon as one is missing.
+        return text.str.strip_suffix(".0").replace("NaN", None) if column.dtype.is_float() else text
+
+    try:
+        source = parquet.ParquetFile(file.stream, pre_buffer=False, buffer_size=1 << 20)
+        positions = locate(file.path, list(flat(pl.DataFrame(source.schema_arrow.empty_table()))), wanted)
+        done = 0
+        for batch in source.iter_batches(_BATCH_ROWS):
+            columns = list(flat(pl.DataFrame(batch)).values())
+            rows = pl.int_range(done + 1, (done := done + batch.num_rows) + 1, eager=True)
+            yield rows, {name: as_text(columns[at]) for name, at in positions.items()}
+    except (pa.ArrowException, OSError, pl.exceptions.PolarsError) as error:
+        raise UserError(f"{file.path} cannot be read as Parquet: {error}. Write it again.") from None
+
+
+def _from_records(file: File, records: Iterable[tuple[int, dict[str, Any]]], wanted: Wanted) -> Iterator[Batch]:
+    """For formats with no header, where any record may lack a key."""
+    seen: dict[str, None] = {}
+    records = iter(records)
+    while batch := list(islice(records, _BATCH_ROWS)):
+        keys = dict.fromkeys(key for _, record in batch for key in record)
+        seen |= keys
+        columns = {}
+        for name in keys if wanted is None else wanted:
+            # A key that is wanted under its own name is another column.
+            others = (key for key in keys if key not in (wanted or keys) and plain_name(key) == plain_name(name))
+            spellings = [name] * (name in keys) + list(others)
+            found = (pl.Series([_text(record.get(key)) for _, record in batch], dtype=pl.String) for key in spellings)
+            columns[name] = pl.select(pl.coalesce(*found, pl.repeat(None, len(batch), dtype=pl.String))).to_series()
+        yield pl.Series([number for number, _ in batch]), columns
+    if seen:
+        locate(file.path, list(seen), wanted)
+
+
+def _flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in record.items():
+        if isinstance(value, dict):
+            flat |= _flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def _read_json_lines(file: File, settings: TableSettings, wanted: Wanted) -> Iterator[Batch]:
+    decode = msgspec.json.Decoder(dict[str, Any]).decode
+
+    def records() -> Iterator[tuple[int, dict[str, Any]]]:
+        for number, line in enumerate(lines, 1):
+            try:
+                if line := line.strip("\ufeff \t\n"):
+                    yield number, _flatten(decode(line))
+            except (ValueError, RecursionError) as error:
+                raise UserError(
+                    f"{file.path} row {number:,}: expected one JSON object on each line; {error}."
+                ) from None
+
+    lines = io.TextIOWrapper(file.stream, settings.encoding)
+    yield from _from_records(file, records(), wanted)
+    lines.detach()
+
+
+def _read_xes(file: File, settings: TableSettings, wanted: Wanted) -> Iterator[Batch]:
+    def attributes(element: ElementTree.Element, prefix: str = "") -> dict[str, Any]:
+        return {prefix + child.attrib["key"]: child.get("value") for child in element if "key" in child.attrib}
+
+    def events() -> Iterator[dict[str, Any]]:
+        try:
+            for _, element in ElementTree.iterparse(file.stream):
+                if element.tag.rpartition("}")[2] == "trace":
+                    case = attributes(element, "case:")
+                    yield from (case | attributes(event) for event in element.iterfind("{*}event"))
+                    element.clear()
+        except ElementTree.ParseError as error:
+            raise UserError(f"{file.path} is not valid XML: {error}. Export the log again.") from None
+
+    return _from_records(file, enumerate(events(), 1), wanted)
+
+
+READERS: dict[Format, Callable[[File, TableSettings, Wanted], Iterator[Batch]]] = {
+    "csv": read_delimited,
+    "xlsx": _read_workbook,
+    "parquet": _read_parquet,
+    "jsonl": _read_json_lines,
+    "xes": _read_xes,
+}

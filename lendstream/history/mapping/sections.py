@@ -1,0 +1,167 @@
+"""Turns the rows of a table into the events of one section of the mapping."""
+
+import zoneinfo
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import partial
+
+import polars as pl
+
+from lendstream.history.columns import attribute_column
+from lendstream.history.mapping.cells import NO_VALUE, Cells, matches
+from lendstream.history.mapping.fields import Source, TimeSource, Unit
+from lendstream.history.mapping.moments import TimeReader
+from lendstream.history.mapping.schema import Activity, Applications, Events, Outcomes, Rows
+from lendstream.history.mapping.tables import Table
+
+_WHOSE = ("applicant_id", "visitor_id", "application_id")
+
+
+@dataclass
+class Tally:
+    """What became of a section's rows."""
+
+    events: int = 0
+    # Rows that gave no event, by cause.
+    passed_over: Counter[str] = field(default_factory=Counter)
+    unknown_outcomes: Counter[str] = field(default_factory=Counter)
+
+
+class SectionReader:
+    def __init__(self, section: Rows, table: Table, decimal: str, *, dry_run: bool) -> None:
+        self.section, self.tally = section, Tally()
+        self._table, self._decimal, self._dry_run = table, decimal, dry_run
+        self._times = TimeReader(table, section.time) if isinstance(section, Events) and section.time else None
+
+    def read(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The fields that the section names, a column for each attribute, and the hints for later stages."""
+        section = self.section
+        wanted = [matches(*condition) for condition in section.where.items()]
+        wanted += [~matches(*condition) for condition in section.unless.items()]
+        rows = self._keep(rows, pl.all_horizontal(True, *wanted), "left out by `where` or `unless`")
+        if isinstance(section, Outcomes):
+            rows = self._spread_outcomes(rows, section.outcome)
+        if rows.is_empty():
+            return pl.DataFrame()
+        cells = Cells(self._table, rows, self._decimal)
+        events = pl.DataFrame({name: self._field(cells, name, source) for name, source in section.sources().items()})
+        if isinstance(section, Events):
+            self._require_ids(section, cells, events)
+            events = events.with_columns(**_hints(section, cells))
+            offsets = range(len(section.wide.offsets)) if section.wide else [0]
+            events = pl.concat(self._complete(section, cells, events, index) for index in offsets)
+        else:
+            events = self._keep(events, pl.all_horizontal(pl.all().is_not_null()), "with no visitor or no applicant")
+        self.tally.events += len(events)
+        return events
+
+    def _keep(self, rows: pl.DataFrame, condition: pl.Expr, cause: str) -> pl.DataFrame:
+        kept = rows.filter(condition)
+        self.tally.passed_over += Counter({cause: len(rows) - len(kept)})
+        return kept
+
+    def _spread_outcomes(self, rows: pl.DataFrame, source: Source) -> pl.DataFrame:
+        """A row for each outcome that a status stands for."""
+        cells = Cells(self._table, rows, self._decimal)
+        meanings = self._meanings("outcome", source)
+        status = cells.text(source).str.to_lowercase()
+        status = status.fill_null("") if "" in meanings else status
+        unknown = ~status.is_in(list(meanings))
+        if self._dry_run:
+            self.tally.unknown_outcomes += Counter(cells.text(source).filter(unknown))
+        else:
+            remedy = "Say in `outcome.values` what it means; [] means nothing yet. --dry-run lists all such values."
+            cells.refuse(source.column, unknown, "a known outcome", remedy)
+        table = pl.DataFrame(
+            [(key, outcome, len(outcomes) > 1) for key, outcomes in meanings.items() for outcome in outcomes],
+            schema={"status": pl.String, "outcome": pl.String, "one_of_many": pl.Boolean},
+            orient="row",
+        )
+        known = rows.with_columns(status=status).filter(~unknown.fill_null(False))
+        spread = known.join(table, on="status", how="left", maintain_order="left_right")
+        return self._keep(spread, pl.col("outcome").is_not_null(), "with no outcome yet")
+
+    def _meanings(self, name: str, source: Source) -> dict[str, list[str]]:
+        choices = self.section.choices.get(name, ()) if isinstance(self.section, Events) else ()
+        stated = {key.strip().lower(): texts for key, texts in (source.values or {}).items()}
+        return {choice: [choice] for choice in choices} | stated
+
+    def _field(self, cells: Cells, name: str, source: Source) -> pl.Series:
+        if name == "outcome":
+            return cells.rows["outcome"]
+        text = cells.text(source)
+        if meanings := {key: texts[0] for key, texts in self._meanings(name, source).items()}:
+            translated = text.str.to_lowercase().fill_null("").replace_strict(meanings, default=None)
+            wrong = translated.is_null() & text.is_not_null()
+            cells.refuse(source.column, wrong, f"one of {', '.join(meanings):.200}", f"Add it to `{name}.values`.")
+            text = translated
+        if name == "period":
+            period = text.str.replace(r"[.,]0+$", "").cast(pl.Int64, strict=False)
+            # Loan tables fill the column for good loans too, often with 0.
+            overdue = cells.rows["outcome"] == "overdue"
+            wrong = overdue & ~text.is_in(NO_VALUE) & ~period.is_between(1, 10_000).fill_null(False)
+            cells.refuse(source.column, wrong, "an instalment's number, from 1", "Mend it, or leave it empty.")
+            return cells.compute(pl.when(overdue).then(period))
+        if name == "time_zone":
+            wrong = ~text.is_in(list(zoneinfo.available_timezones()))
+            cells.refuse(source.column, wrong, "an IANA name such as Europe/Prague", "Translate it with `values`.")
+        return cells.flags(source.column, text) if name == "erase" or name.startswith("consent:") else text
+
+    def _require_ids(self, section: Events, cells: Cells, events: pl.DataFrame) -> None:
+        sources = section.sources()
+        for name, source in sources.items():
+            if name == "event_id" or (
+                name in type(section).model_fields and type(section).model_fields[name].is_required()
+            ):
+                cells.require(source.column, events[name], name)
+        given = [name for name in _WHOSE if name in sources]
+        cells.require(sources[given[0]].column, events.select(pl.coalesce(given)).to_series(), given[0])
+
+    def _complete(self, section: Events, cells: Cells, events: pl.DataFrame, index: int) -> pl.DataFrame:
+        """Adds the time and attributes, for one offset if the table is wide."""
+        attributes, repeated = {}, []
+        for name, attribute in section.attributes.items():
+            columns = section.attribute_columns(name)
+            target = attribute_column(attribute.kind, name)
+            attributes[target] = cells.value(attribute.kind, columns[index % len(columns)])
+            repeated += [target] * (len(columns) > 1)
+        time_ms = self._time(section, section.time, cells, index) if section.time else pl.lit(None, pl.Int64)
+        events = events.with_columns(time=time_ms, **attributes)
+        if "event_id" in events.columns:
+            # One row's id has to tell its several events apart.
+            event_id = pl.col("event_id") + (f":{section.wide.offsets[index]}" if section.wide else "")
+            if isinstance(section, Outcomes):
+                event_id += pl.when(cells.rows["one_of_many"]).then(":" + pl.col("outcome")).otherwise(pl.lit(""))
+            events = events.with_columns(event_id)
+        filled = pl.any_horizontal(not repeated, *(pl.col(name).is_not_null() for name in repeated))
+        return self._keep(events, filled, "empty for one of the `wide` offsets")
+
+    def _time(self, section: Events, source: TimeSource, cells: Cells, index: int) -> pl.Series:
+        assert self._times is not None
+        text = cells.compute(pl.when(~self._times.text.is_in(NO_VALUE)).then(self._times.text))
+        cells.require(source.column, text, "time")
+        shifts: list[tuple[pl.Series, Unit]] = []
+        if isinstance(source.plus, str) and source.unit:
+            shifts.append((cells.value("number", source.plus), source.unit))
+            cells.require([source.plus], shifts[0][0], "time")
+        elif source.unit:
+            shifts.append((cells.compute(pl.lit(source.plus, pl.Float64)), source.unit))
+        if section.wide:
+            shifts.append((cells.compute(pl.lit(section.wide.offsets[index], pl.Float64)), section.wide.unit))
+        return self._times.read(text, shifts, partial(cells.refuse, source.column))
+
+
+def _hints(section: Events, cells: Cells) -> dict[str, pl.Expr | pl.Series]:
+    hints: dict[str, pl.Expr | pl.Series] = {}
+    if section.order:
+        order = cells.value("number", section.order)
+        wrong = (~order.is_between(0, 10**15 - 1) | (order % 1 != 0)).fill_null(True)
+        cells.refuse([section.order], wrong, "a whole number from 0", "Choose another column for `order`.")
+        hints["order"] = order.cast(pl.Int64)
+    if isinstance(section, Applications | Outcomes) and section.once:
+        hints["once"] = pl.lit(True)
+    if isinstance(section, Activity) and section.journey:
+        hints["gap_ms"] = pl.lit(section.journey.gap_ms, pl.Int64)
+    if isinstance(section, Activity) and section.cut_ms is not None:
+        hints["cut_ms"] = pl.lit(section.cut_ms, pl.Int64)
+    return hints

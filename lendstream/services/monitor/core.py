@@ -1,0 +1,129 @@
+"""The monitor itself: takes batches of messages from any source, and assesses what it holds."""
+
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from lendstream.engine.ports import TopicPartition
+from lendstream.errors import UserError
+from lendstream.services.monitor import recent
+from lendstream.services.monitor.accuracy import Accuracy, measure_accuracy
+from lendstream.services.monitor.approvals import Approvals, measure_approvals
+from lendstream.services.monitor.bundles import Bundles
+from lendstream.services.monitor.drift import PSI_LIMIT, Drift, measure_drift
+from lendstream.services.monitor.funnel import Funnel, measure_funnels
+from lendstream.services.monitor.intake import WATCHED_TOPICS, Intake
+from lendstream.services.monitor.sample import Sample
+from lendstream.services.monitor.store import MonitorStore
+from lendstream.services.monitor.trimming import DEFAULT_MAX_ROWS, count_rows, drop_expired, trim
+from lendstream.times import NEVER
+
+_SCRUB_EVERY_S = 600
+
+# A topic without its prefix, a message, and its Kafka timestamp.
+Arrival = tuple[str, bytes | None, int]
+
+
+@dataclass(frozen=True)
+class Assessment:
+    clock_ms: int | None
+    # The bundle behind the latest score, and whether the monitor has it.
+    bundle: str
+    has_reference: bool
+    sample_share: float
+    store_rows: int
+    store_bytes: int
+    drift: list[Drift]
+    approvals: Approvals
+    accuracy: list[Accuracy]
+    funnels: list[Funnel]
+    histograms: list[recent.Histogram]
+    latency: recent.Latency | None
+    interventions: list[dict[str, Any]]
+    applicants: list[str]
+    psi_limit: float = PSI_LIMIT
+
+
+class Monitor:
+    """One thread feeds it and calls `assess`. Others may read `latest`, `read` and `skipped`."""
+
+    def __init__(self, bundles: Bundles, data_dir: Path, max_rows: int = DEFAULT_MAX_ROWS) -> None:
+        self.store = MonitorStore(data_dir)
+        self.read = Counter(dict.fromkeys(WATCHED_TOPICS, 0))
+        self.skipped = self.read.copy()
+        self._bundles = bundles
+        self._max_rows = max_rows
+        self._rows = count_rows(self.store)
+        self._scrub_after = time.monotonic()
+        self.latest = self.assess()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        with closing(self.store) as store:
+            if isinstance(error, sqlite3.OperationalError):
+                raise UserError(f"cannot write to {store.folder}: {error}. Check its disk, and start again.") from None
+            if store.facts.needs_scrub:
+                store.scrub()
+
+    def add(self, batch: Iterable[Arrival], positions: Mapping[TopicPartition, int] | None = None) -> None:
+        """Stores the batch and the offsets after it in one transaction. Messages may come in any order, and again."""
+        store = self.store
+        intake = Intake(self._bundles, self._bundles.get(self._serving_version()) or self._bundles.given)
+        for topic, message, arrived_ms in batch:
+            intake.take(topic, message, arrived_ms)
+            self.read[topic] += 1
+        with store.transaction():
+            for applicant_id, until_ms in intake.erasures:
+                self._rows -= store.erase(applicant_id, until_ms)
+            self._rows += store.insert(intake.tables, intake.people)
+            if self._rows > self._max_rows:
+                self._rows = trim(store, self._rows, self._max_rows)
+            store.move(positions or {})
+            store.facts.clock_ms = max(store.facts.clock_ms, intake.clock_ms)
+        self.skipped.update(intake.skipped)
+
+    def note_watched(self, until_ms: int) -> None:
+        """Says that every event before that time has been added, which is what lets cohorts mature."""
+        with self.store.transaction():
+            self.store.facts.watched_until_ms = max(self.store.facts.watched_until_ms, until_ms)
+
+    def assess(self) -> Assessment:
+        store = self.store
+        with store.transaction():
+            self._rows -= drop_expired(store)
+        if store.facts.needs_scrub and time.monotonic() >= self._scrub_after:
+            store.scrub()
+            self._scrub_after = time.monotonic() + _SCRUB_EVERY_S
+        version = self._serving_version()
+        serving = self._bundles.get(version)
+        known = serving or self._bundles.given
+        sample, histograms = Sample(store), recent.score_histograms(store, version)
+        self.latest = Assessment(
+            clock_ms=None if store.facts.clock_ms == -NEVER else store.facts.clock_ms,
+            bundle=version,
+            has_reference=serving is not None,
+            sample_share=sample.share,
+            store_rows=self._rows,
+            store_bytes=store.size_bytes(),
+            drift=measure_drift(store, serving, known),
+            approvals=measure_approvals(store, next((one.mean for one in histograms if one.name == "p_approve"), None)),
+            accuracy=measure_accuracy(store, sample, known.labels),
+            funnels=measure_funnels(sample, store.facts.clock_ms),
+            histograms=histograms,
+            latency=recent.score_latency(store),
+            interventions=recent.latest_interventions(store),
+            applicants=recent.applicants_to_show(store),
+        )
+        return self.latest
+
+    def _serving_version(self) -> str:
+        latest = "SELECT * FROM (SELECT time, bundle FROM {} ORDER BY time DESC LIMIT 1)".format
+        query = f"SELECT bundle FROM ({latest('credit_scores')} UNION {latest('dropoff_scores WHERE picked')})"
+        return self.store.value(f"{query} ORDER BY time DESC") or self._bundles.given.version

@@ -1,0 +1,116 @@
+"""Compares the latest scores, features and fields with those that the bundle was trained on."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from lendstream.events.outputs import MAX_JOURNEY_STEPS
+from lendstream.features.wording import describe
+from lendstream.models.bundle import Bundle
+from lendstream.models.reference import Distribution
+from lendstream.services.monitor.changes import change_points
+from lendstream.services.monitor.intake import INCOMPLETE
+from lendstream.services.monitor.psi import psi_with_floor
+from lendstream.services.monitor.store import MonitorStore
+
+WINDOW_ROWS = 5000
+LEAST_ROWS = 100
+# The customary mark of a shift that matters, here counted from the noise floor.
+PSI_LIMIT = 0.1
+
+Kind = Literal["score", "feature", "field"]
+
+
+@dataclass(frozen=True)
+class Drift:
+    kind: Kind
+    name: str
+    description: str
+    status: Literal["waiting", "steady", "drifted"]
+    psi: float
+    noise_floor: float
+    # The rows that were compared: the latest window, or its part since the last change.
+    rows: int
+    changed_ms: int | None
+    bins: list[str]
+    live_shares: list[float]
+    trained_shares: list[float]
+
+
+def latest_scores(store: MonitorStore, name: str, version: str) -> pl.DataFrame:
+    """The `time` and the named score of one bundle's latest window, oldest first."""
+    table = "dropoff_scores WHERE picked AND" if name == "p_dropoff" else "credit_scores WHERE"
+    return _latest(store, {name: float}, table, version)
+
+
+def measure_drift(store: MonitorStore, serving: Bundle | None, for_fields: Bundle) -> list[Drift]:
+    """Worst first. Without the serving bundle, only the fields can be compared."""
+    found = list(_of_stored_bins(store, "field", for_fields))
+    if serving:
+        found += _of_stored_bins(store, "feature", serving)
+        for name, trained in serving.reference.scores.items():
+            scores = latest_scores(store, name, serving.version)
+            if name == "p_dropoff":
+                # One journey's steps say much the same, so together they count as one row.
+                trained = trained.model_copy(update={"rows": max(1, trained.rows // MAX_JOURNEY_STEPS)})
+            bins = np.array([trained.bin(score) for score in scores[name]], np.uint8)
+            found.append(_compare("score", name, "", trained, bins, scores["time"].to_numpy()))
+    return sorted(found, key=lambda drift: (drift.status == "waiting", -drift.psi / (drift.noise_floor + PSI_LIMIT)))
+
+
+def _latest(store: MonitorStore, columns: Mapping[str, type], table: str, version: str) -> pl.DataFrame:
+    source = f"{table} {' AND '.join(f'{name} IS NOT NULL' for name in columns)} AND bundle = ? AND {store.fair}"
+    order = f"ORDER BY time DESC, person, application_id LIMIT {WINDOW_ROWS}"
+    return store.table({"time": int, **columns}, f"{source} {order}", version).reverse()
+
+
+def _of_stored_bins(store: MonitorStore, kind: Kind, bundle: Bundle) -> Iterator[Drift]:
+    table, reference = (
+        ("applications", bundle.reference.fields) if kind == "field" else ("credit_scores", bundle.reference.features)
+    )
+    rows = _latest(store, {"bins": bytes}, f"{table} WHERE", bundle.version)
+    matrix = np.frombuffer(b"".join(rows["bins"]), np.uint8).reshape(len(rows), len(reference))
+    times_ms = rows["time"].to_numpy()
+    for bins, (name, trained) in zip(matrix.T, reference.items(), strict=True):
+        whole = bins != INCOMPLETE
+        description = describe(name, bundle.features) if kind == "feature" else ""
+        yield _compare(kind, name, description, trained, bins[whole], times_ms[whole])
+
+
+def _compare(
+    kind: Kind, name: str, description: str, trained: Distribution, bins: NDArray[np.uint8], times_ms: NDArray[np.int64]
+) -> Drift:
+    shares = np.array(trained.shares)
+    # Each row as its bin's middle rank in training. Missing comes last, so a field that goes missing moves the mean.
+    changes = change_points((np.cumsum(shares) - shares / 2)[bins])
+    start = changes[-1] if changes else 0
+    counts = np.bincount(bins[start:], minlength=len(shares)).astype(np.float64)
+    is_enough = len(bins) >= LEAST_ROWS and trained.rows > 0
+    psi, floor = psi_with_floor(counts, shares * trained.rows) if is_enough else (0.0, 0.0)
+    return Drift(
+        kind,
+        name,
+        description,
+        status="drifted" if psi > floor + PSI_LIMIT else "steady" if is_enough else "waiting",
+        psi=psi,
+        noise_floor=floor,
+        rows=len(bins) - start,
+        changed_ms=int(times_ms[start]) if changes else None,
+        bins=[*_bin_names(trained), "other", "missing"],
+        live_shares=(counts / max(1, counts.sum())).tolist(),
+        trained_shares=trained.shares,
+    )
+
+
+def _bin_names(trained: Distribution) -> list[str]:
+    if trained.edges is None:
+        return [str(category).lower() if isinstance(category, bool) else category for category in trained.categories]
+    edges = [f"{edge:,.0f}" if abs(edge) >= 100 else f"{edge:.3g}" for edge in trained.edges]
+    if not edges:
+        return ["any number"]
+    return [f"up to {edges[0]}", *(f"{low} to {high}" for low, high in pairwise(edges)), f"over {edges[-1]}"]

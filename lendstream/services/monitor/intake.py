@@ -1,0 +1,160 @@
+"""Turns a batch of messages into rows of the store."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from datetime import datetime
+from typing import Annotated
+
+import msgspec
+
+from lendstream.events import AttributeValue, topics
+from lendstream.events.control import Mark
+from lendstream.events.decoding import event_decoder
+from lendstream.events.inputs import MAX_AHEAD_MS, Id
+from lendstream.events.outputs import MAX_JOURNEY_STEPS
+from lendstream.history.labels import TARGETS
+from lendstream.models.bundle import Bundle
+from lendstream.models.reference import Distribution
+from lendstream.services.monitor.bundles import Bundles
+from lendstream.services.monitor.store import EVENT_TABLES, Row, person_of
+from lendstream.times import NEVER, to_ms
+
+INPUTS = (topics.APPLICANTS, topics.APPLICATIONS, topics.OUTCOMES)
+OUTPUTS = (topics.CREDIT_SCORES, topics.DROPOFF_SCORES, topics.INTERVENTIONS)
+WATCHED_TOPICS = (*INPUTS, *OUTPUTS)
+# The bin of a feature that was computed on less than its whole window.
+INCOMPLETE = 255
+_LONGEST_TEXT = 500
+
+_Probability = Annotated[float, msgspec.Meta(ge=0, le=1)]
+
+
+class _Output(msgspec.Struct, gc=False):
+    applicant_id: Id
+    application_id: Id
+    time: Annotated[datetime, msgspec.Meta(tz=True)]
+    bundle: Id
+
+
+class _Reason(msgspec.Struct):
+    text: str
+    effect: float
+
+
+class _CreditScore(_Output):
+    id: Id
+    p_approve: _Probability | None
+    p_draw: _Probability | None
+    p_default: _Probability | None
+    targets: dict[str, _Probability | None]
+    features: dict[str, AttributeValue]
+    incomplete_features: set[str]
+    reasons: list[_Reason]
+    decision: Id | None = None
+    rule: str | None = None
+
+
+class _DropoffScore(_Output):
+    step: Annotated[int, msgspec.Meta(ge=1, le=MAX_JOURNEY_STEPS)]
+    p_dropoff: _Probability
+    action: Id | None = None
+
+
+class _Intervention(_Output):
+    id: Id
+    rule: str
+    channel: str
+    status: Id
+    reason: str
+
+
+_DECODERS = {
+    topics.CREDIT_SCORES: msgspec.json.Decoder(_CreditScore).decode,
+    topics.DROPOFF_SCORES: msgspec.json.Decoder(_DropoffScore).decode,
+    topics.INTERVENTIONS: msgspec.json.Decoder(_Intervention).decode,
+}
+
+
+class Intake:
+    """`serving` is the bundle whose reference the applications' fields are sorted into."""
+
+    def __init__(self, bundles: Bundles, serving: Bundle) -> None:
+        self._bundles, self._serving = bundles, serving
+        self.tables: dict[str, list[Row]] = {name: [] for name in EVENT_TABLES}
+        self.people: dict[str, int] = {}
+        self.erasures: list[tuple[str, int]] = []
+        self.skipped: Counter[str] = Counter()
+        self.clock_ms = -NEVER
+
+    def take(self, topic: str, message: bytes | None, arrived_ms: int) -> None:
+        try:
+            if topic in INPUTS:
+                self._take_input(topic, message, arrived_ms)
+            else:
+                self._take_output(_DECODERS[topic](message or b""), arrived_ms)
+        except (ValueError, RecursionError):
+            with suppress(ValueError, RecursionError):
+                self._tick(msgspec.json.decode(message or b"", type=Mark).until - 1, arrived_ms)
+                return
+            self.skipped[topic] += 1
+
+    def _tick(self, time_ms: int, arrived_ms: int) -> None:
+        if time_ms > arrived_ms + MAX_AHEAD_MS:
+            raise ValueError("one wrong date must not make every cohort mature")
+        if time_ms > self.clock_ms:
+            self.clock_ms = time_ms
+
+    def _person(self, applicant_id: str) -> int:
+        if (person := self.people.get(applicant_id)) is None:
+            person = self.people[applicant_id] = person_of(applicant_id)
+        return person
+
+    def _take_input(self, topic: str, message: bytes | None, arrived_ms: int) -> None:
+        event = event_decoder(topic)(message)
+        self._tick(event.time, arrived_ms)
+        if topic == topics.APPLICANTS:
+            if event.erase:
+                self.erasures.append((event.applicant_id, event.time))
+            return
+        head = self._person(event.applicant_id), event.time, event.application_id, event.event_id
+        if topic == topics.OUTCOMES:
+            self.tables["outcomes"].append((*head, event.outcome, event.period))
+        else:
+            bins = _bins(self._serving.reference.fields, event.attributes or {})
+            self.tables["applications"].append((*head, arrived_ms, self._serving.version, bins))
+
+    def _take_output(self, output: _Output, arrived_ms: int) -> None:
+        time_ms = to_ms(output.time)
+        self._tick(time_ms, arrived_ms)
+        person = self._person(output.applicant_id)
+        head = person, time_ms, output.application_id
+        if isinstance(output, _DropoffScore):
+            picked = output.step == person % MAX_JOURNEY_STEPS + 1
+            row = *head, output.step, output.bundle, output.p_dropoff, output.action, picked
+            self.tables["dropoff_scores"].append(row)
+        elif isinstance(output, _CreditScore):
+            self.tables["credit_scores"].append((*head, output.id, arrived_ms, *self._score_cells(output)))
+        elif isinstance(output, _Intervention):
+            texts = (text[:_LONGEST_TEXT] for text in (output.rule, output.channel, output.status, output.reason))
+            self.tables["interventions"].append((*head, output.id, *texts))
+
+    def _score_cells(self, score: _CreditScore) -> Row:
+        bundle = self._bundles.get(score.bundle)
+        for reason in score.reasons:
+            reason.text = reason.text[:_LONGEST_TEXT]
+        return (
+            score.bundle,
+            bundle and _bins(bundle.reference.features, score.features, score.incomplete_features),
+            *(score.p_approve, score.p_draw, score.p_default),
+            *map(score.targets.get, TARGETS),
+            score.decision,
+            score.rule and score.rule[:_LONGEST_TEXT],
+            msgspec.json.encode(score.reasons).decode(),
+        )
+
+
+def _bins(
+    reference: Mapping[str, Distribution], values: Mapping[str, AttributeValue], incomplete: Collection[str] = ()
+) -> bytes:
+    return bytes(INCOMPLETE if name in incomplete else one.bin(values.get(name)) for name, one in reference.items())

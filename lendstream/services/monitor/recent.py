@@ -1,0 +1,75 @@
+"""What has just happened: the latest scores, their latency, and the latest interventions and applicants."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lendstream.services.monitor.drift import latest_scores
+from lendstream.services.monitor.store import MonitorStore
+
+SCORES = ("p_default", "p_approve", "p_draw", "p_dropoff")
+_BARS = 25
+_LATENCY_ROWS = 1000
+_INTERVENTIONS_SHOWN = 50
+_APPLICANTS_SHOWN = 6
+_APPLICANTS_LOOKED_AT = 100
+
+
+@dataclass(frozen=True)
+class Histogram:
+    name: str
+    # The bars divide 0 to `top` evenly. The last one also holds the few scores above.
+    top: float
+    counts: list[int]
+    mean: float
+
+
+@dataclass(frozen=True)
+class Latency:
+    """From an application's Kafka timestamp to its score's."""
+
+    median_ms: float
+    p99_ms: float
+    rows: int
+
+
+def score_histograms(store: MonitorStore, version: str) -> list[Histogram]:
+    found = []
+    for name in SCORES:
+        if len(scores := latest_scores(store, name, version)[name].to_numpy()):
+            top = next(top for top in (0.05, 0.1, 0.25, 0.5, 1.0) if np.quantile(scores, 0.99) <= top)
+            counts, _ = np.histogram(np.minimum(scores, top), _BARS, (0, top))
+            found.append(Histogram(name, top, counts.tolist(), float(scores.mean())))
+    return found
+
+
+def score_latency(store: MonitorStore) -> Latency | None:
+    waits_ms = store.table(
+        {"wait_ms": int},
+        "(SELECT max(0, score.arrived_ms - applications.arrived_ms) AS wait_ms "
+        f"FROM (SELECT * FROM credit_scores ORDER BY time DESC LIMIT {_LATENCY_ROWS}) AS score "
+        "JOIN applications USING (person, application_id, time))",
+    )["wait_ms"].to_numpy()
+    if not len(waits_ms):
+        return None
+    return Latency(float(np.median(waits_ms)), float(np.quantile(waits_ms, 0.99)), len(waits_ms))
+
+
+def latest_interventions(store: MonitorStore) -> list[dict[str, Any]]:
+    columns = {"time": int} | dict.fromkeys(("applicant_id", "rule", "channel", "status", "reason"), str)
+    source = f"interventions JOIN people USING (person) ORDER BY time DESC, id LIMIT {_INTERVENTIONS_SHOWN}"
+    return store.table(columns, source).to_dicts()
+
+
+def applicants_to_show(store: MonitorStore) -> list[str]:
+    """Of those scored last, the ones with the most to see."""
+    has = "EXISTS (SELECT 1 FROM {} WHERE person = people.person) DESC".format
+    latest = f"ORDER BY time DESC LIMIT {_APPLICANTS_LOOKED_AT}"
+    source = (
+        f"people WHERE person IN (SELECT * FROM (SELECT person FROM credit_scores {latest}) "
+        f"UNION SELECT * FROM (SELECT person FROM dropoff_scores WHERE picked {latest})) "
+        f"ORDER BY {has('credit_scores')}, {has('dropoff_scores')}, {has('interventions')}, last_ms DESC "
+        f"LIMIT {_APPLICANTS_SHOWN}"
+    )
+    return store.table({"applicant_id": str}, source)["applicant_id"].to_list()

@@ -1,0 +1,183 @@
+"""The monitor's SQLite file. It holds rows, never totals: every figure is computed from them, so none counts twice."""
+
+import hashlib
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from lendstream._util.dirlock import lock_folder
+from lendstream.engine.ports import TopicPartition
+from lendstream.errors import UserError
+from lendstream.times import NEVER, format_time
+
+FORMAT = 1
+FILE = "monitor.sqlite"
+# Each starts with the columns `person` and `time`.
+EVENT_TABLES = ("applications", "outcomes", "credit_scores", "dropoff_scores", "interventions")
+EVERYONE = 2**62
+
+Row = tuple[Any, ...]
+
+
+def person_of(applicant_id: str) -> int:
+    """Spread evenly below `EVERYONE`, so those under any limit are a fair sample."""
+    return int.from_bytes(hashlib.blake2b(applicant_id.encode(), digest_size=8).digest()) >> 2
+
+
+class Facts(msgspec.Struct):
+    # The topics that filled the store.
+    origin: str = ""
+    # The latest event time seen, and the time before which every outcome has been read.
+    clock_ms: int = -NEVER
+    watched_until_ms: int = -NEVER
+    # Earlier applications may have had outcomes that Kafka deleted unread.
+    watched_from_ms: int = -NEVER
+    # The store holds all rows of the people below this limit, and everyone's rows after this time.
+    sample_limit: int = EVERYONE
+    whole_after_ms: int = -NEVER
+    # Erased rows may linger in the file's unused space.
+    needs_scrub: int = 0
+
+
+class MonitorStore:
+    """For one process, and one thread at a time."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        with ExitStack() as stack:
+            stack.enter_context(lock_folder(folder, Path("monitor.lock"), "monitor"))
+            (folder / FILE).touch(mode=0o600)
+            self.database = stack.enter_context(_connected(folder, "rw"))
+            self.database.executescript(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -65536;"
+                "PRAGMA wal_autocheckpoint = 16384; PRAGMA journal_size_limit = 67108864;"
+            )
+            if not self.value("PRAGMA user_version"):
+                schema = files(__package__).joinpath("schema.sql").read_text(encoding="utf-8")
+                self.database.executescript(f"BEGIN; {schema} PRAGMA user_version = {FORMAT}; COMMIT;")
+            self.facts = Facts(**dict(self.database.execute("SELECT name, value FROM facts")))
+            self.close = stack.pop_all().close
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Saves the block's writes together with `facts`."""
+        with self.database:
+            yield
+            facts = msgspec.structs.asdict(self.facts).items()
+            self.database.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", facts)
+
+    def value(self, query: str, *parameters: object) -> Any:
+        row = self.database.execute(query, parameters).fetchone()
+        return row[0] if row else None
+
+    def table(self, columns: Mapping[str, type], source: str, *parameters: object) -> pl.DataFrame:
+        rows = self.database.execute(f"SELECT {', '.join(columns)} FROM {source}", parameters).fetchall()
+        return pl.DataFrame(rows, schema=dict(columns), orient="row")
+
+    @property
+    def sampled(self) -> str:
+        """The SQL condition for people whose whole story is here."""
+        return f"person < {self.facts.sample_limit}"
+
+    @property
+    def fair(self) -> str:
+        """The SQL condition for rows that were not kept because of what the person did later."""
+        return f"({self.sampled} OR time > {self.facts.whole_after_ms})"
+
+    def positions(self) -> dict[TopicPartition, int]:
+        return {(topic, number): offset for topic, number, offset in self.database.execute("SELECT * FROM positions")}
+
+    def move(self, positions: Mapping[TopicPartition, int]) -> None:
+        rows = [(*lane, offset) for lane, offset in positions.items()]
+        self.database.executemany("INSERT OR REPLACE INTO positions VALUES (?, ?, ?)", rows)
+
+    def insert(self, tables: Mapping[str, Sequence[Row]], people: Mapping[str, int]) -> int:
+        """Leaves out repeats and what was erased, and returns how many rows are new. `people` gives each id's hash."""
+        query = "SELECT person, until_ms FROM json_each(?) JOIN erased ON person = value"
+        erased = dict(self.database.execute(query, [msgspec.json.encode(list(people.values())).decode()]))
+        last_ms: dict[int, int] = {}
+        added = 0
+        for name, offered in tables.items():
+            if rows := [row for row in offered if row[1] > erased.get(row[0], -NEVER)]:
+                places = ", ".join("?" * len(rows[0]))
+                added += self.database.executemany(f"INSERT OR IGNORE INTO {name} VALUES ({places})", rows).rowcount
+            for row in rows:
+                if row[1] > last_ms.get(row[0], -NEVER):
+                    last_ms[row[0]] = row[1]
+        self.database.executemany(
+            "INSERT INTO people VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET last_ms = max(last_ms, excluded.last_ms)",
+            [(person, last_ms[person], applicant_id) for applicant_id, person in people.items() if person in last_ms],
+        )
+        return added
+
+    def erase(self, applicant_id: str, until_ms: int) -> int:
+        """Returns how many rows went. The hash and the time stay, to keep a replay from bringing them back."""
+        request = person_of(applicant_id), until_ms
+        self.database.execute(
+            "INSERT INTO erased VALUES (?, ?) ON CONFLICT DO UPDATE SET until_ms = max(until_ms, excluded.until_ms)",
+            request,
+        )
+        self.database.execute("DELETE FROM people WHERE person = ? AND last_ms <= ?", request)
+        self.facts.needs_scrub = True
+        deletions = (f"DELETE FROM {name} WHERE person = ? AND time <= ?" for name in EVENT_TABLES)
+        return sum(self.database.execute(deletion, request).rowcount for deletion in deletions)
+
+    def scrub(self) -> None:
+        """Rewrites the file and empties its log, so that no byte of an erased row is left."""
+        self.database.execute("VACUUM")
+        blocked_by_reader = self.value("PRAGMA wal_checkpoint(TRUNCATE)")
+        with self.transaction():
+            self.facts.needs_scrub = blocked_by_reader
+
+    def size_bytes(self) -> int:
+        return sum(path.stat().st_size for path in self.folder.glob(f"{FILE}*"))
+
+
+def export_person(data_dir: Path, applicant_id: str) -> dict[str, list[dict[str, Any]]]:
+    """Every row that the monitor holds on one person, by table and fit for JSON. The monitor may be running."""
+    if not (data_dir / FILE).is_file():
+        raise UserError(f"{data_dir} has no {FILE}. Name the --data-dir of `lendstream monitor`.")
+    with _connected(data_dir, "ro") as database:
+        database.row_factory = sqlite3.Row
+        database.execute("BEGIN")
+        return {
+            name: [
+                {column: _readable(column, value) for column, value in dict(row).items() if column not in _INTERNAL}
+                for row in database.execute(
+                    f"SELECT * FROM {name} WHERE person = ? ORDER BY time", [person_of(applicant_id)]
+                )
+            ]
+            for name in EVENT_TABLES
+        }
+
+
+_INTERNAL = ("person", "picked")
+
+
+def _readable(column: str, value: Any) -> Any:
+    if column == "time":
+        return format_time(value)
+    if column == "reasons":
+        return msgspec.json.decode(value)
+    return list(value) if isinstance(value, bytes) else value
+
+
+@contextmanager
+def _connected(folder: Path, mode: str) -> Iterator[sqlite3.Connection]:
+    path = folder / FILE
+    with closing(
+        sqlite3.connect(f"{path.resolve().as_uri()}?mode={mode}", uri=True, check_same_thread=False)
+    ) as opened:
+        try:
+            (found,) = opened.execute("PRAGMA user_version").fetchone()
+        except sqlite3.DatabaseError as error:
+            raise UserError(f"{path} cannot be read ({error}). Name an empty --data-dir to start afresh.") from None
+        if found > FORMAT:
+            raise UserError(f"{path} has format {found}, and this release reads {FORMAT}. Upgrade Lendstream.")
+        yield opened
