@@ -95,7 +95,7 @@ def _comparable_text(value: str) -> Value:
 
 
 def spellings(choice: Scalar) -> list[Scalar]:
-    """The `comparable` values that match a value named in a rule or a `where`. True is not 1 here: compare types too."""
+    """The `comparable` values that match one named in a rule or a `where`. Compare types too: True is not 1 here."""
     if (value := comparable(choice)) is None:
         return []
     if isinstance(value, bool):
