@@ -20,3 +20,9 @@ def describe_invalid(error: ValidationError) -> str:
             message += f", found {finding['input']!r:.80}"
         findings.append(f"{place}: {message}" if place else message)
     return "; ".join(findings)
+
+
+def check_format(what: object, found: int, newest: int) -> None:
+    """Refuses stored data that a later release wrote. `what` names it, as a path or in words."""
+    if found > newest:
+        raise UserError(f"{what} has format {found}, and this Lendstream reads up to {newest}. Upgrade Lendstream.")
