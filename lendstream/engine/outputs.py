@@ -9,16 +9,12 @@ import msgspec
 from lendstream.engine.ports import Record, StepResult
 from lendstream.engine.roster import Roster
 from lendstream.events import topics
+from lendstream.events.encoding import output_id
 from lendstream.events.inputs import MAX_ID_LENGTH, MAX_MESSAGE_BYTES
 from lendstream.events.outputs import MAX_DEAD_LETTER_BYTES
 from lendstream.times import format_time
 
 encode_json = msgspec.json.Encoder().encode
-
-
-def output_id(*cause: str) -> str:
-    # As JSON, so that no choice of ids makes two causes read alike.
-    return hashlib.blake2b(encode_json(cause), digest_size=16).hexdigest()
 
 
 class _Ids(msgspec.Struct):

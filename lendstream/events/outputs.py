@@ -1,23 +1,26 @@
-"""What Lendstream publishes."""
+"""What Lendstream publishes. Fields are in the order in which they are written."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, Base64Bytes, BaseModel, ConfigDict, Field
 
 from lendstream.events import topics
+from lendstream.events.inputs import Id
 
 MAX_JOURNEY_STEPS = 30
 MAX_DEAD_LETTER_BYTES = 64 * 1024
+
+Probability = Annotated[float, Field(ge=0, le=1)]
 
 
 class Output(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    id: str = Field(description="The same cause always gives the same id.")
-    applicant_id: str
-    application_id: str
+    id: Id = Field(description="The same cause always gives the same id.")
+    applicant_id: Id
+    application_id: Id
     time: AwareDatetime = Field(description="The event time of the cause.")
-    bundle: str = Field(description="The models' version.")
+    bundle: Id = Field(description="The models' version.")
     policy: str = Field(description="The rules' version.")
 
 
@@ -45,17 +48,17 @@ class CreditScore(Output):
     """The score of one revision of an application. A probability is null if its stage was not trained."""
 
     revision: int = Field(1, ge=1, description="One more each time the fields change. The highest stands.")
-    p_approve: float | None
-    p_draw: float | None = Field(description="Given approval.")
-    p_default: float | None = Field(description="Given a draw, for the longest trained target.")
-    targets: dict[str, float | None]
+    p_approve: Probability | None
+    p_draw: Probability | None = Field(description="Given approval.")
+    p_default: Probability | None = Field(description="Given a draw, for the longest trained target.")
+    targets: dict[str, Probability | None]
     features: dict[str, bool | int | float | str | None]
+    reasons: list[Reason]
+    model: str | None
     incomplete_features: list[str] = Field(
         description="Features that the model or a rule reads, and that were computed on less than their whole window."
     )
     input_issues: list[InputIssue] = Field([], description="Empty for sound input.")
-    reasons: list[Reason]
-    model: str | None
     decision: Literal["approve", "refer", "decline"] | None = None
     rule: str | None = Field(None, description="The cut-off or knock-out rule behind the decision.")
 
@@ -64,8 +67,8 @@ class DropoffScore(Output):
     """The risk that a journey is never submitted, after one of its first 30 actions."""
 
     step: int = Field(ge=1, le=MAX_JOURNEY_STEPS)
-    action: str
-    p_dropoff: float
+    action: Id
+    p_dropoff: Probability
 
 
 class Intervention(Output):

@@ -12,41 +12,61 @@ import polars as pl
 
 from lendstream.errors import UserError
 from lendstream.events import OUTPUT_SCHEMAS
+from lendstream.events.encoding import plain_type
 from lendstream.history.folder import epoch_ms, numbered_lines, parquet_groups, reading
 from lendstream.history.messages import object_json
 from lendstream.history.spool import BATCH_ROWS, scan_parquet, spool
 from lendstream.times import NEVER, to_ms
 
-_TIMES = ("time", "expires")
-_NESTED = ("targets", "features", "incomplete_features", "input_issues", "reasons")
-_PYTHON_TYPES: dict[str, type] = {
-    **dict.fromkeys(("p_approve", "p_draw", "p_default", "p_dropoff"), float),
-    **dict.fromkeys(("revision", "step", "partition", "offset", "length", *_TIMES), int),
-    "replayed": bool,
+_NESTED = (dict, list)
+_WHOLE = Annotated[int, msgspec.Meta(ge=-NEVER, le=NEVER)]
+_COLUMN_TYPES: dict[type, type] = {datetime: int, bytes: str, dict: str, list: str}
+# Looser than the published schema, since a lender writes its own past contacts in these files.
+_JSON_TYPES: dict[type, Any] = {
+    datetime: _WHOLE | Annotated[datetime, msgspec.Meta(tz=True)],
+    int: _WHOLE,
+    bytes: str,
 }
 
 
 def output_schema(topic: str) -> pl.Schema:
     """Times are epoch milliseconds, and objects and lists are JSON text."""
-    return pl.Schema({name: _PYTHON_TYPES.get(name, str) for name in OUTPUT_SCHEMAS[topic].model_fields})
+    return pl.Schema({name: _COLUMN_TYPES.get(kind, kind) for name, kind in _field_types(topic).items()})
 
 
 def scan_outputs(topic: str, paths: Sequence[Path]) -> pl.LazyFrame:
-    """Absent fields are null. A record that was stored twice comes once."""
+    """An absent field has the schema's default, or is null. A record that was stored twice comes once."""
     schema = output_schema(topic)
     tables = [
         pl.LazyFrame(schema=schema),
-        *(_scan_table(list(group), schema) for group in parquet_groups(paths)),
+        *(_scan_table(topic, list(group)) for group in parquet_groups(paths)),
         *map(spool, _decode_lines(topic, [path for path in paths if path.suffix != ".parquet"])),
     ]
-    return pl.concat(tables, how="diagonal").filter(pl.col("id").is_null() | pl.col("id").is_first_distinct())
+    distinct = pl.concat(tables, how="diagonal").filter(pl.col("id").is_null() | pl.col("id").is_first_distinct())
+    return _with_defaults(topic, distinct)
 
 
-def _scan_table(paths: list[Path], schema: pl.Schema) -> pl.LazyFrame:
+@cache
+def _field_types(topic: str) -> dict[str, type]:
+    return {name: plain_type(field.annotation) for name, field in OUTPUT_SCHEMAS[topic].model_fields.items()}
+
+
+def _with_defaults(topic: str, table: pl.LazyFrame) -> pl.LazyFrame:
+    """Fills the fields that an earlier release did not write, such as a score's `revision`."""
+    return table.with_columns(
+        pl.col(name).fill_null(pl.lit(_cells(_field_types(topic)[name], [field.default])[0]))
+        for name, field in OUTPUT_SCHEMAS[topic].model_fields.items()
+        if not field.is_required() and field.default is not None
+    )
+
+
+def _scan_table(topic: str, paths: list[Path]) -> pl.LazyFrame:
+    schema, kinds = output_schema(topic), _field_types(topic)
+
     def column(name: str, found: pl.DataType) -> pl.Expr:
-        if name in _NESTED:
+        if kinds[name] in _NESTED:
             return object_json(name, found)
-        if name in _TIMES and found == pl.String:
+        if kinds[name] is datetime and found == pl.String:
             return pl.col(name).str.to_datetime("%+", time_zone="UTC").dt.epoch("ms")
         return epoch_ms(paths[0], name, found).cast(schema[name])
 
@@ -65,16 +85,17 @@ def decode_outputs(topic: str, messages: Iterable[bytes]) -> pl.DataFrame:
         records = list(map(decode, messages))
     except RecursionError:
         raise ValueError("JSON is nested too deeply") from None
-    return pl.DataFrame({name: _cells(name, records) for name in schema}, schema=schema)
+    columns = {
+        name: _cells(kind, [getattr(record, name) for record in records]) for name, kind in _field_types(topic).items()
+    }
+    return pl.DataFrame(columns, schema=schema)
 
 
 @cache
 def _decoder(topic: str) -> Callable[[bytes], Any]:
-    whole = Annotated[int, msgspec.Meta(ge=-NEVER, le=NEVER)]
-    types: dict[str, Any] = {name: whole if kind is int else kind for name, kind in _PYTHON_TYPES.items()}
-    types |= dict.fromkeys(_TIMES, whole | Annotated[datetime, msgspec.Meta(tz=True)])
     fields: list[Any] = [
-        (name, Any if name in _NESTED else types.get(name, str) | None, None) for name in output_schema(topic)
+        (name, Any if kind in _NESTED else _JSON_TYPES.get(kind, kind) | None, None)
+        for name, kind in _field_types(topic).items()
     ]
     return msgspec.json.Decoder(msgspec.defstruct("Record", fields, gc=False)).decode
 
@@ -97,8 +118,7 @@ def _decode_lines(topic: str, paths: list[Path]) -> Iterator[pl.DataFrame]:
         raise UserError(f"{place}: {error}. Mend or remove the row.") from None
 
 
-def _cells(name: str, records: list[Any]) -> list[Any]:
-    values = [getattr(record, name) for record in records]
-    if name in _NESTED:
+def _cells(kind: type, values: list[Any]) -> list[Any]:
+    if kind in _NESTED:
         return [None if value is None else msgspec.json.encode(value).decode() for value in values]
-    return [to_ms(value) if isinstance(value, datetime) else value for value in values] if name in _TIMES else values
+    return [to_ms(value) if isinstance(value, datetime) else value for value in values] if kind is datetime else values

@@ -13,9 +13,9 @@ from lendstream.analysis.audit.scores import all_scores
 from lendstream.analysis.audit.shelf import Shelf
 from lendstream.config.policy import Policy
 from lendstream.engine.credit_scores import Values, credit_fields
-from lendstream.engine.outputs import output_id
 from lendstream.engine.policy.decisions import TIMED_OUT, decide
 from lendstream.errors import UserError
+from lendstream.events.encoding import output_id
 from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES
 from lendstream.features.wording import describe
 from lendstream.history.columns import attribute_column, attributes_among

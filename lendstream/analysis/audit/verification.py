@@ -12,9 +12,9 @@ import polars as pl
 
 from lendstream.analysis.audit.shelf import Shelf
 from lendstream.config.features import APPLICANT, FeatureSet, Velocity, velocities
-from lendstream.engine.outputs import output_id
 from lendstream.engine.reach import TRUSTED_FOR_MS
 from lendstream.events import AttributeValue
+from lendstream.events.encoding import output_id
 from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES
 from lendstream.features.ratios import with_ratios
 from lendstream.features.table import feature_table

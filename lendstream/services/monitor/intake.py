@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from datetime import datetime
-from typing import Annotated
+from typing import Any
 
 import msgspec
 
-from lendstream.events import AttributeValue, topics
+from lendstream.events import OUTPUT_SCHEMAS, AttributeValue, topics
 from lendstream.events.control import Mark
 from lendstream.events.decoding import event_decoder
-from lendstream.events.inputs import MAX_AHEAD_MS, Id
+from lendstream.events.encoding import output_decoder
+from lendstream.events.inputs import MAX_AHEAD_MS
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
 from lendstream.history.labels import TARGETS
 from lendstream.models.bundle import Bundle
@@ -26,54 +26,6 @@ WATCHED_TOPICS = (*INPUTS, *OUTPUTS)
 # The bin of a feature that was computed on less than its whole window.
 INCOMPLETE = 255
 _LONGEST_TEXT = 500
-
-_Probability = Annotated[float, msgspec.Meta(ge=0, le=1)]
-
-
-class _Output(msgspec.Struct, gc=False):
-    applicant_id: Id
-    application_id: Id
-    time: Annotated[datetime, msgspec.Meta(tz=True)]
-    bundle: Id
-
-
-class _Reason(msgspec.Struct):
-    text: str
-    effect: float
-
-
-class _CreditScore(_Output):
-    id: Id
-    p_approve: _Probability | None
-    p_draw: _Probability | None
-    p_default: _Probability | None
-    targets: dict[str, _Probability | None]
-    features: dict[str, AttributeValue]
-    incomplete_features: set[str]
-    reasons: list[_Reason]
-    decision: Id | None = None
-    rule: str | None = None
-
-
-class _DropoffScore(_Output):
-    step: Annotated[int, msgspec.Meta(ge=1, le=MAX_JOURNEY_STEPS)]
-    p_dropoff: _Probability
-    action: Id | None = None
-
-
-class _Intervention(_Output):
-    id: Id
-    rule: str
-    channel: str
-    status: Id
-    reason: str
-
-
-_DECODERS = {
-    topics.CREDIT_SCORES: msgspec.json.Decoder(_CreditScore).decode,
-    topics.DROPOFF_SCORES: msgspec.json.Decoder(_DropoffScore).decode,
-    topics.INTERVENTIONS: msgspec.json.Decoder(_Intervention).decode,
-}
 
 
 class Intake:
@@ -92,7 +44,7 @@ class Intake:
             if topic in INPUTS:
                 self._take_input(topic, message, arrived_ms)
             else:
-                self._take_output(_DECODERS[topic](message or b""), arrived_ms)
+                self._take_output(topic, output_decoder(OUTPUT_SCHEMAS[topic])(message), arrived_ms)
         except (ValueError, RecursionError):
             with suppress(ValueError, RecursionError):
                 self._tick(msgspec.json.decode(message or b"", type=Mark).until - 1, arrived_ms)
@@ -124,25 +76,24 @@ class Intake:
             bins = _bins(self._serving.reference.fields, event.attributes or {})
             self.tables["applications"].append((*head, arrived_ms, self._serving.version, bins))
 
-    def _take_output(self, output: _Output, arrived_ms: int) -> None:
+    def _take_output(self, topic: str, output: Any, arrived_ms: int) -> None:
         time_ms = to_ms(output.time)
         self._tick(time_ms, arrived_ms)
         person = self._person(output.applicant_id)
         head = person, time_ms, output.application_id
-        if isinstance(output, _DropoffScore):
+        if topic == topics.DROPOFF_SCORES:
             picked = output.step == person % MAX_JOURNEY_STEPS + 1
             row = *head, output.step, output.bundle, output.p_dropoff, output.action, picked
             self.tables["dropoff_scores"].append(row)
-        elif isinstance(output, _CreditScore):
+        elif topic == topics.CREDIT_SCORES:
             self.tables["credit_scores"].append((*head, output.id, arrived_ms, *self._score_cells(output)))
-        elif isinstance(output, _Intervention):
+        else:
             texts = (text[:_LONGEST_TEXT] for text in (output.rule, output.channel, output.status, output.reason))
             self.tables["interventions"].append((*head, output.id, *texts))
 
-    def _score_cells(self, score: _CreditScore) -> Row:
+    def _score_cells(self, score: Any) -> Row:
         bundle = self._bundles.get(score.bundle)
-        for reason in score.reasons:
-            reason.text = reason.text[:_LONGEST_TEXT]
+        reasons = [{"text": reason.text[:_LONGEST_TEXT], "effect": reason.effect} for reason in score.reasons]
         return (
             score.bundle,
             bundle and _bins(bundle.reference.features, score.features, score.incomplete_features),
@@ -150,7 +101,7 @@ class Intake:
             *map(score.targets.get, TARGETS),
             score.decision,
             score.rule and score.rule[:_LONGEST_TEXT],
-            msgspec.json.encode(score.reasons).decode(),
+            msgspec.json.encode(reasons).decode(),
         )
 
 
