@@ -17,8 +17,7 @@ from benchmarks.credit.trials import make_trial
 from lendstream._util.threads import one_thread
 from lendstream.config import load_config
 from lendstream.errors import UserError
-from lendstream.models.credit.metrics import auc_estimate
-from lendstream.stats import auc
+from lendstream.stats import auc, auc_estimate
 
 Study = Literal["targets", "rivals", "ablations", "sweeps", "ours"]
 

@@ -61,8 +61,8 @@ def test_early_defaults_wait_for_their_cohort(new_monitor):
     found = by_target(feed(monitor, [], START_MS + 211 * DAY_MS))["mob6"]
     assert (found.rows, found.auc, found.observed_rate) == (100, 1, 0.25)
     assert found.predicted_rate == pytest.approx(0.35)
-    assert found.calibration == [pytest.approx((0.2, 0)), pytest.approx((0.5, 0.5))]
-    assert found.calibration_error == pytest.approx(0.1)
+    assert found.calibration == [pytest.approx((0.2, 0)), pytest.approx((0.8, 1))]
+    assert found.calibration_error == pytest.approx(0.2)
 
 
 def test_prompt_draws_and_submissions_wait_for_their_cohort(new_monitor):

@@ -9,9 +9,9 @@ from lendstream.models.bundle import Bundle
 from lendstream.services.monitor.changes import change_points
 from lendstream.services.monitor.hosts import add_replay
 from lendstream.services.monitor.intake import INPUTS
-from lendstream.services.monitor.psi import psi_with_floor
 from lendstream.simulator.lender import simulate
 from lendstream.simulator.lender.truth import read_truth
+from lendstream.stats import psi
 from lendstream.times import DAY_MS, now_ms
 from tests.support.monitoring import START_MS, Loan, feed, plain_bundle
 
@@ -33,8 +33,8 @@ def applications(numbers, change=lambda income: income):
 
 def test_psi_of_large_samples_is_the_textbook_figure():
     live, trained = np.array([0.2, 0.3, 0.5]), np.array([0.4, 0.3, 0.3])
-    psi, floor = psi_with_floor(live * 1e7, trained * 1e7)
-    assert psi == pytest.approx(-0.2 * np.log(0.5) + 0.2 * np.log(0.5 / 0.3), rel=1e-4)
+    shift, floor = psi(live * 1e7, trained * 1e7)
+    assert shift == pytest.approx(-0.2 * np.log(0.5) + 0.2 * np.log(0.5 / 0.3), rel=1e-4)
     assert floor < 1e-5
 
 
@@ -43,11 +43,11 @@ def test_psi_of_large_samples_is_the_textbook_figure():
 def test_chance_seldom_passes_the_noise_floor_but_comes_near_it(live_rows, trained_rows, shares):
     rng = np.random.default_rng(2)
     samples = zip(*(rng.multinomial(rows, shares, 2000) for rows in (live_rows, trained_rows)), strict=True)
-    psi, floor = np.array([psi_with_floor(live, trained) for live, trained in samples]).T
-    assert (psi > floor).mean() < 0.005
+    shift, floor = np.array([psi(live, trained) for live, trained in samples]).T
+    assert (shift > floor).mean() < 0.005
     # It errs on the high side where a small sample leaves most bins empty.
     if np.median(shares) * live_rows >= 1:
-        assert (psi > floor / 3).mean() > 0.01
+        assert (shift > floor / 3).mean() > 0.01
 
 
 def test_changes_are_placed_where_they_happened():

@@ -72,11 +72,11 @@ def test_event_text_is_shown_as_text(visit, new_monitor):
     monitor = new_monitor(plain_bundle(MARKUP, fields={MARKUP: [MARKUP] * 200}))
     loan = Loan(200, applicant_id=MARKUP)
     loan.ids["application_id"] = MARKUP
-    reasons = [{"text": MARKUP, "effect": 1}]
+    reasons = [{"feature": MARKUP, "text": MARKUP, "value": MARKUP, "effect": 1}]
     pairs = [Loan(number).application(**{MARKUP: None}) for number in range(150)]
     pairs += loan.steps(action=MARKUP, bundle=MARKUP)
-    pairs.append(loan.score(bundle=MARKUP, reasons=reasons, decision=MARKUP, rule=MARKUP))
-    feed(monitor, [*pairs, loan.intervention(rule=MARKUP, channel=MARKUP, status=MARKUP, reason=MARKUP)])
+    pairs.append(loan.score(bundle=MARKUP, reasons=reasons, decision="refer", rule=MARKUP))
+    feed(monitor, [*pairs, loan.intervention(rule=MARKUP, channel=MARKUP, reason=MARKUP)])
     with served(page_app(monitor, None), Listener(port=0)) as url:
         page = visit(url)
         for part in "#context", "#findings", "#interventions", "#drift .bin", "#applicant h3", ".reason", ".timeline":

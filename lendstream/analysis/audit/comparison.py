@@ -11,8 +11,7 @@ from lendstream.errors import UserError
 from lendstream.events.topics import CREDIT_SCORES, SHADOW_SCORES
 from lendstream.history.labels import TARGETS, credit_labels
 from lendstream.history.reader import History
-from lendstream.models.credit.metrics import Estimate, auc_estimate
-from lendstream.stats import auc
+from lendstream.stats import Estimate, auc, auc_estimate
 
 # With fewer of either outcome, the interval's normal approximation is too rough to act on.
 _LEAST_OF_EACH = 10

@@ -18,7 +18,7 @@ def accuracy_section(judged: pl.DataFrame, vocabulary: Vocabulary, summary: dict
     ]
     steps = [rows["step"][0] for rows in enough]
     rates = judged.group_by("step").agg(SCORE.mean(), LABEL.mean(), pl.len()).sort("step")
-    tenths = {
+    calibrations = {
         f"Steps {first} to {last}": reliability(judged.filter(pl.col("step").is_between(first, last)))
         for first, last in _STEP_RANGES
         if first <= len(by_step)
@@ -44,8 +44,8 @@ def accuracy_section(judged: pl.DataFrame, vocabulary: Vocabulary, summary: dict
                 "Journeys that reach each step", {"": (rates["step"], rates["len"])}, "Step", "Journeys", y_includes=[0]
             ),
             charts.line(
-                "Calibration, by tenths of the score",
-                {name: (rows["p_dropoff"], rows["label"]) for name, rows in tenths.items()},
+                "Calibration, in bands of equal size",
+                {name: (groups.predicted, groups.observed) for name, groups in calibrations.items()},
                 "Predicted",
                 "Dropped off",
                 x_percent=True,

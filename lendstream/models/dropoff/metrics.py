@@ -13,15 +13,12 @@ def auc(scored: pl.DataFrame) -> float:
     return stats.auc(scored["label"].to_numpy(), scored["p_dropoff"].to_numpy())
 
 
-def reliability(scored: pl.DataFrame) -> pl.DataFrame:
-    """The mean score and label of each tenth of the rows by score, and its size."""
-    tenth = (SCORE.rank("min").cast(pl.Int64) - 1) * 10 // pl.len()
-    return scored.group_by(tenth=tenth).agg(SCORE.mean(), LABEL.mean(), pl.len()).sort("tenth")
+def reliability(scored: pl.DataFrame) -> stats.Calibration:
+    return stats.calibration(scored["label"].to_numpy(), scored["p_dropoff"].to_numpy())
 
 
 def calibration_error(scored: pl.DataFrame) -> float:
-    """The mean distance between score and drop-off rate, over tenths."""
-    return float(reliability(scored).select(((SCORE - LABEL).abs() * pl.col("len")).sum()).item() / len(scored))
+    return reliability(scored).error
 
 
 def confusion(scored: pl.DataFrame, threshold: float) -> tuple[float, float, float, float]:

@@ -1,12 +1,11 @@
 """How well the scores, as they were issued, foretold the outcomes that have since come."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
-from river import metrics
 
+from lendstream import stats
 from lendstream.config.labels import LabelSettings
 from lendstream.history.journeys import journey_ends
 from lendstream.history.labels import TARGETS, credit_labels
@@ -17,9 +16,6 @@ WINDOW_ROWS = 10_000
 LEAST_OF_EACH_CLASS = 10
 DROPOFF = "dropoff"
 _BUNDLES_SHOWN = 3
-_CALIBRATION_GROUPS = 10
-_LEAST_GROUP_ROWS = 50
-_SCORE, _LABEL = pl.col("score"), pl.col("label")
 
 
 @dataclass(frozen=True)
@@ -80,36 +76,19 @@ def _mature_scores(store: MonitorStore, sample: Sample, settings: LabelSettings)
 
 
 def _judge(target: str, rows: pl.DataFrame) -> Accuracy:
-    auc, brier = metrics.ROCAUC(), metrics.MSE()
-    for label, score in rows.select(_LABEL, _SCORE).iter_rows():
-        auc.update(bool(label), score)
-        brier.update(label, score)
-    group_count = min(_CALIBRATION_GROUPS, max(1, len(rows) // _LEAST_GROUP_ROWS))
-    groups = (
-        rows.sort(_SCORE, maintain_order=True)
-        .group_by(group=pl.int_range(pl.len()) * group_count // pl.len(), maintain_order=True)
-        .agg(_SCORE.mean(), _LABEL.mean())
-        .select(_SCORE, _LABEL)
-    )
-    positives = int(rows["label"].sum())
+    labels, scores = rows["label"].to_numpy(), rows["score"].to_numpy()
+    auc, groups = stats.auc_estimate(labels, scores), stats.calibration(labels, scores)
     return Accuracy(
         bundle=rows["bundle"][0],
         target=target,
         from_ms=rows["time"][-1],
         until_ms=rows["time"][0],
         rows=len(rows),
-        auc=auc.get(),
-        auc_margin=_auc_margin(auc.get(), positives, len(rows) - positives),
-        brier=brier.get(),
-        predicted_rate=rows.select(_SCORE.mean()).item(),
-        observed_rate=positives / len(rows),
-        calibration=groups.rows(),
-        calibration_error=groups.select((_SCORE - _LABEL).abs().mean()).item(),
+        auc=auc.value,
+        auc_margin=max(auc.value - auc.low, auc.high - auc.value),
+        brier=stats.brier(labels, scores),
+        predicted_rate=float(scores.mean()),
+        observed_rate=float(labels.mean()),
+        calibration=list(zip(groups.predicted.tolist(), groups.observed.tolist(), strict=True)),
+        calibration_error=groups.error,
     )
-
-
-def _auc_margin(auc: float, positives: int, negatives: int) -> float:
-    """By Hanley and McNeil's standard error."""
-    among_positives = (positives - 1) * (auc / (2 - auc) - auc**2)
-    among_negatives = (negatives - 1) * (2 * auc**2 / (1 + auc) - auc**2)
-    return 1.96 * math.sqrt(max(0, auc * (1 - auc) + among_positives + among_negatives) / (positives * negatives))

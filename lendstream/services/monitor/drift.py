@@ -15,8 +15,8 @@ from lendstream.models.bundle import Bundle
 from lendstream.models.reference import Distribution
 from lendstream.services.monitor.changes import change_points
 from lendstream.services.monitor.intake import INCOMPLETE
-from lendstream.services.monitor.psi import psi_with_floor
 from lendstream.services.monitor.store import MonitorStore
+from lendstream.stats import Psi, psi
 
 WINDOW_ROWS = 5000
 LEAST_ROWS = 100
@@ -91,14 +91,14 @@ def _compare(
     start = changes[-1] if changes else 0
     counts = np.bincount(bins[start:], minlength=len(shares)).astype(np.float64)
     is_enough = len(bins) >= LEAST_ROWS and trained.rows > 0
-    psi, floor = psi_with_floor(counts, shares * trained.rows) if is_enough else (0.0, 0.0)
+    shift = psi(counts, shares * trained.rows) if is_enough else Psi(0.0, 0.0)
     return Drift(
         kind,
         name,
         description,
-        status="drifted" if psi > floor + PSI_LIMIT else "steady" if is_enough else "waiting",
-        psi=psi,
-        noise_floor=floor,
+        status="drifted" if shift.value > shift.noise_floor + PSI_LIMIT else "steady" if is_enough else "waiting",
+        psi=shift.value,
+        noise_floor=shift.noise_floor,
         rows=len(bins) - start,
         changed_ms=int(times_ms[start]) if changes else None,
         bins=[*_bin_names(trained), "other", "missing"],

@@ -1,15 +1,10 @@
 """How well the scores rank, and whether their probabilities can be believed."""
 
-import numpy as np
-
 from lendstream.models.credit.evaluation import RECIPE_TITLES, Evaluation
-from lendstream.models.credit.metrics import auc_estimate, rate_estimate
 from lendstream.models.credit.report.findings import gain_over_xgboost
 from lendstream.models.credit.report.writing import ranged, ranged_percent
 from lendstream.reports import Section, charts, tables
-from lendstream.stats import caught_shares, ks
-
-_POSITIVES_PER_BAND = 10
+from lendstream.stats import auc_estimate, brier, calibration, caught_shares, ks, rate_estimate
 
 
 def ranking_section(evaluation: Evaluation) -> Section:
@@ -50,15 +45,14 @@ def ranking_section(evaluation: Evaluation) -> Section:
 def calibration_section(evaluation: Evaluation) -> Section:
     curves = {}
     for recipe, title in RECIPE_TITLES.items():
-        labels, scores = evaluation.judged(recipe)
-        bands = np.array_split(scores.argsort(), int(np.clip(labels.sum() // _POSITIVES_PER_BAND, 3, 10)))
-        curves[title] = [scores[band].mean() for band in bands], [labels[band].mean() for band in bands]
+        groups = calibration(*evaluation.judged(recipe))
+        curves[title] = groups.predicted, groups.observed
     rows = []
     for target in evaluation.scores[evaluation.serving]:
         labels, scores = evaluation.judged(target=target)
         if len(labels):
-            brier = tables.number(float(np.square(scores - labels).mean()), 4)
-            rows.append([target, tables.percent(scores.mean()), ranged_percent(rate_estimate(labels)), brier])
+            error = tables.number(brier(labels, scores), 4)
+            rows.append([target, tables.percent(scores.mean()), ranged_percent(rate_estimate(labels)), error])
     chart = charts.line(
         f"Calibration, {evaluation.target}, in bands of equal size",
         curves,

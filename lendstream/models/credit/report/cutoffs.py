@@ -4,10 +4,9 @@ import numpy as np
 
 from lendstream.models.credit.evaluation import Evaluation
 from lendstream.models.credit.kernels import Doubles
-from lendstream.models.credit.metrics import rate_estimate
 from lendstream.models.credit.report.writing import ranged_percent
 from lendstream.reports import Section, charts, tables
-from lendstream.stats import auc
+from lendstream.stats import auc, rate_estimate
 
 REJECT_ODDS = (1, 1.5, 2, 4)
 _APPROVAL_RATES = np.arange(1, 11) / 10

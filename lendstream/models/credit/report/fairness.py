@@ -6,11 +6,11 @@ from numpy.typing import NDArray
 
 from lendstream.models.credit.encoder import split_column
 from lendstream.models.credit.evaluation import Evaluation
-from lendstream.models.credit.metrics import rate_estimate, ratio_estimate
 from lendstream.models.credit.report.writing import ranged_percent
 from lendstream.models.reference import common_values
 from lendstream.reports import Section, tables, warning
 from lendstream.reports.page import Block
+from lendstream.stats import rate_estimate, ratio_estimate
 
 _MOST_GROUPS, _LEAST_GROUP_ROWS = 8, 20
 _FOUR_FIFTHS = 0.8

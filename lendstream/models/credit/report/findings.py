@@ -8,11 +8,10 @@ from lendstream.config.credit import CreditSettings
 from lendstream.models.credit.book import Book
 from lendstream.models.credit.encoder import split_column
 from lendstream.models.credit.evaluation import Evaluation
-from lendstream.models.credit.metrics import Estimate, auc_estimate
 from lendstream.models.credit.preparing import Prepared
 from lendstream.models.credit.sample import Sample
 from lendstream.models.credit.targets import APPROVAL, DEFAULT
-from lendstream.stats import auc, ks
+from lendstream.stats import Estimate, auc, auc_estimate, ks
 
 # A common rule of thumb for scorecards.
 _ENOUGH_DEFAULTS = 500

@@ -5,10 +5,9 @@ import numpy as np
 from lendstream.models.credit.book import Book
 from lendstream.models.credit.evaluation import Evaluation
 from lendstream.models.credit.kernels import Doubles
-from lendstream.models.credit.metrics import rate_estimate
 from lendstream.models.credit.report.writing import day
 from lendstream.reports import Section, charts, tables
-from lendstream.stats import auc
+from lendstream.stats import Numbers, auc, psi, rate_estimate
 
 _MOST_PERIODS, _LEAST_PERIOD_ROWS = 12, 200
 
@@ -18,7 +17,7 @@ def stability_section(book: Book, scores: Doubles, evaluation: Evaluation) -> Se
     target = evaluation.target
     labels, decisions, times = book.target(target), book.target("credit"), book.outcomes["time"]
     edges = np.unique(np.quantile(scores, np.arange(1, 10) / 10))
-    overall = _shares(scores, edges)
+    overall = _counts(scores, edges)
     test_times, test_labels = evaluation.book.outcomes["time"].to_numpy(), evaluation.labels()
     rows: list[list[tables.Cell]] = []
     predicted, observed = [], []
@@ -26,7 +25,6 @@ def stability_section(book: Book, scores: Doubles, evaluation: Evaluation) -> Se
         start_ms, end_ms = times[int(period[0])], times[int(period[-1])]
         known = period[~np.isnan(labels[period])]
         tested = (test_times >= start_ms) & (test_times <= end_ms) & ~np.isnan(test_labels)
-        shares = _shares(scores[period], edges)
         predicted.append(scores[known].mean() if len(known) else np.nan)
         observed.append(rate_estimate(labels[known]).value)
         rows.append(
@@ -34,7 +32,7 @@ def stability_section(book: Book, scores: Doubles, evaluation: Evaluation) -> Se
                 day(start_ms),
                 tables.percent(rate_estimate(decisions[period][~np.isnan(decisions[period])]).value),
                 tables.percent(scores[period].mean()),
-                float(((shares - overall) * np.log(shares / overall)).sum()),
+                psi(_counts(scores[period], edges), overall).value,
                 len(known),
                 tables.percent(predicted[-1]),
                 tables.percent(observed[-1]),
@@ -59,7 +57,5 @@ def stability_section(book: Book, scores: Doubles, evaluation: Evaluation) -> Se
     return Section("Stability over time", [text, tables.table(headers, rows), chart])
 
 
-def _shares(scores: Doubles, edges: Doubles) -> Doubles:
-    counts = np.bincount(np.searchsorted(edges, scores), minlength=len(edges) + 1) + 0.5
-    shares: Doubles = counts / counts.sum()
-    return shares
+def _counts(scores: Doubles, edges: Doubles) -> Numbers:
+    return np.bincount(np.searchsorted(edges, scores), minlength=len(edges) + 1)

@@ -1,7 +1,7 @@
 """How the report writes estimates and dates."""
 
-from lendstream.models.credit.metrics import Estimate
 from lendstream.reports import tables
+from lendstream.stats import Estimate
 from lendstream.times import format_time
 
 
