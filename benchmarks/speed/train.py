@@ -17,7 +17,7 @@ from benchmarks.credit.public import write_loans
 from benchmarks.speed.features import simulated_history
 from lendstream.features.table import feature_table
 from lendstream.history.columns import attributes_among
-from lendstream.history.labels import first_applications
+from lendstream.history.labels import standing_applications
 from lendstream.history.reader import History
 from lendstream.models.bundle import Bundle
 
@@ -76,7 +76,7 @@ def median_us(score, size):
 
 
 def measure_scores(history, bundle):
-    applications = first_applications(history).tail(SCORED).collect()
+    applications = standing_applications(history).tail(SCORED).collect()
     names = {f"{kind}:{name}": name for kind, name in attributes_among(applications.columns)}
     fields = applications.select(list(names)).rename(names).to_dicts()
     features = feature_table(history, bundle.features).tail(SCORED).to_dicts()

@@ -1,5 +1,6 @@
 """Turns a message into the compact event that the engine works on, several times faster than pydantic would."""
 
+import re
 import zoneinfo
 from collections.abc import Callable
 from datetime import datetime
@@ -8,22 +9,30 @@ from typing import Annotated, Any
 
 import msgspec
 
+from lendstream.events import topics
 from lendstream.events.inputs import (
     EARLIEST_MS,
+    EPOCH_SECONDS,
     INPUT_SCHEMAS,
     LATEST_MS,
+    MAX_AHEAD_MS,
     MAX_MESSAGE_BYTES,
     Attributes,
     EpochMs,
     Id,
     OutcomeName,
     Period,
+    wrong_unit,
 )
-from lendstream.times import to_ms
+from lendstream.times import format_time, to_ms
 
 
 class InvalidEventError(ValueError):
-    """The message says why, in words fit for a dead letter."""
+    """An event is refused. The error's text gives the cause, and goes into the dead letter."""
+
+
+class InvalidTimeError(InvalidEventError):
+    """An event is refused for its `time`."""
 
 
 class Event(msgspec.Struct, gc=False, omit_defaults=True):
@@ -65,6 +74,7 @@ def _time_zones() -> set[str]:
 def event_decoder(topic: str) -> Callable[[bytes | None], Event]:
     """The function that validates one message of an input topic, or raises `InvalidEventError`."""
     parse = msgspec.json.Decoder(_wire_type(topic)).decode
+    least_seconds, most_seconds = EPOCH_SECONDS[0], EPOCH_SECONDS[-1]
 
     def decode(message: bytes | None) -> Event:
         if not message:
@@ -74,11 +84,13 @@ def event_decoder(topic: str) -> Callable[[bytes | None], Event]:
         try:
             event = parse(message)
         except (ValueError, RecursionError) as error:
-            raise InvalidEventError(_explain(error)) from None
+            raise _refusal(message, error) from None
         if event.time.__class__ is not int:
             event.time = to_ms(event.time)
             if not EARLIEST_MS <= event.time <= LATEST_MS:
-                raise InvalidEventError("`time` is outside the years 1900 to 9000")
+                raise InvalidTimeError("`time` is outside the years 1900 to 9000")
+        elif most_seconds >= event.time >= least_seconds:
+            raise InvalidTimeError(wrong_unit(event.time))
         if event.time_zone is not None and event.time_zone not in _time_zones():
             raise InvalidEventError(f"`time_zone` is {event.time_zone!r}; expected an IANA name such as Europe/Prague")
         return event  # type: ignore[no-any-return]
@@ -86,12 +98,52 @@ def event_decoder(topic: str) -> Callable[[bytes | None], Event]:
     return decode
 
 
-def _explain(error: Exception) -> str:
+def check_time(time_ms: int, now_ms: int) -> None:
+    """Refuses a time that is further ahead of `now_ms` than clocks differ."""
+    if time_ms > now_ms + MAX_AHEAD_MS:
+        raise InvalidTimeError("`time` is over five minutes ahead of now")
+
+
+def read_event(topic: str, message: bytes | None, now_ms: int) -> Event:
+    """Decodes a message and checks its time, or raises `InvalidEventError`.
+
+    A refusal of consent or a request for erasure is never lost to a wrong time. It is dated `now_ms` instead, and any
+    consent that the same message gives is dropped.
+    """
+    try:
+        event = event_decoder(topic)(message)
+        check_time(event.time, now_ms)
+    except InvalidTimeError:
+        if topic != topics.APPLICANTS or message is None or (refusal := _redated_refusal(message, now_ms)) is None:
+            raise
+        return refusal
+    return event
+
+
+def _redated_refusal(message: bytes, now_ms: int) -> Event | None:
+    if not (fields := _raw_fields(message)):
+        return None
+    event = event_decoder(topics.APPLICANTS)(msgspec.json.encode(fields | {"time": format_time(now_ms)}))
+    event.consent = {channel: False for channel, allowed in (event.consent or {}).items() if not allowed} or None
+    return event if event.consent or event.erase else None
+
+
+def _raw_fields(message: bytes) -> dict[str, msgspec.Raw]:
+    try:
+        return msgspec.json.decode(message, type=dict[str, msgspec.Raw])
+    except (ValueError, RecursionError):
+        return {}
+
+
+def _refusal(message: bytes, error: Exception) -> InvalidEventError:
+    """The parser's error, with advice."""
     text = str(error)[:300]
+    if text.endswith(("`$.time`", "required field `time`")):
+        digits = re.fullmatch(rb'"?([0-9]{1,20})(?:\.[0-9]*)?"?', _raw_fields(message).get("time", b""))
+        cause = wrong_unit(int(digits[1])) if digits else None
+        return InvalidTimeError(cause or f"{text}; `time` is RFC 3339 with an offset, or epoch milliseconds")
     if text.endswith("`$.attributes`") and "length" in text:
-        return f"too many attributes: {text}"
-    if text.endswith("`$.attributes[...]`"):
-        return f"{text}; an attribute is a number, a text or a boolean, and an integer above 2^53 is sent as text"
-    if text.endswith("`$.time`"):
-        return f"{text}; `time` is RFC 3339 with an offset, or epoch milliseconds"
-    return text
+        text = f"too many attributes: {text}"
+    elif text.endswith("`$.attributes[...]`"):
+        text += "; an attribute is a number, a text or a boolean, and an integer above 2^53 is sent as text"
+    return InvalidEventError(text)

@@ -15,6 +15,19 @@ MAX_ID_LENGTH = 512
 MAX_AHEAD_MS = 5 * MINUTE_MS
 # The years 1900 to 9000, which leaves room to add any duration.
 EARLIEST_MS, LATEST_MS = -2_208_988_800_000, 221_845_392_000_000
+# As milliseconds these fall between 2 January and 26 April 1970. As seconds they are the years 1973 to 2286.
+EPOCH_SECONDS = range(10**8, 10**10)
+
+
+def wrong_unit(time: float) -> str | None:
+    """Why a number that was sent as epoch milliseconds must be in another unit, or None if it need not be."""
+    for unit, per_second in (("seconds", 1), ("microseconds", 10**6), ("nanoseconds", 10**9)):
+        if (
+            EPOCH_SECONDS.start <= time // per_second < EPOCH_SECONDS.stop
+            and not EPOCH_SECONDS.stop <= time <= LATEST_MS
+        ):
+            return f"`time` looks like epoch {unit}; send epoch milliseconds, or RFC 3339 with an offset"
+    return None
 
 
 def _limits(**bounds: Any) -> tuple[Any, Any]:
@@ -37,14 +50,16 @@ OutcomeName = Literal["approved", "rejected", "drawn", "overdue", "repaid", "aba
 class InputEvent(BaseModel):
     model_config = ConfigDict(strict=True, frozen=True, allow_inf_nan=False)
 
-    event_id: Id = Field(description="Unique text. A repeat is ignored.")
+    event_id: Id = Field(description="Text that is unique within the topic and the applicant. A repeat is ignored.")
     applicant_id: Id = Field(description="The person, and the message's key.")
     time: EpochMs | AwareDatetime = Field(description="RFC 3339 with an offset, or epoch milliseconds.")
     attributes: Attributes | None = Field(None, description="Absent or null means missing, never zero.")
 
     @field_validator("time", mode="before")
     @classmethod
-    def _read_text_as_workers_do(cls, time: object) -> object:
+    def _read_as_workers_do(cls, time: object) -> object:
+        if isinstance(time, int | float) and (problem := wrong_unit(time)):
+            raise ValueError(problem)
         return convert(time, datetime) if isinstance(time, str) else time
 
     @property

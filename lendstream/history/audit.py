@@ -1,16 +1,19 @@
 """Finds the rows of a history that the engine would not keep."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 
 from lendstream.events import topics
+from lendstream.events.decoding import event_decoder
+from lendstream.events.values import fingerprint
 from lendstream.history.census import FINGERPRINT, NO_PROBLEMS, Census, without_rows
 from lendstream.history.columns import EVENT_COLUMNS
 from lendstream.history.folder import hold_parts, topic_files
 from lendstream.history.parts import Part, PartReader
+from lendstream.history.spool import in_batches
 
 _ROW, _TIME = pl.col("row"), pl.col("time")
 
@@ -22,6 +25,13 @@ class TopicAudit:
     events: pl.LazyFrame
     # The rows that become dead letters.
     invalid: pl.Series
+
+    def messages(self, rows: pl.Series) -> Iterator[tuple[int, bytes]]:
+        """Each of these rows, with the JSON message that it stands for."""
+        for part in self.parts:
+            if len(wanted := rows.filter(rows.is_between(part.first_row, part.last_row))):
+                for batch in in_batches(part.source.filter(_ROW.is_in(wanted.implode()))):
+                    yield from batch.select("row", part.message).iter_rows()
 
 
 class Audit:
@@ -46,6 +56,8 @@ class Audit:
             )
         }
         self._leave_out_repeats(fingerprints)
+        # The `revision` column of the applications.
+        self.revision = self._number_revisions()
 
     def kept(self, topic: str) -> pl.LazyFrame:
         return without_rows(self.topics[topic].events, self.left_out[topic])
@@ -96,6 +108,30 @@ class Audit:
             repeats = suspects.sort("time", maintain_order=True).filter(~identity.is_first_distinct())
             self.repeats = len(repeats)
             self._leave_out(repeats, "that repeat an earlier event_id")
+
+    def _number_revisions(self) -> pl.Expr:
+        """Also leaves out each version that has the fields of the one before."""
+        application = pl.struct("applicant_id", "application_id")
+        submissions = self.kept(topics.APPLICATIONS).select("row", "applicant_id", "application_id", "time")
+        versions = submissions.filter(application.is_duplicated()).collect().sort("time", "row")
+        first = pl.lit(1, pl.Int64).alias("revision")
+        if versions.is_empty():
+            return first
+        decode = event_decoder(topics.APPLICATIONS)
+        fields = {
+            row: fingerprint(decode(message).attributes)
+            for row, message in self.topics[topics.APPLICATIONS].messages(versions["row"])
+        }
+        versions = versions.with_columns(fields=pl.Series([fields[row] for row in versions["row"]]))
+        changed = pl.col("fields").ne_missing(pl.col("fields").shift())
+        versions = versions.with_columns(
+            changed=changed.over(application), revision=changed.cum_sum().over(application)
+        )
+        unchanged = versions.filter(~pl.col("changed")).with_columns(topic=pl.lit(topics.APPLICATIONS))
+        self._leave_out(unchanged, "that send an application again, unchanged")
+        return _ROW.replace_strict(versions["row"], versions["revision"], default=first, return_dtype=pl.Int64).alias(
+            "revision"
+        )
 
     def _keys(self) -> pl.LazyFrame:
         return pl.concat(

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from lendstream.events.decoding import InvalidEventError, check_time
 from lendstream.events.inputs import MAX_AHEAD_MS
 from lendstream.times import now_ms
 
@@ -24,7 +25,7 @@ class Census:
         # Of the valid rows: the earliest and latest time of each batch, and every fingerprint.
         self.extremes_ms: list[int] = []
         self.fingerprints: list[pl.Series] = []
-        self._latest_ms = now_ms() + MAX_AHEAD_MS
+        self._now_ms = now_ms()
 
     def add(self, batch: pl.DataFrame, refused: pl.DataFrame) -> None:
         """`batch` has `row`, `time` and `fingerprint`. `refused` are the problems that the decoder found in it."""
@@ -32,9 +33,11 @@ class Census:
         if len(refused):
             self.problems.append(refused)
             batch = without_rows(batch.lazy(), refused["row"]).collect()
-        if (ahead := batch["time"] > self._latest_ms).any():
-            problem = pl.lit("`time` is over five minutes ahead of now")
-            self.problems.append(batch.filter(ahead).select("row", problem=problem))
+        try:
+            check_time(batch["time"].to_numpy().max(initial=0), self._now_ms)
+        except InvalidEventError as error:
+            ahead = batch["time"] > self._now_ms + MAX_AHEAD_MS
+            self.problems.append(batch.filter(ahead).select("row", problem=pl.lit(str(error))))
             batch = batch.filter(~ahead)
         if len(batch):
             times = batch["time"].to_numpy()

@@ -1,11 +1,13 @@
 """The columns of a scanned history."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Literal, get_args
 
 import polars as pl
 
 from lendstream.events import topics
+from lendstream.events.values import MissingCodes, Scalar, comparable, fold
 
 Kind = Literal["number", "text", "flag"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -29,6 +31,28 @@ def attribute_column(kind: Kind, name: str) -> str:
 def attributes_among(columns: Iterable[str]) -> list[tuple[Kind, str]]:
     """The kind and name of each attribute column."""
     return [(kind, column[len(kind) + 1 :]) for column in columns for kind in KINDS if column.startswith(f"{kind}:")]
+
+
+def without_codes(events: pl.LazyFrame, codes: Mapping[str, list[Scalar]]) -> pl.LazyFrame:
+    """The events with null in place of each attribute's missing codes."""
+    if not (missing := MissingCodes(codes)):
+        return events
+    coded = set(map(fold, codes))
+    numbers = {
+        float(code) for each in codes.values() for code in map(comparable, each) if isinstance(code, int | float)
+    }
+
+    def drop(name: str, values: pl.Series) -> pl.Series:
+        # Numbers are mostly distinct, so the codes are the shorter list to go through.
+        candidates = numbers if values.dtype.is_float() else values.drop_nulls().unique()
+        found = pl.Series([value for value in candidates if missing.matches(name, value)], dtype=values.dtype)
+        return values.set(values.is_in(found.implode()).fill_null(False), None) if len(found) else values
+
+    return events.with_columns(
+        pl.col(attribute_column(kind, name)).map_batches(partial(drop, name), KIND_TYPES[kind], is_elementwise=True)
+        for kind, name in attributes_among(events.collect_schema())
+        if fold(name) in coded
+    )
 
 
 def kind_of(dtype: pl.DataType) -> Kind | None:

@@ -8,16 +8,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import polars as pl
-from pydantic import AwareDatetime, StrictInt, field_validator
+from pydantic import AwareDatetime, Field, StrictBool, StrictInt, field_validator
 
 from lendstream.config import read_toml
 from lendstream.config.section import Section
 from lendstream.errors import UserError
 from lendstream.events import topics
+from lendstream.events.values import Codes
 from lendstream.history.spool import height, scan_parquet
 from lendstream.times import to_datetime
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "history.toml"
 # Readers share this lock. The recorder takes it alone to rewrite parts, which would shift rows under them.
 READERS_LOCK = Path(".recorder", "readers.lock")
@@ -25,8 +26,20 @@ _SUFFIXES = (".parquet", ".jsonl")
 
 
 class Manifest(Section):
+    """What `history.toml` says about a history. Format 1 has only `complete_until`."""
+
     format: StrictInt = FORMAT
     complete_until: AwareDatetime | None = None
+    # Nothing happened before the first event, so a window that reaches further back lacks nothing.
+    whole_from_start: StrictBool = False
+    missing: Codes = Field(default_factory=dict)
+
+    @field_validator("missing")
+    @classmethod
+    def _check_topics(cls, codes: Codes) -> Codes:
+        if unknown := codes.keys() - topics.INPUT_TOPICS:
+            raise ValueError(f"expected one of {', '.join(topics.INPUT_TOPICS)}; found {min(unknown)!r}")
+        return codes
 
     @field_validator("format")
     @classmethod

@@ -4,7 +4,6 @@ import polars as pl
 
 from lendstream.config.labels import JOURNEY_MEMORY_MS, LabelSettings
 from lendstream.events import topics
-from lendstream.history.labels import first_applications
 from lendstream.history.reader import EventSource
 
 _TIME, _SUBMITTED_AT = pl.col("time"), pl.col("submitted_at")
@@ -37,7 +36,13 @@ def _position_in_run(key: pl.Expr) -> pl.Expr:
 
 
 def _journey_actions(history: EventSource) -> pl.LazyFrame:
-    submitted = first_applications(history).select("application_id", submitted_at="time", submitted_as="event_id")
+    # A journey ends with the first version of its application.
+    submitted = (
+        history.scan(topics.APPLICATIONS)
+        .select("application_id", submitted_at="time", submitted_as="event_id")
+        .sort("submitted_at", "submitted_as")
+        .unique("application_id", keep="first")
+    )
     same_moment = (_TIME == _SUBMITTED_AT) & (pl.col("event_id") < pl.col("submitted_as"))
     return (
         history.scan(topics.ACTIVITY)

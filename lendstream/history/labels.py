@@ -15,6 +15,7 @@ _LONGEST = TARGETS[-1]
 # A loan with no date of drawing has no draw label, while every undrawn approval has one. Only a few can be spared.
 _MOST_UNDATED_SHARE = 0.05
 
+_APPLICATION = ["applicant_id", "application_id"]
 _APPROVED, _DRAWN = pl.col("is_approved"), pl.col("is_drawn")
 _OVERDUE = pl.col("overdue_at").is_not_null()
 _CLOSED = _OVERDUE | pl.col("repaid_at").is_not_null()
@@ -29,21 +30,39 @@ class CreditLabels:
     notes: list[str]
 
 
-def first_applications(history: EventSource) -> pl.LazyFrame:
-    """Each application as it was first submitted, in (time, event_id) order."""
-    ordered = history.scan(topics.APPLICATIONS).sort("time", "event_id", "applicant_id")
-    return ordered.unique("application_id", keep="first", maintain_order=True)
+def standing_applications(history: EventSource) -> pl.LazyFrame:
+    """A row for each application, in (time, event_id) order: its highest revision.
+
+    A revision that is dated after the final decision does not count, since its fields could give the decision away.
+    """
+    versions = history.scan(topics.APPLICATIONS)
+    revision = pl.col("revision")
+    if len(revised := versions.filter(revision > 1).select(*_APPLICATION, "revision", "time").collect()):
+        outcomes = _outcomes_by_application(history, versions.select(_APPLICATION).unique().collect())
+        decided_at = pl.min_horizontal("decided_at", "drawn_at", "overdue_at", "repaid_at")
+        standing = (
+            revised.join(outcomes, on=_APPLICATION, how="left")
+            .filter(decided_at.is_null() | (pl.col("time") <= decided_at))
+            .group_by(_APPLICATION)
+            .agg(standing=revision.max())
+        )
+        versions = (
+            versions.join(standing.lazy(), on=_APPLICATION, how="left")
+            .filter(revision == pl.col("standing").fill_null(1))
+            .drop("standing")
+        )
+    return versions.sort("time", "event_id", "applicant_id")
 
 
 def credit_labels(history: EventSource, settings: LabelSettings) -> CreditLabels:
-    outcomes = _outcomes_by_application(history).collect()
-    applications = first_applications(history).select("application_id", "applicant_id", "time").collect()
+    applications = standing_applications(history).select("application_id", "applicant_id", "time").collect()
+    outcomes = _outcomes_by_application(history, applications)
     drawn = pl.col("drawn_at").is_not_null() | _CLOSED
-    loans = applications.join(outcomes, on="application_id", how="left", maintain_order="left").with_columns(
+    loans = applications.join(outcomes, on=_APPLICATION, how="left", maintain_order="left").with_columns(
         is_drawn=drawn, is_approved=drawn | (pl.col("decision") == "approved")
     )
     notes: list[str] = []
-    if orphans := len(outcomes.filter("about_credit").join(applications, on="application_id", how="anti")):
+    if orphans := len(outcomes.filter("about_credit").join(applications, on=_APPLICATION, how="anti")):
         notes.append(f"The outcomes of {orphans:,} applications are left out: the history lacks the applications.")
     if undecided := loans["is_approved"].null_count():
         notes.append(f"credit: {undecided:,} applications are left out, as they have no decision.")
@@ -56,23 +75,31 @@ def credit_labels(history: EventSource, settings: LabelSettings) -> CreditLabels
     return CreditLabels(loans.with_columns(targets).select(*applications.columns, *TARGETS), notes)
 
 
-def _outcomes_by_application(history: EventSource) -> pl.LazyFrame:
+def _outcomes_by_application(history: EventSource, applications: pl.DataFrame) -> pl.DataFrame:
+    """An outcome's `applicant_id` matters only where several applicants share the `application_id`."""
+    owners = applications.lazy().unique("application_id", keep="none").select("application_id", owner="applicant_id")
     outcome, period = pl.col("outcome"), pl.col("period")
+    decides = outcome.is_in(["approved", "rejected"])
     firsts = {
         f"{name}_at": pl.when(outcome == name).then("time").min() for name in ("approved", "drawn", "overdue", "repaid")
     }
     return (
         history.scan(topics.OUTCOMES)
-        .select("application_id", "time", "event_id", "outcome", "period")
+        .join(owners, on="application_id", how="left")
+        .select(
+            "application_id", "time", "event_id", outcome, period, applicant_id=pl.coalesce("owner", "applicant_id")
+        )
         .sort("time", "event_id")
-        .group_by("application_id")
+        .group_by(_APPLICATION)
         .agg(
             **firsts,
-            decision=outcome.filter(outcome.is_in(["approved", "rejected"])).last(),
+            decision=outcome.filter(decides).last(),
+            decided_at=pl.when(decides).then("time").max(),
             overdue_period=pl.when(outcome == "overdue").then(period).min(),
             period_unknown=((outcome == "overdue") & period.is_null()).any(),
             about_credit=(outcome != "abandoned").any(),
         )
+        .collect()
     )
 
 

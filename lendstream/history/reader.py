@@ -8,8 +8,10 @@ from typing import Protocol, Self
 import polars as pl
 
 from lendstream._util.progress import notice
+from lendstream.events import topics
+from lendstream.events.values import Codes, merge_codes
 from lendstream.history.audit import Audit
-from lendstream.history.columns import Kind, attribute_column, attributes_among
+from lendstream.history.columns import Kind, attribute_column, attributes_among, without_codes
 from lendstream.history.folder import read_manifest, topic_files
 from lendstream.history.outputs import scan_outputs
 from lendstream.times import DAY_MS, NEVER, format_time, now_ms, to_ms
@@ -34,6 +36,10 @@ class History:
     audit: Audit
     # The stretches of time that are covered without a gap, in order.
     spans: tuple[tuple[int, int], ...]
+    # The values that stand for "no value". `scan` gives null for them.
+    missing: Codes = field(default_factory=dict)
+    # Whether nothing happened before the first event.
+    whole_from_start: bool = False
     before_ms: int = NEVER
     _outputs: dict[tuple[str, tuple[Path, ...]], pl.LazyFrame] = field(default_factory=dict, repr=False)
     _attributes: dict[str, dict[str, set[Kind]]] = field(default_factory=dict, init=False, repr=False)
@@ -58,7 +64,14 @@ class History:
             spans.append((start_ms, end_ms))
         for note in audit.notes:
             tell(note)
-        return cls(tuple(manifests), audit, tuple(spans) or ((0, 0),))
+        earliest = min(audit.spans, key=audit.spans.__getitem__, default=None)
+        return cls(
+            paths=tuple(manifests),
+            audit=audit,
+            spans=tuple(spans) or ((0, 0),),
+            missing=merge_codes(*(manifest.missing for manifest in manifests.values())),
+            whole_from_start=earliest is not None and manifests[earliest].whole_from_start,
+        )
 
     @property
     def path(self) -> Path:
@@ -88,9 +101,19 @@ class History:
         """The history as it was known just before that time."""
         return replace(self, before_ms=min(time_ms, self.before_ms))
 
+    def with_missing(self, codes: Codes) -> Self:
+        """The same history, with these missing codes as well as its own."""
+        return replace(self, missing=merge_codes(self.missing, codes))
+
     def scan(self, topic: str) -> pl.LazyFrame:
-        """The events that the engine would keep, in any order, with a column for each kind of each attribute."""
-        return self._cut(self.audit.kept(topic).drop("row"))
+        """The events that the engine would keep, in any order, with a column for each kind of each attribute.
+
+        Applications have a row for each `revision`. One that was sent again unchanged has no second row.
+        """
+        events = self.audit.kept(topic)
+        if topic == topics.APPLICATIONS:
+            events = events.with_columns(self.audit.revision)
+        return self._cut(without_codes(events.drop("row"), self.missing.get(topic, {})))
 
     def attributes(self, topic: str) -> dict[str, set[Kind]]:
         """The kinds of value that each attribute takes, by name."""

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from lendstream.events import INPUT_SCHEMAS
-from lendstream.events.decoding import InvalidEventError, event_decoder
+from lendstream.events.decoding import InvalidEventError, event_decoder, read_event
 from lendstream.times import format_time, to_datetime, to_ms
 
 VALID = {
@@ -69,3 +69,36 @@ def test_damaged_bytes_give_an_event_or_a_cause(place, length, noise):
 def test_times_survive_their_text(time_ms):
     assert event_decoder("activity")(json.dumps(VALID | {"time": format_time(time_ms)}).encode()).time == time_ms
     assert to_ms(to_datetime(time_ms)) == time_ms
+
+
+NOW_MS = 1_800_000_000_000
+
+
+def read(topic, **fields):
+    return read_event(topic, json.dumps(VALID | fields).encode(), NOW_MS)
+
+
+@pytest.mark.parametrize(
+    ("time", "cause"),
+    [
+        (1_777_629_600, "epoch seconds"),
+        (1_777_629_600.25, "epoch seconds"),
+        ("1777629600", "epoch seconds"),
+        (1_777_629_600_000_000, "epoch microseconds"),
+        (1_777_629_600_000_000_000, "epoch nanoseconds"),
+        (NOW_MS + 300_001, "five minutes ahead"),
+    ],
+)
+def test_a_wrong_time_is_refused_with_its_cause(time, cause):
+    with pytest.raises(InvalidEventError, match=cause):
+        read("activity", time=time)
+
+
+@pytest.mark.parametrize("time", [1_777_629_600, NOW_MS + 300_001, "yesterday", None])
+def test_a_refusal_of_consent_or_an_erasure_survives_a_wrong_time(time):
+    refusal = read("applicants", time=time, consent={"sms": False, "email": True})
+    assert (refusal.time, refusal.consent) == (NOW_MS, {"sms": False})
+    erasure = read("applicants", time=time, erase=True)
+    assert (erasure.time, erasure.erase, erasure.consent) == (NOW_MS, True, None)
+    with pytest.raises(InvalidEventError, match="time"):
+        read("applicants", time=time)

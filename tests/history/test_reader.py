@@ -16,7 +16,7 @@ from lendstream.history import reader
 from lendstream.history.folder import READERS_LOCK
 from lendstream.history.reader import History
 from lendstream.history.slices import slices
-from lendstream.history.writer import write_history
+from lendstream.history.writer import write_history, write_manifest
 from lendstream.times import now_ms
 from tests.support.histories import DAY_MS, START_MS, event, write_lines
 
@@ -253,7 +253,7 @@ def test_complete_until(tmp_path, spelt):
     ("name", "content", "message"),
     [
         ("loans.csv", "a", "not a history"),
-        ("history.toml", "format = 2", "Upgrade"),
+        ("history.toml", "format = 3", "Upgrade"),
         ("history.toml", "complete_until = 2020-01-01T00:00:00", "timezone"),
         ("activity.parquet", "not Parquet, but long enough", "cannot be read"),
     ],
@@ -284,3 +284,12 @@ def test_parts_cannot_be_rewritten_while_a_history_is_open(tmp_path):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         del history
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def test_missing_codes_are_null_in_any_spelling(tmp_path):
+    write_lines(tmp_path, activity=[event(0, action="a", attributes={"x": x}) for x in (-9999, " -9999.0", 7, 8, "?")])
+    write_manifest(tmp_path, None, missing={"activity": {"X": ["-9999"]}}, whole_from_start=True)
+    history = History.open(tmp_path).with_missing({"activity": {"x": [8]}})
+    assert history.whole_from_start
+    assert history.missing == {"activity": {"X": ["-9999"], "x": [8]}}
+    assert [row.get("number:x", row.get("text:x")) for row in events_of(history)] == [None, None, 7, None, "?"]

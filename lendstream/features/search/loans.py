@@ -12,7 +12,7 @@ from lendstream.config.labels import LabelSettings
 from lendstream.errors import UserError
 from lendstream.features.kernels import Floats
 from lendstream.history.columns import attribute_column, attributes_among
-from lendstream.history.labels import credit_labels, first_applications
+from lendstream.history.labels import credit_labels, standing_applications
 from lendstream.history.reader import History
 from lendstream.times import NEVER, format_time
 
@@ -83,7 +83,9 @@ def split_loans(
             f"found {found}{when}. Give it a longer history, with outcomes."
         )
     label = labels[usable[0]]
-    applications = first_applications(history).filter(pl.col("time") < before_ms).collect().filter(label.is_not_null())
+    applications = (
+        standing_applications(history).filter(pl.col("time") < before_ms).collect().filter(label.is_not_null())
+    )
     loans = Loans(applications.tail(_MOST_LOANS), label.drop_nulls().tail(_MOST_LOANS).to_numpy() == 1)
 
     tested = np.arange(len(loans)) >= len(loans) * (1 - _TEST_SHARE)

@@ -61,7 +61,12 @@ def import_history(mapping: Mapping, data: Path, out: Path, *, dry_run: bool = F
                 finished[topic].append(spool(table))
             advance(sum(map(len, share.values())))
         mapped = dict.fromkeys(section.topic for section in mapping.events())
-        write_history(out, {topic: pl.concat(finished[topic]) for topic in mapped}, stated_ms)
+        write_history(
+            out,
+            {topic: pl.concat(finished[topic]) for topic in mapped},
+            stated_ms,
+            whole_from_start=mapping.whole_from_start,
+        )
     return findings
 
 

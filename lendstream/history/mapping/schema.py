@@ -185,6 +185,7 @@ class Interventions(Events):
 
 class Mapping(Spelling):
     complete_until: AwareDatetime | None = None
+    whole_from_start: bool = False
     tables: dict[str, TableSettings]
     visitors: list[Visitors] = Field(default_factory=list)
     activity: list[Activity] = Field(default_factory=list)

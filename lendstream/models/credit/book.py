@@ -11,7 +11,7 @@ from lendstream.config.credit import CreditSettings
 from lendstream.config.features import FeatureSet, Ratio
 from lendstream.events import topics
 from lendstream.history.columns import attribute_column, attributes_among
-from lendstream.history.labels import TARGETS, credit_labels, first_applications
+from lendstream.history.labels import TARGETS, credit_labels, standing_applications
 from lendstream.history.reader import History
 from lendstream.models.credit.encoder import column_name
 from lendstream.models.credit.kernels import Floats, Indexes
@@ -57,7 +57,7 @@ def read_book(history: History, config: Config, features: FeatureSet, feature_va
     labels = credit_labels(history, config.labels)
     notes = list(labels.notes)
     outcomes = _without_young_draws(labels.table, history, config, notes)
-    fields = _fields(first_applications(history).collect(), notes)
+    fields = _fields(standing_applications(history).collect(), notes)
     by_application = feature_values.unique("application_id", keep="first", maintain_order=True)
     joined = outcomes.select("application_id").join(
         by_application, on="application_id", how="left", maintain_order="left"

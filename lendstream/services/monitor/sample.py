@@ -25,7 +25,7 @@ class Sample:
     def scan(self, topic: str) -> pl.LazyFrame:
         """A journey's first and last scored actions stand for its activity."""
         ends = [self.journeys.select(*_IDS, time=end, event_id=pl.lit("")) for end in ("first_ms", "last_ms")]
-        tables = {topics.APPLICATIONS: self.applications, topics.OUTCOMES: self.outcomes}
+        tables = {topics.APPLICATIONS: self.applications.with_columns(revision=1), topics.OUTCOMES: self.outcomes}
         return (
             (pl.concat(ends) if topic == topics.ACTIVITY else tables[topic]).lazy().rename({"person": "applicant_id"})
         )

@@ -56,7 +56,7 @@ def simulate(
             history_parts.add(history)
             truth_parts.add(truth)
             advance(count)
-        write_history(history_draft, history_parts.in_time_order(), complete_until_ms=end_ms)
+        write_history(history_draft, history_parts.in_time_order(), end_ms, whole_from_start=True)
         truth_draft.mkdir()
         for name, table in truth_parts.in_time_order().items():
             table.sink_parquet(truth_draft / f"{name}.parquet")
