@@ -20,7 +20,7 @@ from lendstream.config import Config
 from lendstream.config.features import Velocity
 from lendstream.events import topics
 from lendstream.features.defaults import default_features
-from lendstream.features.table import feature_table
+from lendstream.features.offline.feature_table import feature_table
 from lendstream.history.reader import History
 from lendstream.history.writer import write_history
 from lendstream.models.training import train_bundle

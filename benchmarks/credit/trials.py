@@ -11,7 +11,7 @@ from benchmarks.credit.public import DATA_SETS, TEST_SHARE, write_public
 from lendstream.config import Config
 from lendstream.errors import UserError
 from lendstream.features.defaults import features_for
-from lendstream.features.table import feature_table
+from lendstream.features.offline.feature_table import feature_table
 from lendstream.history.reader import History
 from lendstream.models.credit.book import Book, read_book
 from lendstream.models.credit.kernels import Floats

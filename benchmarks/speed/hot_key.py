@@ -18,14 +18,14 @@ from benchmarks.speed.features import simulated_history
 from lendstream.config.features import Velocity, velocities
 from lendstream.events.decoding import event_decoder
 from lendstream.features.defaults import default_features
-from lendstream.features.tape import Tape, Tapes
+from lendstream.features.online.window_store import WindowState, WindowStore
 from lendstream.history.reader import History
 from lendstream.history.slices import slices
 from lendstream.store import MemoryStore
 from lendstream.streams.store import RocksStore, open_database
 
 BATCH = 500
-decode_tape, encode = msgspec.msgpack.Decoder(Tape).decode, msgspec.msgpack.Encoder().encode
+decode_tape, encode = msgspec.msgpack.Decoder(WindowState).decode, msgspec.msgpack.Encoder().encode
 
 
 def update_all(tapes, store, updates):
@@ -34,8 +34,8 @@ def update_all(tapes, store, updates):
     for at in range(0, len(updates), BATCH):
         for key, event in updates[at : at + BATCH]:
             stored = store.get(key)
-            tape = decode_tape(stored) if stored else Tape()
-            assert tapes.append(tape, key, store, event.event_id, tapes.writers["activity"](event))
+            tape = decode_tape(stored) if stored else WindowState()
+            tapes.append(tape, key, store, event.event_id, tapes.writers["activity"](event))
             store.put(key, encode(tape))
         changes = store.take_changes()
         store.mark_committed(changes)
@@ -47,7 +47,7 @@ def update_all(tapes, store, updates):
 
 def append_us(tapes, updates):
     """Making the entry and appending it, with nothing else."""
-    store, heads = MemoryStore(), {key: Tape() for key, _ in updates}
+    store, heads = MemoryStore(), {key: WindowState() for key, _ in updates}
     started = time.perf_counter()
     for key, event in updates:
         tapes.append(heads[key], key, store, event.event_id, tapes.writers["activity"](event))
@@ -75,7 +75,7 @@ def widened(features, count):
 def measure(history, store, hot_events):
     features, decode = default_features(history), event_decoder("activity")
     features["everything"] = Velocity.model_validate({"aggregate": "count", "window": "180d"})
-    tapes = Tapes(features, "applicant_id")
+    tapes = WindowStore(features, "applicant_id")
     events = [decode(message) for part in slices(history) for message in part.messages["activity"]["message"]]
     cold = [(event.applicant_id.encode(), event) for event in events]
     # A lender's events for one person arrive far apart, so no batch gets two of them.
@@ -107,7 +107,7 @@ def measure(history, store, hot_events):
     usual = [(key, time_ms) for key, time_ms in latest.items() if 80 <= decode_tape(store.get(key)).entries <= 140]
     print(f"{'read, from RocksDB':<34}{'us':>8}")
     print(f"{'100 events, default features':<34}{read_us(tapes, store, usual)[0]:8.0f}")
-    wide = Tapes(widened(features, 200), "applicant_id")
+    wide = WindowStore(widened(features, 200), "applicant_id")
     print(f"{'100 events, 200 features':<34}{read_us(wide, store, usual)[0]:8.0f}")
     microseconds, values = read_us(tapes, store, [(b"bot", hot_events * step_ms)] * 9)
     assert values["everything"] == hot_events

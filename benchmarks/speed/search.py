@@ -16,6 +16,7 @@ import polars as pl
 import torch
 
 from lendstream.config import Config
+from lendstream.features.offline.feature_table import divide_columns
 from lendstream.features.program import PICKING_AGGREGATES
 from lendstream.features.search.agent import Agent
 from lendstream.features.search.evaluator import Evaluator
@@ -23,7 +24,6 @@ from lendstream.features.search.information import Binning
 from lendstream.features.search.loans import split_loans, thinned
 from lendstream.features.search.screening import screen, survey_sources
 from lendstream.features.search.trial import Trial, advance
-from lendstream.features.table import divide_columns
 from lendstream.history.reader import History
 from lendstream.history.writer import write_history
 from lendstream.times import DAY_MS, parse_duration

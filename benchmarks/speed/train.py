@@ -15,7 +15,7 @@ import xgboost
 
 from benchmarks.credit.public import write_loans
 from benchmarks.speed.features import simulated_history
-from lendstream.features.table import feature_table
+from lendstream.features.offline.feature_table import feature_table
 from lendstream.history.columns import attributes_among
 from lendstream.history.labels import standing_applications
 from lendstream.history.reader import History

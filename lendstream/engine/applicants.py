@@ -20,8 +20,8 @@ from lendstream.engine.timers import Timers
 from lendstream.events.decoding import Event
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
 from lendstream.events.topics import ACTIVITY, APPLICANTS, APPLICATIONS
-from lendstream.features.entities import entity_key
-from lendstream.features.tape import Tape
+from lendstream.features.fields import entity_key
+from lendstream.features.online.window_store import Appended, WindowState
 from lendstream.times import NEVER, format_duration, format_time
 
 
@@ -65,7 +65,7 @@ class Applicants:
                     or time_ms <= person.erased_until_ms
                 ) and (person := self._admit(arrival, key)) is None:
                     continue
-                if not append(person.tape, key, store, event_id, writers[topic](event)):
+                if append(person.tape, key, store, event_id, writers[topic](event)) is not Appended.NEW:
                     tally.irregular["repeated"] += 1
                     continue
                 if time_ms > person.latest_ms:
@@ -111,7 +111,7 @@ class Applicants:
         """The person, with a timer for their tape, unless the event is not to go on it."""
         time_ms, _, topic, partition, _, _, event, record = arrival
         context = self._context
-        person = self.people.open[key] or Person(Tape(), erased_until(context.store, event.applicant_id))
+        person = self.people.open[key] or Person(WindowState(), erased_until(context.store, event.applicant_id))
         if time_ms <= person.erased_until_ms:
             context.outputs.result.tally.irregular["erased"] += 1
             return None

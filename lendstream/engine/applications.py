@@ -11,8 +11,8 @@ from lendstream.engine.people import Person
 from lendstream.engine.reach import wait_after
 from lendstream.engine.table import Table
 from lendstream.events import AttributeValue
-from lendstream.features.entities import entity_key
-from lendstream.features.tape import Tape, View
+from lendstream.features.fields import entity_key
+from lendstream.features.online.window_store import View, WindowState
 from lendstream.times import NEVER
 
 
@@ -100,7 +100,7 @@ class Applications:
         key = keys.person(pending.applicant_id)
         person, own = self._people.get(key), self._context.roster.plan.own
         self._unread.append(
-            (pending, own.view(person.tape if person else Tape(), key, self._context.store, pending.time_ms))
+            (pending, own.view(person.tape if person else WindowState(), key, self._context.store, pending.time_ms))
         )
 
     def _ask(self, pending: Pending, entity: bytes, definitions: bytes) -> None:

@@ -10,7 +10,7 @@ from lendstream.engine.context import Context
 from lendstream.engine.messages import Answer, EntityRow, Forget, Query
 from lendstream.engine.plan import encode_features, tapes_for
 from lendstream.engine.table import Table, encode
-from lendstream.features.tape import Tape, Tapes
+from lendstream.features.online.window_store import WindowState, WindowStore
 from lendstream.times import NEVER
 
 _decode_task = msgspec.msgpack.Decoder(Query | Forget).decode
@@ -18,7 +18,7 @@ _NO_FEATURES = encode_features({})
 
 
 class Entity(msgspec.Struct, array_like=True, gc=False):
-    tape: Tape
+    tape: WindowState
     wake_ms: int = NEVER
 
 
@@ -76,7 +76,7 @@ class Entities:
         is_due = context.changed and self._expiry.next_due_ms < context.progress.clock_ms
         return is_due or now_ms // 1000 != self._swept_at_ms // 1000
 
-    def _keeper(self, key: bytes) -> tuple[Tapes, int]:
+    def _keeper(self, key: bytes) -> tuple[WindowStore, int]:
         """The entity's kind of tape, and how long it remembers. The sender may know a kind that we do not yet."""
         by, recording = keys.split(key)[0], self._context.roster.recording
         window_ms = recording.windows_ms.get(by, recording.window_ms)
@@ -88,7 +88,7 @@ class Entities:
         key = message.entity
         tapes, memory_ms = self._keeper(key)
         if (entity := self._entities.get(key)) is None:
-            self._entities.put(key, entity := Entity(Tape()))
+            self._entities.put(key, entity := Entity(WindowState()))
         if (due_ms := message.time_ms + memory_ms + 1) < entity.wake_ms:
             entity.wake_ms = self._expiry.move(key, entity.wake_ms, due_ms)
         tapes.append(entity.tape, key, self._context.store, message.event_id, message.entry)
@@ -96,7 +96,7 @@ class Entities:
     def _answer(self, query: Query) -> None:
         by, entity = keys.split(query.entity)[0], self._entities.get(query.entity)
         tapes = tapes_for(query.definitions, by)
-        view = tapes.view(entity.tape if entity else Tape(), query.entity, self._context.store, query.time_ms)
+        view = tapes.view(entity.tape if entity else WindowState(), query.entity, self._context.store, query.time_ms)
         answer = Answer(keys.parked(query.applicant_id, query.event_id), query.plan, by, tapes.read([view])[0])
         self._context.exchange.send(query.reply_to, answer)
 
@@ -104,7 +104,7 @@ class Entities:
         if entity := self._entities.get(task.entity):
             tapes, _ = self._keeper(task.entity)
             tapes.erase(entity.tape, task.entity, self._context.store, task.applicant_id, task.time_ms)
-            if entity.tape == Tape():
+            if entity.tape == WindowState():
                 self._expiry.move(task.entity, entity.wake_ms, NEVER)
                 self._entities.delete(task.entity)
 

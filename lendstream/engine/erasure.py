@@ -10,8 +10,8 @@ from lendstream.engine.arrivals import Arrival
 from lendstream.engine.context import Context
 from lendstream.engine.messages import Forget
 from lendstream.engine.reach import wait_after
-from lendstream.features.entities import entity_key
-from lendstream.features.tape import Tape
+from lendstream.features.fields import entity_key
+from lendstream.features.online.window_store import WindowState
 from lendstream.store import Store
 from lendstream.times import NEVER
 
@@ -31,7 +31,7 @@ def entities_touched(own_rows: list[dict[str, Any]], entities: Collection[str]) 
     }
 
 
-def erase_elsewhere(context: Context, arrival: Arrival, key: bytes, tape: Tape) -> None:
+def erase_elsewhere(context: Context, arrival: Arrival, key: bytes, tape: WindowState) -> None:
     time_ms, event_id, _, _, _, mode, event, record = arrival
     recording, after_ms = context.roster.recording, wait_after(mode, record.timestamp)
     for entity, latest_ms in entities_touched(recording.own.export(tape, key, context.store), recording.others).items():

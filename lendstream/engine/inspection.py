@@ -14,7 +14,7 @@ from lendstream.engine.policy.contact import Contact
 from lendstream.engine.roster import StoredRoster
 from lendstream.engine.table import Table
 from lendstream.features.fields import shorten
-from lendstream.features.tape import Tapes
+from lendstream.features.online.window_store import WindowStore
 from lendstream.store import Store
 from lendstream.times import NEVER
 
@@ -29,7 +29,7 @@ def own_records(store: Store, applicant_id: str) -> tuple[dict[str, Rows], set[b
     if person := Table(store, Person).get(key):
         roster = Table(store, StoredRoster).get(keys.ROSTER)
         assert roster is not None, "a partition stores its roster with its first event"
-        events = Tapes({}, APPLICANT).export(person.tape, key, store)
+        events = WindowStore({}, APPLICANT).export(person.tape, key, store)
         entities = set(entities_touched(events, roster.recording().others))
         journeys += filter(None, [person.journey])
     until_ms = erased_until(store, applicant_id)
@@ -46,7 +46,7 @@ def own_records(store: Store, applicant_id: str) -> tuple[dict[str, Rows], set[b
 def entity_rows(store: Store, key: bytes, applicant_id: str) -> Rows:
     """The person's own rows on a tape that they share with others."""
     by, entity = keys.split(key)[0], Table(store, Entity).get(key)
-    rows = Tapes({}, by).export(entity.tape, key, store) if entity else []
+    rows = WindowStore({}, by).export(entity.tape, key, store) if entity else []
     return [{"by": by, **row} for row in rows if row["fields"][APPLICANT] == shorten(applicant_id)]
 
 

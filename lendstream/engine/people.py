@@ -3,7 +3,7 @@
 import msgspec
 
 from lendstream.engine.arrivals import SILENT
-from lendstream.features.tape import Tape
+from lendstream.features.online.window_store import WindowState
 from lendstream.times import NEVER
 
 
@@ -22,7 +22,7 @@ class Journey(msgspec.Struct, array_like=True, gc=False):
 
 
 class Person(msgspec.Struct, array_like=True, gc=False):
-    tape: Tape
+    tape: WindowState
     erased_until_ms: int = -NEVER
     latest_ms: int = -NEVER
     # When the tape next has something to expire. NEVER while it is empty.

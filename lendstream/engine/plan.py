@@ -8,8 +8,8 @@ from pydantic import TypeAdapter
 from lendstream.config.features import APPLICANT, Feature, FeatureSet, velocities
 from lendstream.events import AttributeValue
 from lendstream.events.topics import ACTIVITY
+from lendstream.features.online.window_store import EXPIRY_SLACK_MS, WindowStore
 from lendstream.features.ratios import with_ratios
-from lendstream.features.tape import EXPIRY_SLACK_MS, Tapes
 from lendstream.models.bundle import Bundle
 
 # Sets the challenger's features apart, so that one read serves both bundles.
@@ -31,8 +31,8 @@ def decode_features(definitions: bytes) -> FeatureSet:
 
 
 @lru_cache(maxsize=64)
-def tapes_for(definitions: bytes, by: str) -> Tapes:
-    return Tapes(decode_features(definitions), by)
+def tapes_for(definitions: bytes, by: str) -> WindowStore:
+    return WindowStore(decode_features(definitions), by)
 
 
 def _prefixed(features: FeatureSet, prefix: str) -> FeatureSet:
@@ -55,8 +55,8 @@ class Recording:
         for index, definitions in enumerate(feature_sets):
             features |= _prefixed(decode_features(definitions), f"{index}:")
         entities = {feature.by for feature in velocities(features).values()} - {APPLICANT}
-        self.own = Tapes(features, APPLICANT)
-        self.others = {by: Tapes(features, by) for by in sorted(entities)}
+        self.own = WindowStore(features, APPLICANT)
+        self.others = {by: WindowStore(features, by) for by in sorted(entities)}
         self.shares_activity = any(tapes.wants(ACTIVITY) for tapes in self.others.values())
         # An applicant's tape names the other entities that hold their rows, for as long as those do, for erasure.
         self.own.keep_also(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lendstream.config.features import APPLICANT, FeatureSet, Velocity, decode_features, velocities
 from lendstream.features.fields import EVENT
-from lendstream.features.tape import EXPIRY_SLACK_MS, Tapes
+from lendstream.features.online.window_store import EXPIRY_SLACK_MS, WindowStore
 
 
 class Input(NamedTuple):
@@ -29,8 +29,8 @@ class Recording:
         }
         shared = [feature for feature in features.values() if feature.by != APPLICANT]
         self.inputs = {each for feature in features.values() for each in inputs_of(feature)}
-        self.own = Tapes(dict(features), APPLICANT)
-        self.others = {by: Tapes(dict(features), by) for by in sorted({feature.by for feature in shared})}
+        self.own = WindowStore(dict(features), APPLICANT)
+        self.others = {by: WindowStore(dict(features), by) for by in sorted({feature.by for feature in shared})}
         # For erasure, an applicant's own entries name the entities that hold their events, for as long as those do.
         self.own.keep_also((feature.on, feature.by) for feature in shared)
         self.window_ms = max((feature.window_ms for feature in features.values()), default=0)

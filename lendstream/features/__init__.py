@@ -1,1 +1,1 @@
-"""Velocity features: window kernels, the per-entity tape, and the search for new features."""
+"""Velocity features: the kernels that compute them, their online and offline forms, and the search for new ones."""

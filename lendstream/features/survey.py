@@ -9,9 +9,8 @@ import polars as pl
 from lendstream.config.features import APPLICANT, MAX_NAME_LENGTH
 from lendstream.events.topics import APPLICATIONS
 from lendstream.events.values import Scalar
-from lendstream.features.columns import field_columns
-from lendstream.features.fields import MAX_TEXT_LENGTH, OWN_FIELDS
-from lendstream.features.rows import LABELS
+from lendstream.features.fields import LABELS, MAX_TEXT_LENGTH, OWN_FIELDS
+from lendstream.features.offline.entity_events import field_columns
 from lendstream.history.reader import History
 from lendstream.times import DAY_MS, parse_duration
 

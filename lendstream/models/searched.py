@@ -3,8 +3,8 @@
 from lendstream.config import Config
 from lendstream.config.features import FeatureSet, Ratio
 from lendstream.features.naming import unused
+from lendstream.features.offline.feature_table import feature_table
 from lendstream.features.search import SearchResult, search_features
-from lendstream.features.table import feature_table
 from lendstream.history.reader import History
 from lendstream.models.credit.book import read_book
 from lendstream.models.credit.evaluation import tested_from_ms

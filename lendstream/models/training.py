@@ -9,8 +9,8 @@ from lendstream._util.progress import progress
 from lendstream.config import Config
 from lendstream.errors import UserError
 from lendstream.features.defaults import features_for
+from lendstream.features.offline.feature_table import feature_table
 from lendstream.features.search import SearchResult
-from lendstream.features.table import feature_table
 from lendstream.history.reader import History
 from lendstream.models import manifest
 from lendstream.models.bundle import CONTENTS, CREDIT, DROPOFF, REFERENCE, Bundle, Contents

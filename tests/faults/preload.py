@@ -5,6 +5,6 @@ import lendstream.models.credit.scorer
 import lendstream.models.dropoff.scorer
 import lendstream.streams.worker.main  # noqa: F401
 from lendstream.config.features import FeatureSet
-from lendstream.features.tape import Tapes
+from lendstream.features.online.window_store import WindowStore
 
-Tapes(FeatureSet({}), "applicant_id")
+WindowStore(FeatureSet({}), "applicant_id")

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from lendstream.config import Config
 from lendstream.config.features import FIELDLESS_AGGREGATES, Aggregate
 from lendstream.events.decoding import event_decoder
-from lendstream.features.entities import entity_key
+from lendstream.features.fields import entity_key
+from lendstream.features.offline.feature_table import feature_table
+from lendstream.features.online.window_store import Appended, Sizes, WindowState, WindowStore
 from lendstream.features.ratios import with_ratios
-from lendstream.features.table import feature_table
-from lendstream.features.tape import Sizes, Tape, Tapes
 from lendstream.history.reader import History
 from lendstream.store import MemoryStore
 
@@ -116,20 +116,20 @@ class Recorder:
 
     def __init__(self, features, sizes=TINY):
         self.features, self.store, self.heads = features, MemoryStore(), {}
-        self.tapes = {by: Tapes(features, by, sizes) for by in ("applicant_id", "device")}
+        self.tapes = {by: WindowStore(features, by, sizes) for by in ("applicant_id", "device")}
 
     def tapes_of(self, event):
         """(tapes, head, key) for each entity of the event."""
         for by, tapes in self.tapes.items():
             value = event[by] if by == "applicant_id" else (event.get("attributes") or {}).get(by)
-            if value is not None:
+            if entity_key(value) is not None:
                 key = by.encode() + entity_key(value)
-                yield tapes, self.heads.setdefault((by, key), Tape()), key
+                yield tapes, self.heads.setdefault((by, key), WindowState()), key
 
     def append(self, topic, event):
         decoded = event_decoder(topic)(json.dumps(event).encode())
         return all(
-            tapes.append(head, key, self.store, decoded.event_id, tapes.writers[topic](decoded))
+            tapes.append(head, key, self.store, decoded.event_id, tapes.writers[topic](decoded)) is Appended.NEW
             for tapes, head, key in self.tapes_of(event)
             if tapes.wants(topic)
         )

@@ -4,7 +4,7 @@ import pytest
 from lendstream.cli import main
 from lendstream.config.features import velocities
 from lendstream.features.defaults import default_features
-from lendstream.features.table import feature_table
+from lendstream.features.offline.feature_table import feature_table
 from tests.features.bank import bank_history
 from tests.features.cases import as_history, parse
 

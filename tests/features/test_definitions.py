@@ -4,8 +4,8 @@ import pytest
 
 from lendstream.config import load_config
 from lendstream.errors import UserError
-from lendstream.features.table import feature_table
-from lendstream.features.wording import describe
+from lendstream.features.naming import describe
+from lendstream.features.offline.feature_table import feature_table
 from tests.features.cases import START_MS, as_history, parse
 
 COUNT = 'aggregate = "count"\nwindow = "1d"\n'

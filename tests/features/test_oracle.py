@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lendstream.features.tape import Sizes
+from lendstream.features.online.window_store import Sizes
 from tests.features import cases
 from tests.features.cases import (
     START_MS,

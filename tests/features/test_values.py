@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lendstream.features.entities import entity_key
-from lendstream.features.fields import shorten
+from lendstream.features.fields import entity_key, shorten
 from tests.features.cases import START_MS, applications_of, by_topic, parse, recorded, table_rows
 from tests.support.oracle import assert_same_features, oracle_features
 

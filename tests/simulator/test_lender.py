@@ -6,7 +6,7 @@ from lendstream.cli import main
 from lendstream.config import Config, load_config
 from lendstream.config.credit import is_protected
 from lendstream.errors import UserError
-from lendstream.features.table import feature_table
+from lendstream.features.offline.feature_table import feature_table
 from lendstream.history.journeys import journey_steps
 from lendstream.history.labels import TARGETS, credit_labels
 from lendstream.history.reader import History

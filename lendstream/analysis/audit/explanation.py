@@ -17,7 +17,7 @@ from lendstream.engine.policy.decisions import TIMED_OUT, decide
 from lendstream.errors import UserError
 from lendstream.events.encoding import output_id
 from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES
-from lendstream.features.wording import describe
+from lendstream.features.naming import describe
 from lendstream.history.columns import attribute_column, attributes_among
 from lendstream.history.reader import History
 from lendstream.times import format_time

@@ -16,8 +16,8 @@ from lendstream.engine.reach import TRUSTED_FOR_MS
 from lendstream.events import AttributeValue
 from lendstream.events.encoding import output_id
 from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES
+from lendstream.features.offline.feature_table import feature_table
 from lendstream.features.ratios import with_ratios
-from lendstream.features.table import feature_table
 from lendstream.history.columns import KINDS, attribute_column
 from lendstream.history.folder import topic_files
 from lendstream.history.reader import History

@@ -23,7 +23,7 @@ def run(*history: Path, out: Path, config: Path | None = None, overwrite: bool =
     from lendstream.config import load_config
     from lendstream.errors import UserError
     from lendstream.features.defaults import features_for
-    from lendstream.features.table import feature_table
+    from lendstream.features.offline.feature_table import feature_table
     from lendstream.history.reader import History
 
     if not history:

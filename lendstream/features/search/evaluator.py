@@ -5,14 +5,14 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from lendstream.features.columns import EntityEvents, load_events
 from lendstream.features.kernels import Floats, Ints
 from lendstream.features.kernels.cells import FALSE, MISSING, TRUE
+from lendstream.features.offline.entity_events import EntityEvents, load_events
+from lendstream.features.offline.feature_table import divide_columns
 from lendstream.features.program import PICKING_AGGREGATES, cell_of
 from lendstream.features.search.loans import Loans
 from lendstream.features.search.space import Candidate, Filter, Part, Source
 from lendstream.features.survey import FieldProfile
-from lendstream.features.table import divide_columns
 from lendstream.history.reader import History
 
 Catalogue = Mapping[Source, Sequence[FieldProfile]]

@@ -7,10 +7,10 @@ import polars as pl
 
 from lendstream.config.features import FeatureSet
 from lendstream.features.kernels import Floats
+from lendstream.features.offline.feature_table import feature_table
 from lendstream.features.search.boosting import Judge
 from lendstream.features.search.information import Binning
 from lendstream.features.search.loans import Loans, Split
-from lendstream.features.table import feature_table
 from lendstream.history.reader import History
 from lendstream.stats import auc
 

@@ -6,10 +6,9 @@ from typing import Any
 import tomli_w
 
 from lendstream.config.features import MAX_NAME_LENGTH, FeatureSet, Ratio
-from lendstream.features.naming import name_for, ratio_name, unused
+from lendstream.features.naming import describe, name_for, ratio_name, unused
 from lendstream.features.search.selection import members
 from lendstream.features.search.space import Candidate
-from lendstream.features.wording import describe
 
 
 def named_features(candidates: Sequence[Candidate]) -> tuple[FeatureSet, dict[Candidate, str]]:

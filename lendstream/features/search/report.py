@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from markupsafe import Markup
 
 from lendstream.config.features import FeatureSet
+from lendstream.features.naming import describe
 from lendstream.features.program import PICKING_AGGREGATES
 from lendstream.features.search.loans import Split
 from lendstream.features.search.measuring import Measurement
@@ -13,7 +14,6 @@ from lendstream.features.search.screening import Survey
 from lendstream.features.search.selection import Choice
 from lendstream.features.search.space import Candidate, Space
 from lendstream.features.search.trial import Trial
-from lendstream.features.wording import describe
 from lendstream.reports import Section, bullets, charts, tables
 
 FIELDS, DEFAULTS, FOUND = "Application fields alone", "With the default features", "With the found features"

@@ -10,7 +10,7 @@ from lendstream.config import Config
 from lendstream.config.features import APPLICANT, FIELDLESS_AGGREGATES, NUMERIC_AGGREGATES
 from lendstream.events.topics import ACTIVITY, APPLICATIONS, OUTCOMES
 from lendstream.features.kernels.cells import MISSING
-from lendstream.features.parallel import in_threads
+from lendstream.features.offline.parallel import in_threads
 from lendstream.features.program import PICKING_AGGREGATES
 from lendstream.features.search import boosting
 from lendstream.features.search.evaluator import Catalogue, Evaluator

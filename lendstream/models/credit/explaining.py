@@ -7,7 +7,7 @@ import polars as pl
 
 from lendstream.config.credit import CreditSettings
 from lendstream.config.features import FeatureSet, Velocity
-from lendstream.features.wording import describe
+from lendstream.features.naming import describe
 from lendstream.models.credit import kernels
 from lendstream.models.credit.encoder import Input, Value
 from lendstream.models.credit.kernels import Floats

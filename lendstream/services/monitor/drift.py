@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
-from lendstream.features.wording import describe
+from lendstream.features.naming import describe
 from lendstream.models.bundle import Bundle
 from lendstream.models.reference import Distribution
 from lendstream.services.monitor.changes import change_points

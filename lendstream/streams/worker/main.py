@@ -18,7 +18,7 @@ from lendstream.config import load_config
 from lendstream.config.kafka import KafkaSettings
 from lendstream.engine.core import Engine
 from lendstream.errors import UserError
-from lendstream.features.tape import Tapes
+from lendstream.features.online.window_store import WindowStore
 from lendstream.models.bundle import Bundle
 from lendstream.store import Store
 from lendstream.streams.bundles import UnreachableError, load_published
@@ -54,7 +54,7 @@ def run_worker(settings: KafkaSettings, options: WorkerOptions) -> None:
         load_bundle=partial(_load_promoted, settings, options.data_dir / "bundles"),
     )
     # Loads the compiled kernels now, so that the group does not wait for it.
-    Tapes(bundle.features, "applicant_id")
+    WindowStore(bundle.features, "applicant_id")
     metrics = Metrics(config.policy.version)
     with ExitStack() as stack:
         folder = StateFolder(stack.enter_context(locked(options.data_dir)), settings, layout)

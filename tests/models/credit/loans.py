@@ -5,7 +5,7 @@ import polars as pl
 from scipy.special import expit
 
 from lendstream.config import Config
-from lendstream.features.table import feature_table
+from lendstream.features.offline.feature_table import feature_table
 from lendstream.history.reader import History
 from lendstream.history.writer import write_history
 from lendstream.models.credit.book import read_book

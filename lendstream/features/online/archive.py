@@ -1,22 +1,26 @@
-"""The older part of a long tape: blocks of entries under a tree of summaries.
+"""The older events of a busy entity: blocks of entries under a tree of summaries.
 
 Blocks are filed in order of arrival and never split, so adding one writes a bounded number of bytes. A read opens
-only the spans that a window's edge cuts through. An applicant's entries also get a key each, which finds repeats.
+only the spans that a window's edge cuts through. An applicant's event ids also get a key each, which holds the
+times of the entries with that id, so that a repeat is found without a search.
 """
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
 
-from lendstream.features.reading import Reader, Summary
-from lendstream.features.rows import Entry, encode, join_entries, split_entries
+from lendstream.features.online.rows import Entry, OwnEvents, encode, find_entry, join_entries, split_entries
+from lendstream.features.online.window_reader import Reader, Summary
 from lendstream.store import Store
 
-# A champion's, a challenger's, and that of the features that the tape is written for.
+# A champion's, a challenger's, and that of the features that the entries are written for.
 _SUMMARIES_PER_SPAN = 3
 _EXPIRY_STEP_ENTRIES = 4096
+# State format 1 stored this under an event id's key, in place of the entry's time.
+_TIME_UNKNOWN = b"1"
 
 
 class Span(NamedTuple):
@@ -30,6 +34,7 @@ class Span(NamedTuple):
 
 
 _decode_spans = msgspec.msgpack.Decoder(list[Span]).decode
+_decode_times = msgspec.msgpack.Decoder(list[int | None]).decode
 _decode_summaries = msgspec.msgpack.Decoder(list[tuple[bytes, Summary]]).decode
 
 
@@ -46,7 +51,7 @@ class Archive:
     def add(self, block: bytes, count: int, fan_out: int) -> None:
         entries = split_entries(block, count)
         for entry in entries if self._finds_repeats else ():
-            self._store.put(repeat_key(self._prefix, entry.event_id), b"1")
+            self._index(entry)
         number = self.roots[-1].number + 1 if self.roots else 0
         self.roots.append(self._write_block(number, block, entries))
         while len(self.roots) >= fan_out and self.roots[-fan_out].level == self.roots[-1].level:
@@ -55,14 +60,31 @@ class Archive:
             self._summary(self.roots[-1])
         self._save_roots()
 
-    def parts(self, time_ms: int) -> Iterator[tuple[int, Summary]]:
-        """Covers every window that ends at `time_ms`, each entry once."""
+    def find(self, wanted: Entry) -> Entry | None:
+        """The archived entry with the same topic and event id, if there is one."""
+        for time_ms in self._times_of(wanted.event_id):
+            # An entry whose time is unknown is most likely the same event again.
+            likely = self._blocks(self.roots, wanted.time_ms if time_ms is None else time_ms)
+            for span in chain(likely, self._blocks(self.roots) if time_ms is None else ()):
+                if found := find_entry(self._body(span), span.entries, wanted.topic, wanted.event_id):
+                    return found
+        return None
+
+    def parts(self, time_ms: int, without: OwnEvents | None) -> Iterator[tuple[int, Summary]]:
+        """Covers every window that ends at `time_ms`, each entry once. Each part comes with its oldest time."""
         edges_ms = [time_ms - window_ms for window_ms in reversed(self._reader.windows_ms)] + [time_ms]
         pending = self.roots[::-1]
         while pending:
             span = pending.pop()
             if span.newest_ms < edges_ms[0] or span.oldest_ms >= time_ms:
                 continue
+            if without is not None and span.newest_ms >= without.since_ms:
+                if span.level:
+                    pending += self._children(span)[::-1]
+                    continue
+                if (others := without.others(self._body(span), span.entries)) is not None:
+                    yield span.oldest_ms, Summary(join_entries(others), len(others))
+                    continue
             if bisect_right(edges_ms, span.oldest_ms) == bisect_right(edges_ms, span.newest_ms):
                 summary = self._summary(span)
                 if span.newest_ms < time_ms - summary.unserved_ms:
@@ -73,11 +95,9 @@ class Archive:
             else:
                 yield span.oldest_ms, Summary(self._body(span), span.entries)
 
-    def entries(self, spans: list[Span]) -> Iterator[Entry]:
-        for span in spans:
-            yield from (
-                self.entries(self._children(span)) if span.level else split_entries(self._body(span), span.entries)
-            )
+    def entries(self) -> Iterator[Entry]:
+        for span in self._blocks(self.roots):
+            yield from split_entries(self._body(span), span.entries)
 
     def remove(self, doomed: Callable[[Entry], bool], before_ms: int, containing: bytes) -> None:
         """Looks only in blocks that start before `before_ms` and contain those bytes."""
@@ -100,7 +120,7 @@ class Archive:
                 if not doomed(entry):
                     kept.append(entry)
                 elif self._finds_repeats:
-                    self._store.delete(repeat_key(self._prefix, entry.event_id))
+                    self._unindex(entry)
             if len(kept) == span.entries:
                 return span
             self._forget(span)
@@ -116,6 +136,25 @@ class Archive:
         while span.level and span.entries > _EXPIRY_STEP_ENTRIES:
             span = min(self._children(span), key=lambda span: span.newest_ms)
         return span
+
+    def _blocks(self, spans: list[Span], time_ms: int | None = None) -> Iterator[Span]:
+        """The blocks under these spans, or only those that may hold an entry of that time."""
+        for span in spans:
+            if time_ms is None or span.oldest_ms <= time_ms <= span.newest_ms:
+                yield from self._blocks(self._children(span), time_ms) if span.level else [span]
+
+    def _times_of(self, event_id: str) -> list[int | None]:
+        stored = self._store.get(repeat_key(self._prefix, event_id))
+        return [] if stored is None else [None] if stored == _TIME_UNKNOWN else _decode_times(stored)
+
+    def _index(self, entry: Entry) -> None:
+        times_ms = [*self._times_of(entry.event_id), entry.time_ms]
+        self._store.put(repeat_key(self._prefix, entry.event_id), encode(times_ms))
+
+    def _unindex(self, entry: Entry) -> None:
+        key, times_ms = repeat_key(self._prefix, entry.event_id), self._times_of(entry.event_id)
+        times_ms.remove(entry.time_ms if entry.time_ms in times_ms else None)
+        self._store.put(key, encode(times_ms)) if times_ms else self._store.delete(key)
 
     def _summary(self, span: Span) -> Summary:
         """Made again, and kept, when the span has changed or the features are new."""
@@ -154,7 +193,7 @@ class Archive:
     def _body(self, span: Span) -> bytes:
         body = self._store.get(self._key(b"b", span.number))
         if body is None:
-            raise LookupError(f"the state lacks block {span.number} of the tape {self._prefix!r}")
+            raise LookupError(f"the state lacks block {span.number} of the windows under {self._prefix!r}")
         return body
 
     def _children(self, span: Span) -> list[Span]:

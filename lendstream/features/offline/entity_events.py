@@ -16,7 +16,7 @@ from lendstream.features.kernels import Ints, moments
 from lendstream.features.kernels.cells import FALSE, MISSING, TEXT
 from lendstream.features.kernels.ordering import Ids, Rows, group_by_entity, has_ties, scatter, sort_events
 from lendstream.features.kernels.windows import evaluate
-from lendstream.features.parallel import in_threads
+from lendstream.features.offline.parallel import in_threads
 from lendstream.features.program import build_program, cell_of
 from lendstream.history.columns import KINDS, Kind, attribute_column
 from lendstream.history.reader import History

@@ -9,11 +9,11 @@ import polars as pl
 
 from lendstream.config.features import FeatureSet, Velocity, ratios_in_order, velocities
 from lendstream.events.topics import APPLICATIONS
-from lendstream.features.checks import check_fields, field_kinds
-from lendstream.features.columns import Dictionary, field_columns, load_events
 from lendstream.features.fields import MAX_TEXT_LENGTH, shorten
 from lendstream.features.kernels import Ints
 from lendstream.features.kernels.cells import FALSE, MISSING, TEXT, TRUE
+from lendstream.features.offline.entity_events import Dictionary, field_columns, load_events
+from lendstream.features.offline.field_checks import check_fields, field_kinds
 from lendstream.features.program import PICKING_AGGREGATES, WHOLE_AGGREGATES
 from lendstream.history.columns import KINDS, Kind
 from lendstream.history.reader import History

@@ -15,8 +15,8 @@ from lendstream.features.kernels.cells import MISSING, TEXT, TRUE
 from lendstream.features.kernels.summaries import sealed_moments, summarise
 from lendstream.features.kernels.unpacking import unpack
 from lendstream.features.kernels.windows import evaluate
+from lendstream.features.online.rows import encode
 from lendstream.features.program import PICKING_AGGREGATES, WHOLE_AGGREGATES, build_program
-from lendstream.features.rows import encode
 
 MAX_WITNESS_BYTES = 48_000
 

@@ -8,8 +8,8 @@ from lendstream.config.features import APPLICANT, NUMERIC_AGGREGATES, FeatureSet
 from lendstream.errors import UserError
 from lendstream.events.topics import APPLICATIONS
 from lendstream.events.values import Scalar
-from lendstream.features.columns import field_columns
 from lendstream.features.fields import OWN_FIELDS
+from lendstream.features.offline.entity_events import field_columns
 from lendstream.history.columns import Kind
 from lendstream.history.reader import History
 
