@@ -4,6 +4,7 @@ import io
 import re
 import zipfile
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 
 from lendstream._util.atomic_write import atomic_write
@@ -11,6 +12,7 @@ from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
 from lendstream.events.topics import BUNDLES
 from lendstream.models.bundle import Bundle
+from lendstream.models.registry import BundleRegistry
 from lendstream.streams.connecting import MAX_RECORD_BYTES, open_producer
 from lendstream.streams.reading import Reader
 
@@ -60,6 +62,21 @@ def load_published(settings: KafkaSettings, shelf: Path, version: str) -> Bundle
         return Bundle.load(place)
     except UserError:
         return unpack_bundle(version, _fetch(settings, version), shelf)
+
+
+class KafkaBundleRegistry(BundleRegistry):
+    """Also fetches the bundles that were deployed on this prefix, and keeps them in `folder`."""
+
+    def __init__(self, settings: KafkaSettings, folder: Path, bundles: Iterable[Bundle] = ()) -> None:
+        super().__init__(bundles, archives=[folder])
+        self._settings = settings
+        self._folder = folder
+
+    def _load(self, version: str) -> Bundle:
+        try:
+            return load_published(self._settings, self._folder, version)
+        except UnreachableError as error:
+            raise UserError(f"could not fetch bundle {version}: {error}") from error
 
 
 def _place(shelf: Path, version: str) -> Path:

@@ -1,0 +1,66 @@
+"""Finds bundles by their version, and loads each one once."""
+
+import re
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from lendstream.errors import UserError
+from lendstream.models import manifest
+from lendstream.models.bundle import Bundle
+
+_ASK_AGAIN_AFTER_S = 30
+
+
+class BundleRegistry:
+    """The bundles that a process knows of.
+
+    Each of `archives` is a folder that holds bundles under their versions, such as a recorded history's `bundles`.
+    It need not exist yet. Each of `named` is a bundle or a folder of bundles that the user gave, and is checked now.
+    """
+
+    def __init__(
+        self, bundles: Iterable[Bundle] = (), *, archives: Iterable[Path] = (), named: Iterable[Path] = ()
+    ) -> None:
+        self.loaded = {bundle.version: bundle for bundle in bundles}
+        self._archives = list(archives)
+        self._named = {manifest.verify(folder): folder for place in named for folder in _bundles_in(place)}
+        self._missed_at: dict[str, float] = {}
+
+    def get(self, version: str) -> Bundle:
+        """Raises `UserError` if the bundle is not to be had."""
+        if version not in self.loaded:
+            self.loaded[version] = self._load(checked_version(version))
+        return self.loaded[version]
+
+    def find(self, version: str) -> Bundle | None:
+        """Like `get`, for a caller that can do without the bundle. A miss is remembered for half a minute."""
+        if version not in self.loaded:
+            now = time.monotonic()
+            self._missed_at = {missed: at for missed, at in self._missed_at.items() if now - at < _ASK_AGAIN_AFTER_S}
+            if version not in self._missed_at:
+                with suppress(UserError):
+                    return self.get(version)
+                self._missed_at[version] = now
+        return self.loaded.get(version)
+
+    def _load(self, version: str) -> Bundle:
+        if version in self._named:
+            return Bundle.load(self._named[version])
+        for archive in self._archives:
+            if (archive / version).is_dir():
+                return Bundle.load(archive / version)
+        known = f" The bundles named are {', '.join(self._named)}." if self._named else ""
+        raise UserError(f"bundle {version} is not in the history. Name it with --bundle.{known}")
+
+
+def checked_version(version: str) -> str:
+    """Versions come from Kafka and become folder names, so anything else is refused."""
+    if not re.fullmatch("[0-9a-f]{16}", version):
+        raise UserError(f"{version!r:.80} is not a bundle's version")
+    return version
+
+
+def _bundles_in(place: Path) -> list[Path]:
+    return [found.parent for found in place.glob(f"*/{manifest.MANIFEST}")] or [place]
