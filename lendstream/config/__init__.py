@@ -15,7 +15,7 @@ from lendstream.config.credit import CreditSettings
 from lendstream.config.dropoff import DropoffSettings
 from lendstream.config.engine import EngineSettings
 from lendstream.config.features import FeatureSet
-from lendstream.config.fields import FieldSettings
+from lendstream.config.fields import FieldSections
 from lendstream.config.labels import LabelSettings
 from lendstream.config.policy import Policy
 from lendstream.config.section import Section
@@ -27,7 +27,7 @@ Model = TypeVar("Model", bound=BaseModel)
 class ServingConfig(Section):
     """The sections that decide what workers do with a bundle. They are part of the deployment."""
 
-    fields: dict[str, FieldSettings] = Field(default_factory=dict)
+    fields: FieldSections = Field(default_factory=dict)
     engine: EngineSettings = EngineSettings()
     policy: Policy = Policy()
 

@@ -8,7 +8,9 @@ from pydantic import BaseModel
 
 from lendstream.config.features import FeatureSet
 from lendstream.config.labels import LabelSettings
+from lendstream.events.values import Codes
 from lendstream.models import manifest
+from lendstream.models.input_checks import InputProfile
 from lendstream.models.reference import Reference
 
 if TYPE_CHECKING:
@@ -44,6 +46,10 @@ class Bundle:
     """What training left out, and why."""
     summary: dict[str, Any] = field(default_factory=dict)
     """Each model's headline figures, under `credit` and `dropoff`."""
+    profile: InputProfile = field(default_factory=InputProfile)
+    """What a sound application looks like."""
+    missing: Codes = field(default_factory=dict)
+    """The values that stand for "no value", by topic and field."""
 
     @classmethod
     def load(cls, path: Path) -> "Bundle":

@@ -73,8 +73,9 @@ class DictatedDropoff:
 
 class DictatedCredit:
     name = "dictated"
+    inputs = ()
 
-    def score(self, attributes, features):
+    def score(self, attributes, features, untrusted):
         return [
             SimpleNamespace(
                 p_approve=0.5, p_draw=row.get("draw", 0.9), p_default=row.get("default", 0.01), targets={}, reasons=[]

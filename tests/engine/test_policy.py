@@ -179,7 +179,8 @@ def test_no_contact_is_open_in_quiet_hours(time_ms, hours, zone):
         ({"default": 0.2, "years": 30}, "decline", "decline_from: p_default is 0.2 or more"),
         ({"default": 0.05, "years": 17}, "decline", "adult: years is below 18"),
         ({"default": 0.05}, "refer", "adult: years is missing"),
-        ({"default": 0.05, "years": "17"}, "refer", "adult: years is not a number"),
+        ({"default": 0.05, "years": "17"}, "decline", "adult: years is below 18"),
+        ({"default": 0.05, "years": "teen"}, "refer", "adult: years is not a number"),
         ({"default": 0.5}, "decline", "decline_from: p_default is 0.2 or more"),
     ],
 )

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import polars as pl
@@ -11,9 +11,10 @@ import polars as pl
 from lendstream._util.terminal import text_table
 from lendstream.analysis.audit.scores import all_scores
 from lendstream.analysis.audit.shelf import Shelf
+from lendstream.config import ServingConfig
 from lendstream.config.policy import Policy
-from lendstream.engine.credit_scores import Values, credit_fields
-from lendstream.engine.policy.decisions import TIMED_OUT, decide
+from lendstream.engine.credit_scores import Values
+from lendstream.engine.policy.assessment import Assessor, Case
 from lendstream.errors import UserError
 from lendstream.events.encoding import output_id
 from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES
@@ -49,15 +50,12 @@ def explain(history: History, shelf: Shelf, application_id: str, policy: Policy 
         score |= {name: json.loads(score[name]) for name in ("targets", "features", "incomplete_features", "reasons")}
         score["time"] = format_time(score["time"])
         bundle = shelf.bundle(score["bundle"])
-        (again,) = credit_fields(bundle, [attributes], [score["features"]])
-        del again["features"]
-        if policy is not None:
-            if policy.version != score["policy"]:
-                raise UserError(f"policy {score['policy']} made the decision, but --config is policy {policy.version}.")
-            timed_out = score["rule"] == TIMED_OUT
-            again["decision"], again["rule"] = decide(
-                policy, again["p_default"], attributes, score["features"], timed_out
-            )
+        case = Case(attributes, score["features"], score["incomplete_features"])
+        again = asdict(Assessor(bundle, ServingConfig(policy=policy or Policy())).assess([case])[0])
+        for name in ("features", "incomplete_features", "input_issues", *(() if policy else ("decision", "rule"))):
+            del again[name]
+        if policy is not None and policy.version != score["policy"]:
+            raise UserError(f"policy {score['policy']} made the decision, but --config is policy {policy.version}.")
         differences = {name: value for name, value in again.items() if not _agree(value, score[name])}
         meanings = {name: describe(name, bundle.features) for name in bundle.features}
         explanations.append(Explanation(score, attributes, meanings, list(again), differences))

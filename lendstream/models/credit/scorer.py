@@ -1,6 +1,6 @@
 """Scores applications through the exported graphs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -55,7 +55,10 @@ class CreditScorer:
         return scorer
 
     def score(
-        self, attributes: Sequence[Mapping[str, Value]], features: Sequence[Mapping[str, Value]]
+        self,
+        attributes: Sequence[Mapping[str, Value]],
+        features: Sequence[Mapping[str, Value]],
+        untrusted: Sequence[Collection[str]] = (),
     ) -> list[CreditResult]:
         rows = [self._encoder.pick(*pair) for pair in zip(attributes, features, strict=True)]
         blocks = (rows[start : start + _BLOCK_APPLICATIONS] for start in range(0, len(rows), _BLOCK_APPLICATIONS))

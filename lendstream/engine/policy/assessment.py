@@ -1,0 +1,205 @@
+"""Checks, scores and decides applications. The engine, `explain` and whatever else decides all go through this."""
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from lendstream.config import ServingConfig
+from lendstream.config.features import APPLICANT, FeatureSet, Ratio, velocities
+from lendstream.config.fields import FieldSettings, missing_codes
+from lendstream.engine.policy.decisions import Decision, Evidence, compared_kind, decide
+from lendstream.errors import UserError
+from lendstream.events.inputs import INPUT_SCHEMAS
+from lendstream.events.topics import APPLICATIONS
+from lendstream.events.values import MissingCodes, Scalar, Value, comparable, fold, merge_codes
+from lendstream.models.bundle import Bundle
+from lendstream.models.credit.scorer import CreditResult
+from lendstream.models.input_checks import CheckedFields, FieldProfile, InputChecker, InputProfile
+
+_log = logging.getLogger(__name__)
+
+
+class Case(NamedTuple):
+    """One application to assess."""
+
+    attributes: Mapping[str, Value]
+    """As they were sent."""
+    features: dict[str, Value]
+    incomplete: Collection[str] = ()
+    """The names of all its incomplete features, whether anything reads them or not."""
+
+
+@dataclass(slots=True)
+class Assessment:
+    """The fields of a `CreditScore` that the bundle and the config decide, as plain JSON values."""
+
+    p_approve: float | None
+    p_draw: float | None
+    p_default: float | None
+    targets: dict[str, float]
+    features: dict[str, Value]
+    incomplete_features: list[str]
+    input_issues: list[dict[str, str]]
+    reasons: list[dict[str, Any]]
+    model: str | None
+    decision: Decision | None
+    rule: str | None
+
+
+class FieldReading(NamedTuple):
+    """One field as it was sent and as it was read. `read` is None if it is missing or unreadable."""
+
+    name: str
+    sent: Value
+    read: Value
+    problem: str | None
+
+
+class Assessor:
+    """Assesses applications with one bundle under one config. Build it once: that is the slow part."""
+
+    def __init__(self, bundle: Bundle, config: ServingConfig) -> None:
+        for fault in _faults_in_settings(bundle, config):
+            _log.warning("%s", fault)
+        self._credit, self._policy = bundle.credit, config.policy
+        codes = merge_codes(bundle.missing, missing_codes(config.fields))
+        self.missing = {topic: MissingCodes(codes.get(topic, {})) for topic in INPUT_SCHEMAS}
+        self._codes = self.missing[APPLICATIONS] or None
+
+        model_fields = _model_inputs(bundle, "field")
+        knockouts = [rule for rule in config.policy.knockouts.values() if rule.attribute]
+        named: dict[str, list[Scalar]] = {}
+        for rule in knockouts:
+            named.setdefault(fold(rule.attribute or ""), []).extend(rule.one_of)
+        self._checker = InputChecker(_profile_for(bundle, config), model_fields, named)
+        name_of = self._checker.name_of
+        # The profile's spelling of each field that a knock-out reads, by the knock-out's own spelling.
+        self._rule_fields = {name: name_of(name) for rule in knockouts if (name := rule.attribute)}
+        self._read_fields = {*map(name_of, model_fields), *self._rule_fields.values()}
+
+        used = config.policy.features_used()
+        self._read_features = {*_model_inputs(bundle, "feature"), *used}
+        self._listed_features = self._read_features if bundle.credit else bundle.features.keys()
+        # Only a challenger can lack a feature that a rule reads.
+        self._absent_features = dict.fromkeys(sorted(used - bundle.features.keys()), "not in this bundle")
+        self._features_by: dict[str, list[str]] = {}
+        for name in bundle.features:
+            for entity in _entities(name, bundle.features) if name in self._read_features else ():
+                self._features_by.setdefault(name_of(entity), []).append(name)
+
+    def assess(self, cases: Sequence[Case]) -> list[Assessment]:
+        attributes = [self._without_codes(case.attributes) for case in cases]
+        checked = list(map(self._checker.check, attributes))
+        doubts = list(map(self._feature_doubts, cases, checked))
+        if self._credit is None:
+            scores = [CreditResult(None, None, None, {}, []) for _ in cases]
+        else:
+            untrusted = [[*fields.problems, *features] for fields, features in zip(checked, doubts, strict=True)]
+            scores = self._credit.score(attributes, [case.features for case in cases], untrusted)
+        return list(map(self._assessment, cases, checked, doubts, scores))
+
+    def read(self, attributes: Mapping[str, Value]) -> list[FieldReading]:
+        """Each field that was sent, and each absent one that is an issue, in order of name."""
+        present = self._without_codes(attributes)
+        checked = self._checker.check(present)
+        readings, absent = [], dict(checked.problems)
+        for name, sent in attributes.items():
+            known = self._checker.name_of(name)
+            read = checked.values.get(known) if self._checker.knows(name) else comparable(present.get(name))
+            readings.append(FieldReading(name, sent, read, checked.problems.get(known)))
+            absent.pop(known, None)
+        readings += [FieldReading(name, None, None, problem) for name, problem in absent.items()]
+        return sorted(readings, key=lambda reading: reading.name)
+
+    def _without_codes(self, attributes: Mapping[str, Value]) -> Mapping[str, Value]:
+        return attributes if self._codes is None else self._codes.drop(attributes)
+
+    def _feature_doubts(self, case: Case, checked: CheckedFields) -> dict[str, str]:
+        doubts = {name: "incomplete" for name in case.incomplete if name in self._read_features}
+        for field in checked.unreadable:
+            doubts |= dict.fromkeys(self._features_by.get(field, ()), f"by {field}, which cannot be read")
+        return doubts | self._absent_features
+
+    def _field_evidence(self, checked: CheckedFields) -> Evidence:
+        doubts = {
+            name: problem
+            for name, problem in checked.problems.items()
+            if name in self._read_fields or (name in self._features_by and name in checked.unreadable)
+        }
+        return Evidence(checked.values, doubts, self._rule_fields)
+
+    def _assessment(
+        self, case: Case, checked: CheckedFields, doubts: dict[str, str], score: CreditResult
+    ) -> Assessment:
+        fields, features = self._field_evidence(checked), Evidence(case.features, doubts, {})
+        finding = decide(self._policy, score.p_default, fields, features, checked.is_empty)
+        return Assessment(
+            p_approve=score.p_approve,
+            p_draw=score.p_draw,
+            p_default=score.p_default,
+            targets=score.targets,
+            features=case.features,
+            incomplete_features=[name for name in case.incomplete if name in self._listed_features],
+            input_issues=[{"field": name, "problem": problem} for name, problem in checked.problems.items()],
+            reasons=score.reasons,
+            model=self._credit.name if self._credit else None,
+            decision=finding.decision if finding else None,
+            rule=finding.rule if finding else None,
+        )
+
+
+def check_field_settings(bundle: Bundle, config: ServingConfig) -> None:
+    """Refuses `[fields]` sections that cannot do what they say with this bundle."""
+    if faults := _faults_in_settings(bundle, config):
+        raise UserError(" ".join(faults))
+
+
+def _faults_in_settings(bundle: Bundle, config: ServingConfig) -> list[str]:
+    kinds = {fold(name): field.kind for name, field in bundle.profile.fields.items()}
+    model_fields = set(map(fold, _model_inputs(bundle, "field")))
+    known = {
+        *bundle.profile.fields,
+        *bundle.reference.fields,
+        *(rule.attribute for rule in config.policy.knockouts.values() if rule.attribute),
+        *(name for feature in velocities(bundle.features).values() for name in (feature.by, *feature.fields)),
+    }
+    faults = []
+    for name, settings in config.fields.items():
+        section, kind = f"[fields.{name}]", kinds.get(fold(name))
+        if fold(name) not in map(fold, known):
+            faults.append(
+                f"{section} names no field of bundle {bundle.version}, and none that a rule reads. "
+                f"Check its spelling. The bundle's fields are: {', '.join(bundle.profile.fields) or 'none'}."
+            )
+        elif fold(name) in model_fields and settings.kind not in (None, kind):
+            faults.append(f"{section} sets `kind`, but the model reads it as {kind}. Train again with this config.")
+        elif settings.has_range and (settings.kind or kind or "number") != "number":
+            faults.append(f"{section} sets `min` or `max`, but the field is read as {kind}, not as a number.")
+    return faults
+
+
+def _profile_for(bundle: Bundle, config: ServingConfig) -> InputProfile:
+    """The bundle's profile as the config adjusts it, with the further fields that knock-outs read."""
+    fields = dict(bundle.profile.fields)
+    for rule in config.policy.knockouts.values():
+        if rule.attribute and fold(rule.attribute) not in map(fold, fields):
+            fields[rule.attribute] = FieldProfile(kind=compared_kind(rule))
+    # The checks must read a field as the model does.
+    model_fields = set(map(fold, _model_inputs(bundle, "field")))
+    sections: dict[str, FieldSettings] = {
+        name: settings.model_copy(update={"kind": None}) if fold(name) in model_fields else settings
+        for name, settings in config.fields.items()
+    }
+    return bundle.profile.model_copy(update={"fields": fields}).adjusted(sections)
+
+
+def _model_inputs(bundle: Bundle, source: str) -> list[str]:
+    return [item.name for item in bundle.credit.inputs if item.source == source] if bundle.credit else []
+
+
+def _entities(name: str, features: FeatureSet) -> set[str]:
+    """The application's fields that a feature is `by`."""
+    if isinstance(feature := features[name], Ratio):
+        return {entity for part in feature.ratio for entity in _entities(part, features)}
+    return {feature.by} - {APPLICANT}

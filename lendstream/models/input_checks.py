@@ -1,0 +1,170 @@
+"""What sound input looks like, and the checks of an application's fields against that."""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple, Self
+
+from pydantic import BaseModel
+
+from lendstream.config.fields import FieldSettings
+from lendstream.events.values import (
+    Scalar,
+    UnreadableError,
+    Value,
+    as_category,
+    as_flag,
+    as_number,
+    fold,
+    matches,
+)
+from lendstream.history.columns import Kind
+
+READERS: dict[Kind, Callable[[Value], Value]] = {"number": as_number, "flag": as_flag, "text": as_category}
+
+# Each problem completes the sentence "NAME is ...". None quotes the value, which may be personal.
+MISSING = "missing"
+AMBIGUOUS = "sent twice, with different values"
+UNKNOWN = "not one of the known values"
+
+
+def kind_of_value(value: Scalar) -> Kind:
+    return "flag" if isinstance(value, bool) else "text" if isinstance(value, str) else "number"
+
+
+class FieldProfile(BaseModel, frozen=True):
+    """What a sound value of one field looks like."""
+
+    kind: Kind
+    required: bool = False
+    min: float | None = None
+    max: float | None = None
+    values: list[Scalar] | None = None
+    """All the sound values, if they are a closed set."""
+
+    def adjusted(self, settings: FieldSettings) -> Self:
+        changes = settings.model_dump(include=set(FieldProfile.model_fields), exclude_none=True)
+        if settings.values == "any":
+            changes["values"] = None
+        if settings.kind not in (None, self.kind):
+            changes = {"min": None, "max": None, "values": None} | changes
+        return self.model_copy(update=changes)
+
+
+class InputProfile(BaseModel, frozen=True):
+    """What a sound application looks like."""
+
+    fields: dict[str, FieldProfile] = {}
+    fewest_fields: int = 0
+    """How many of the credit model's fields an application must have, even if each one alone is optional."""
+
+    def adjusted(self, sections: Mapping[str, FieldSettings]) -> Self:
+        """With the `[fields]` sections applied. One that names a new field adds it."""
+        fields, names = dict(self.fields), {fold(name): name for name in self.fields}
+        for name, settings in sections.items():
+            name = names.get(fold(name), name)
+            known = fields.get(name) or FieldProfile(kind="number" if settings.has_range else "text")
+            fields[name] = known.adjusted(settings)
+        return self.model_copy(update={"fields": fields})
+
+
+class CheckedFields(NamedTuple):
+    """One application's known fields. Each is under the profile's spelling of its name."""
+
+    values: dict[str, Value]
+    """As read. A field that is missing or unreadable is left out."""
+    problems: dict[str, str]
+    unreadable: Collection[str]
+    """The fields that were sent, but have no one sure meaning."""
+    is_empty: bool
+    """Whether no field at all has a value, although the profile expects some."""
+
+
+class _FieldCheck:
+    def __init__(self, name: str, profile: FieldProfile, named: Collection[Scalar]) -> None:
+        self.name, self.required, self.read = name, profile.required, READERS[profile.kind]
+        self._named = named
+        is_number = profile.kind == "number"
+        self._min = profile.min if is_number and profile.min is not None else -math.inf
+        self._max = profile.max if is_number and profile.max is not None else math.inf
+        self._values = None if profile.values is None else {read_or_none(profile.kind, each) for each in profile.values}
+
+    def named_as(self, value: Value) -> Scalar | None:
+        """The value as a rule names it, if one does. A lender who names a value expects it, so it is sound."""
+        return next((choice for choice in self._named if matches(value, choice)), None)
+
+    def problem(self, value: Scalar) -> str | None:
+        if self._values is not None and value not in self._values:
+            return UNKNOWN
+        if isinstance(value, str) or self._min <= value <= self._max:
+            return None
+        if value < self._min:
+            return f"below the expected minimum of {self._min:.15g}"
+        return f"above the expected maximum of {self._max:.15g}"
+
+
+class InputChecker:
+    """Reads an application's fields by their kinds, and finds their problems. Missing codes must be dropped first.
+
+    `model_fields` are those that the credit model reads. `named` has the values that rules name, by field.
+    """
+
+    def __init__(
+        self,
+        profile: InputProfile,
+        model_fields: Collection[str] = (),
+        named: Mapping[str, Collection[Scalar]] | None = None,
+    ) -> None:
+        self._checks = [
+            _FieldCheck(name, field, (named or {}).get(fold(name), ())) for name, field in profile.fields.items()
+        ]
+        self._by_name = {spelling: check for check in self._checks for spelling in (check.name, fold(check.name))}
+        self._model_fields = set(map(self.name_of, model_fields))
+        self._fewest_fields = profile.fewest_fields
+
+    def knows(self, name: str) -> bool:
+        return fold(name) in self._by_name
+
+    def name_of(self, name: str) -> str:
+        """The profile's spelling of a field's name."""
+        return check.name if (check := self._by_name.get(fold(name))) else name
+
+    def check(self, attributes: Mapping[str, Value]) -> CheckedFields:
+        values, unreadable = self._read(attributes)
+        is_empty = not values and bool(self._checks) and all(as_category(sent) is None for sent in attributes.values())
+        too_few = is_empty or len(self._model_fields.intersection(values)) < self._fewest_fields
+        problems = {}
+        for check in self._checks:
+            name = check.name
+            if name in unreadable:
+                problems[name] = unreadable[name]
+            elif (value := values.get(name)) is None:
+                if check.required or (too_few and name in self._model_fields):
+                    problems[name] = MISSING
+            elif (problem := check.problem(value)) and check.named_as(value) is None:
+                problems[name] = problem
+        return CheckedFields(values, problems, unreadable, is_empty)
+
+    def _read(self, attributes: Mapping[str, Value]) -> tuple[dict[str, Value], dict[str, str]]:
+        values: dict[str, Value] = {}
+        unreadable: dict[str, str] = {}
+        for name, sent in attributes.items():
+            if (check := self._by_name.get(name) or self._by_name.get(fold(name))) is None:
+                continue
+            try:
+                value = check.read(sent)
+            except UnreadableError as error:
+                if (value := check.named_as(sent)) is None:
+                    unreadable[check.name] = str(error)
+            if value is not None and values.setdefault(check.name, value) != value:
+                unreadable.setdefault(check.name, AMBIGUOUS)
+        for name in unreadable:
+            values.pop(name, None)
+        return values, unreadable
+
+
+def read_or_none(kind: Kind, value: Value) -> Value:
+    """Reads a value as a model does, for which an unreadable value is a missing one."""
+    try:
+        return READERS[kind](value)
+    except UnreadableError:
+        return None
