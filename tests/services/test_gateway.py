@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
+from lendstream.events.encoding import output_id
 from lendstream.events.partitioning import partition_of
-from lendstream.services.gateway.register import _SCORES_AT_HAND
-from lendstream.times import DAY_MS, HOUR_MS, now_ms
+from lendstream.services.gateway.index import CACHE_BYTES
+from lendstream.times import DAY_MS, HOUR_MS, MINUTE_MS, now_ms
 from tests.support.kafka import fresh_prefix, produce, records_of
 from tests.support.messages import credit_score, event
 from tests.support.services import running
@@ -54,6 +55,14 @@ def published(settings, topic, name):
     return [record for record in records_of(settings, topic) if record.key == f"u-{name}".encode()]
 
 
+def versions(settings, name):
+    return [json.loads(record.value)["attributes"] for record in published(settings, "applications", name)]
+
+
+def patch(client, name, query="", **attributes):
+    return client.patch(f"/applications/{name}{query}", json={"attributes": attributes})
+
+
 def test_an_application_is_answered_with_its_committed_score(client, settings):
     accepted = client.post("/events", json={"activity": [login("ann", 1), login("ann", 2)]})
     assert (accepted.status_code, accepted.json()) == (202, {"accepted": 2})
@@ -67,7 +76,7 @@ def test_an_application_is_answered_with_its_committed_score(client, settings):
 def test_a_retry_or_a_get_gives_the_same_score_and_other_content_is_a_conflict(client, settings):
     name = "2027/1 ž?#"
     first = client.post("/applications", json=application(name, attributes={"amount": 900, "term": 6}))
-    retry = application(name, event_id="new", attributes={"term": 6, "amount": 900, "income": None})
+    retry = application(name, event_id="new", attributes={"Term": "6", "amount": 900.0, "income": None})
     assert client.post("/applications", json=retry).content == first.content
     assert client.get("/applications/2027%2F1%20%C5%BE%3F%23").content == first.content
 
@@ -75,6 +84,84 @@ def test_a_retry_or_a_get_gives_the_same_score_and_other_content_is_a_conflict(c
         assert client.post("/applications", json=other).status_code == 409
     assert len(published(settings, "applications", name)) == 1
     assert client.get("/applications/never-sent").status_code == 404
+
+
+def test_a_patch_gives_the_next_revision_which_then_stands(client, settings):
+    sent = application("pat", attributes={"amount": 900, "Income": 1, "note": "x"}, time=now_ms() + MINUTE_MS)
+    first = client.post("/applications", json=sent).json()
+    second = patch(client, "pat", income=2100, bureau_score=700, note=None)
+
+    assert (first["revision"], second.json()["revision"]) == (1, 2)
+    assert second.json()["time"] > first["time"]
+    assert versions(settings, "pat")[1] == {"amount": 900, "Income": 2100, "bureau_score": 700, "note": None}
+    assert client.get("/applications/pat").content == second.content
+    assert client.post("/applications", json=sent).content == second.content
+    assert patch(client, "pat", BUREAU_SCORE="700").content == second.content
+    assert patch(client, "pat").content == second.content
+    assert len(versions(settings, "pat")) == 2
+    assert "PATCH" in client.post("/applications", json=sent | {"attributes": {"amount": 1}}).json()["detail"]
+    assert patch(client, "pat", income=1, bureau_score=None, note="x").json()["revision"] == 3
+
+
+def test_patches_at_once_through_two_gateways_keep_every_field(client, settings):
+    client.post("/applications", json=application("busy", attributes={"amount": 900}))
+    with running("gateway", settings, "--wait", "60") as gateway, client_of(gateway) as other:
+        with ThreadPoolExecutor(8) as pool:
+            answers = list(pool.map(lambda n: patch((client, other)[n % 2], "busy", **{f"f{n}": n}), range(8)))
+        standing = other.get("/applications/busy?wait=60").json()
+
+    assert [answer.status_code for answer in answers] == [200] * 8
+    sent = {
+        output_id("credit-scores", "u-busy", event["event_id"]): event["attributes"]
+        for event in (json.loads(record.value) for record in published(settings, "applications", "busy"))
+    }
+    assert [sent[answer.json()["id"]].get(f"f{n}") for n, answer in enumerate(answers)] == list(range(8))
+    assert sent[standing["id"]] == {"amount": 900} | {f"f{n}": n for n in range(8)}
+    assert standing["revision"] == max(
+        json.loads(r.value)["revision"] for r in published(settings, "credit-scores", "busy")
+    )
+
+
+def test_a_retry_mends_a_patch_whose_gateway_died_before_it_could_check(client, settings):
+    first = application("torn", attributes={"amount": 900})
+    client.post("/applications", json=first)
+    patch(client, "torn", income=2100)
+    original = published(settings, "applications", "torn")[0]
+    header = json.dumps({"names": ["bureau"], "after": [original.partition, original.offset]}).encode()
+    blind = application("torn", event_id="blind", attributes={"amount": 900, "bureau": 700})
+    options = {"key": original.key, "partition": original.partition, "headers": [("lendstream-patch", header)]}
+    produce(settings, "applications", blind, **options)
+
+    assert patch(client, "torn", bureau=700).status_code == 200
+    assert versions(settings, "torn")[-1] == {"amount": 900, "income": 2100, "bureau": 700}
+
+
+@pytest.mark.parametrize(
+    ("name", "body", "code", "complaint"),
+    [
+        ("never-sent", {"attributes": {"a": 1}}, 404, "no application"),
+        ("fixed", {"a": 1}, 422, "missing required field `attributes`"),
+        ("fixed", {"attributes": {"a": [1]}}, 422, "got `array`"),
+        ("fixed", {"attributes": {"a": 1, "A": 2}}, 422, "letter case"),
+        ("fixed", {"attributes": {f"f{n}": n for n in range(1000)}}, 422, "too many attributes"),
+    ],
+)
+def test_a_bad_patch_publishes_nothing(client, settings, name, body, code, complaint):
+    client.post("/applications", json=application("fixed", attributes={"amount": 900}))
+    answer = client.patch(f"/applications/{name}", json=body)
+    assert answer.status_code == code
+    assert complaint in answer.text
+    assert len(versions(settings, "fixed")) == 1
+
+
+def test_a_reused_event_id_is_refused_and_a_fresh_one_mends_it(client):
+    client.post("/applications", json=application("one", applicant_id="u-twice", event_id="17"))
+    second = application("two", applicant_id="u-twice", event_id="17")
+    refused = client.post("/applications", json=second)
+    assert refused.status_code == 422
+    assert "event_id" in refused.text
+    assert client.post("/applications", json=second | {"event_id": "18"}).status_code == 200
+    assert client.get("/applications/one").status_code == 200
 
 
 def test_overlapping_retries_are_published_once(client, settings):
@@ -119,6 +206,7 @@ def test_an_erased_applicants_score_is_not_served(client):
     assert client.post("/applications", json=application("gone")).status_code == 200
     client.post("/events", json={"applicants": [event("erase", "u-gone", erase=True)]})
     assert client.get("/applications/gone").status_code == 410
+    assert patch(client, "gone", income=1).status_code == 410
 
 
 def test_openapi_is_whole_and_metrics_name_no_application(client):
@@ -126,7 +214,11 @@ def test_openapi_is_whole_and_metrics_name_no_application(client):
     description = client.get("/openapi.json")
     assert description.json()["paths"].keys() == {"/events", "/applications", "/applications/{application_id}"}
     referenced = set(re.findall(r"#/components/schemas/(\w+)", description.text))
-    assert {"Batch", "Application", "CreditScore"} <= referenced <= description.json()["components"]["schemas"].keys()
+    assert (
+        {"Batch", "Application", "AddedFields", "CreditScore"}
+        <= referenced
+        <= description.json()["components"]["schemas"].keys()
+    )
 
     metrics = client.get("/metrics").text
     assert 'request_duration_seconds_count{code="404",operation="get_score"}' in metrics
@@ -134,8 +226,13 @@ def test_openapi_is_whole_and_metrics_name_no_application(client):
 
 
 def test_a_new_gateway_knows_what_the_last_one_took(kafka_settings):
-    scores = [credit_score(f"s{i}", application_id=f"a{i}") for i in range(_SCORES_AT_HAND + 1)]
-    produce(kafka_settings, "credit-scores", *scores, credit_score("revised", application_id="a0"))
+    produce(kafka_settings, "applications", application("old", attributes={"amount": 900}))
+    padding = {"note": "x" * 500_000}
+    scores = [credit_score(f"s{i}", application_id=f"a{i}", features=padding) for i in range(3)]
+    produce(kafka_settings, "credit-scores", *scores, credit_score("again", application_id="a0"))
+    # These push all of the above out of the gateway's cache.
+    fillers = [application(f"f{i}", attributes=padding) for i in range(CACHE_BYTES // 500_000 + 1)]
+    produce(kafka_settings, "applications", *fillers)
     with running("gateway", kafka_settings) as gateway, client_of(gateway) as client:
         pending = client.post("/applications?wait=0", json=application("waiting"))
         assert (pending.status_code, pending.json()) == (202, {"status": "pending", "application_id": "waiting"})
@@ -145,6 +242,8 @@ def test_a_new_gateway_knows_what_the_last_one_took(kafka_settings):
     with running("gateway", kafka_settings) as gateway, client_of(gateway) as client:
         assert client.get(pending.headers["location"]).json() == pending.json()
         assert client.get("/applications/a0").json() == scores[0]
+        assert patch(client, "old", "?wait=0", income=2100).status_code == 202
+    assert versions(kafka_settings, "old") == [{"amount": 900, "income": 2100}]
 
 
 def test_no_application_is_lost_or_scored_twice_through_a_failover(kafka_settings, logins_bundle, start_worker):

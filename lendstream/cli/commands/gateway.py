@@ -24,10 +24,10 @@ def run(
     wait
         Seconds to wait for a score before answering `pending`, unless the request has its own `?wait=`.
     memory
-        How long a retry or a GET finds an application's score.
+        How long a retry, a PATCH or a GET finds an application.
     """
     from lendstream.errors import UserError
-    from lendstream.services.gateway.service import serve_gateway
+    from lendstream.services.gateway.api import serve_gateway
     from lendstream.services.http import Listener
     from lendstream.services.running import run_until_stopped
     from lendstream.times import HOUR_MS, parse_duration

@@ -1,13 +1,15 @@
 """Validates request bodies with the workers' own decoder, so that a caller hears of a mistake at once."""
 
+from typing import NamedTuple
+
 import msgspec
 from fastapi import HTTPException
 
-from lendstream.events.decoding import InvalidEventError, event_decoder
-from lendstream.events.inputs import MAX_AHEAD_MS
+from lendstream.events import Attributes
+from lendstream.events.decoding import Event, InvalidEventError, read_event
 from lendstream.events.topics import APPLICATIONS, INPUT_TOPICS
-from lendstream.services.gateway.desk import Checked
-from lendstream.times import format_duration, format_time, now_ms
+from lendstream.events.values import fold
+from lendstream.times import now_ms
 
 MAX_BODY_BYTES = 2 * 2**20
 MAX_BATCH_EVENTS = 10_000
@@ -16,14 +18,26 @@ _split_batch = msgspec.json.Decoder(dict[str, list[msgspec.Raw]]).decode
 _BATCH_SHAPE = f'expected {{"activity": [event, ...], ...}} with any of the keys {", ".join(INPUT_TOPICS)}'
 
 
-def check_event(topic: str, message: bytes) -> Checked:
+class ValidMessage(NamedTuple):
+    """A message as it was sent, and the event that it holds."""
+
+    topic: str
+    message: bytes
+    event: Event
+
+
+class _PatchBody(msgspec.Struct):
+    attributes: Attributes
+
+
+def check_event(topic: str, message: bytes) -> ValidMessage:
     try:
         return _check(topic, message)
     except InvalidEventError as error:
         raise HTTPException(422, str(error)) from None
 
 
-def check_batch(body: bytes) -> list[Checked]:
+def check_batch(body: bytes) -> list[ValidMessage]:
     """All of its events, or none. Applications come last, after the events that their features count."""
     try:
         messages = _split_batch(body)
@@ -45,10 +59,16 @@ def check_batch(body: bytes) -> list[Checked]:
     return batch
 
 
-def _check(topic: str, message: bytes) -> Checked:
-    event = event_decoder(topic)(message)
-    if event.time > now_ms() + MAX_AHEAD_MS:
-        raise InvalidEventError(
-            f"`time` is {format_time(event.time)}, over {format_duration(MAX_AHEAD_MS)} ahead of now"
-        )
-    return Checked(topic, message, event)
+def check_patch(body: bytes) -> Attributes:
+    """The fields that a PATCH adds."""
+    try:
+        added = msgspec.json.decode(body, type=_PatchBody).attributes
+    except (ValueError, RecursionError) as error:
+        raise HTTPException(422, f'expected {{"attributes": {{name: value, ...}}}}: {error}') from None
+    if len(set(map(fold, added))) < len(added):
+        raise HTTPException(422, "two attributes' names differ only in letter case or padding; send one")
+    return added
+
+
+def _check(topic: str, message: bytes) -> ValidMessage:
+    return ValidMessage(topic, message, read_event(topic, message, now_ms()))
