@@ -1,12 +1,14 @@
 """The `[credit]` section: how the credit model is trained, and what no model may read."""
 
 import re
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Literal
 
 from pydantic import Field
 
 from lendstream.config.section import Section
+from lendstream.events.values import fold
 
 # A name is protected if these words, in this order, are among its own: `applicantSex`, `CODE_GENDER`, `is_married`.
 _PROTECTED_PHRASES = re.compile(
@@ -46,7 +48,16 @@ class CreditSettings(Section):
     reason_texts: dict[str, str] = Field({}, description="A reason's whole text, by its input's name.")
 
     def protects(self, name: str) -> bool:
-        return name in self.fairness_groups or (is_protected(name) and name not in self.allow_protected)
+        return _among(name, self.fairness_groups) or (is_protected(name) and not _among(name, self.allow_protected))
+
+    def allows_leak(self, name: str) -> bool:
+        return _among(name, self.allow_leaks)
+
+    def reason_label(self, name: str) -> str | None:
+        return _words_for(name, self.reason_labels)
+
+    def reason_text(self, name: str) -> str | None:
+        return _words_for(name, self.reason_texts)
 
     def excludes(self, name: str) -> bool:
         """Whether an attribute or a feature of this name is kept from every model and from the feature search."""
@@ -57,10 +68,18 @@ class CreditSettings(Section):
         keys = ("allow_protected", "allow_leaks", "fairness_groups", "reason_labels", "reason_texts")
         return [
             *(("exclude", pattern) for pattern in self.exclude if not any(_matches(name, pattern) for name in names)),
-            *((key, name) for key in keys for name in getattr(self, key) if name not in names),
+            *((key, name) for key in keys for name in getattr(self, key) if not _among(name, names)),
         ]
+
+
+def _among(name: str, names: Iterable[str]) -> bool:
+    return fold(name) in map(fold, names)
+
+
+def _words_for(name: str, words: dict[str, str]) -> str | None:
+    return words.get(name, next((text for key, text in words.items() if fold(key) == fold(name)), None))
 
 
 def _matches(name: str, pattern: str) -> bool:
     # Only `*` is special: brackets and question marks occur in real column names.
-    return fnmatchcase(name.lower(), re.sub(r"([\[?])", r"[\1]", pattern.lower()))
+    return fnmatchcase(fold(name), re.sub(r"([\[?])", r"[\1]", fold(pattern)))

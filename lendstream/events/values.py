@@ -54,7 +54,8 @@ def as_number(value: Value) -> int | float | None:
         if _NUMBER.fullmatch(text) and math.isfinite(number := float(text)):
             return number
     elif not isinstance(value, bool):
-        return value
+        # NaN, which tables in Python have for a missing number, is the one value that differs from itself.
+        return value if value == value else None
     raise UnreadableError("not a number")
 
 

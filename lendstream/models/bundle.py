@@ -8,7 +8,8 @@ from pydantic import BaseModel
 
 from lendstream.config.features import FeatureSet
 from lendstream.config.labels import LabelSettings
-from lendstream.events.values import Codes
+from lendstream.events.topics import APPLICATIONS
+from lendstream.events.values import Codes, MissingCodes
 from lendstream.models import manifest
 from lendstream.models.input_checks import InputProfile
 from lendstream.models.reference import Reference
@@ -29,6 +30,9 @@ class Contents(BaseModel):
     trained_until_ms: int
     notes: list[str]
     summary: dict[str, Any]
+    # Format 1 has neither of these.
+    profile: InputProfile | None = None
+    missing: Codes = {}
 
 
 @dataclass(frozen=True)
@@ -56,11 +60,13 @@ class Bundle:
         """Refuses a folder that is not a bundle, is damaged, or has a newer format."""
         version = manifest.verify(path)
         contents = Contents.model_validate_json((path / CONTENTS).read_bytes())
-        credit, dropoff = None, None
+        credit, dropoff, profile = None, None, contents.profile
         if CREDIT in contents.trained:
             from lendstream.models.credit.scorer import CreditScorer
+            from lendstream.models.profiling import profile_of_inputs
 
-            credit = CreditScorer.load(path / CREDIT)
+            credit = CreditScorer.load(path / CREDIT, MissingCodes(contents.missing.get(APPLICATIONS, {})))
+            profile = profile or profile_of_inputs(credit.inputs, contents.summary[CREDIT]["applications"])
         if DROPOFF in contents.trained:
             from lendstream.models.dropoff.scorer import DropoffScorer
 
@@ -76,4 +82,6 @@ class Bundle:
             reference=Reference.model_validate_json((path / REFERENCE).read_bytes()),
             notes=contents.notes,
             summary=contents.summary,
+            profile=profile or InputProfile(),
+            missing=contents.missing,
         )

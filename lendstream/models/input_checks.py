@@ -1,25 +1,15 @@
 """What sound input looks like, and the checks of an application's fields against that."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple, Self
 
 from pydantic import BaseModel
 
 from lendstream.config.fields import FieldSettings
-from lendstream.events.values import (
-    Scalar,
-    UnreadableError,
-    Value,
-    as_category,
-    as_flag,
-    as_number,
-    fold,
-    matches,
-)
+from lendstream.events.values import Scalar, UnreadableError, Value, as_category, fold, matches
 from lendstream.history.columns import Kind
-
-READERS: dict[Kind, Callable[[Value], Value]] = {"number": as_number, "flag": as_flag, "text": as_category}
+from lendstream.models.attributes import READERS, read_or_none
 
 # Each problem completes the sentence "NAME is ...". None quotes the value, which may be personal.
 MISSING = "missing"
@@ -160,11 +150,3 @@ class InputChecker:
         for name in unreadable:
             values.pop(name, None)
         return values, unreadable
-
-
-def read_or_none(kind: Kind, value: Value) -> Value:
-    """Reads a value as a model does, for which an unreadable value is a missing one."""
-    try:
-        return READERS[kind](value)
-    except UnreadableError:
-        return None

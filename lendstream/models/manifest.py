@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from lendstream.errors import UserError, describe_invalid
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "bundle.json"
 REPORT = "report.html"
 
@@ -41,7 +41,7 @@ def verify(folder: Path) -> str:
     try:
         if (found_format := _Header.model_validate_json(text).format) > FORMAT:
             raise UserError(
-                f"Bundle {folder} has format {found_format}, but this Lendstream reads format {FORMAT}. "
+                f"Bundle {folder} has format {found_format}, but this Lendstream reads up to format {FORMAT}. "
                 "Upgrade Lendstream, or train the bundle again."
             )
         manifest = _Manifest.model_validate_json(text)

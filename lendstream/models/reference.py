@@ -2,15 +2,19 @@
 
 import bisect
 import math
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 from pydantic import BaseModel
 
+from lendstream.events.values import UnreadableError, Value
+from lendstream.models.attributes import READERS, Categories
+
 _BINS = 10
 _MOST_CATEGORIES = 20
 # Rarer values may name a person, and do not belong in a bundle.
-_LEAST_CATEGORY_ROWS = 10
+LEAST_CATEGORY_ROWS = 10
 
 
 class Distribution(BaseModel, frozen=True):
@@ -33,21 +37,27 @@ class Distribution(BaseModel, frozen=True):
             edges = np.unique(np.quantile(numbers, levels, method="lower")).tolist() if len(numbers) else []
             counts = [*np.bincount(np.searchsorted(edges, numbers), minlength=len(edges) + 1), 0]
         else:
-            common = common_values(present, _MOST_CATEGORIES, _LEAST_CATEGORY_ROWS)
+            common = common_values(present, _MOST_CATEGORIES, LEAST_CATEGORY_ROWS)
             categories, counts = list(common), [*common.values(), len(present) - sum(common.values())]
         shares = np.array([*counts, len(values) - sum(counts)]) / max(len(values), 1)
         return cls(edges=edges, categories=categories, shares=shares.tolist(), rows=len(values))
 
-    def bin(self, value: bool | float | str | None) -> int:
-        """The index of the share that a live value belongs to."""
-        if value is None or (isinstance(value, float) and not math.isfinite(value)):
-            return len(self.shares) - 1
-        if isinstance(value, bool | str):
-            if value in self.categories:
-                return self.categories.index(value)
-        elif self.edges is not None:
-            return bisect.bisect_left(self.edges, value)
-        return len(self.shares) - 2
+    def bin(self, value: Value) -> int:
+        """The index of the share that a live value belongs to, in any spelling. An unreadable one is "other"."""
+        other, missing = len(self.shares) - 2, len(self.shares) - 1
+        if (category := self._categories.find(value) if self.categories else None) is not None:
+            return self.categories.index(category) if category in self.categories else other
+        try:
+            read = READERS["text" if self.edges is None else "number"](value)
+        except UnreadableError:
+            return other
+        if isinstance(read, str):
+            return other
+        return bisect.bisect_left(self.edges or [], read) if read is not None and math.isfinite(read) else missing
+
+    @cached_property
+    def _categories(self) -> Categories:
+        return Categories(self.categories)
 
 
 class Reference(BaseModel, frozen=True):

@@ -3,7 +3,6 @@
 from lendstream.config import Config
 from lendstream.config.features import FeatureSet, Ratio
 from lendstream.features.naming import unused
-from lendstream.features.offline.feature_table import feature_table
 from lendstream.features.search import SearchResult, search_features
 from lendstream.history.reader import History
 from lendstream.models.credit.book import read_book
@@ -20,7 +19,7 @@ _HEADING = Section(
 
 
 def with_searched(features: FeatureSet, history: History, config: Config, seed: int) -> SearchResult:
-    before_ms = tested_from_ms(read_book(history, config, {}, feature_table(history, {})))
+    before_ms = tested_from_ms(read_book(history, config, {}))
     found = search_features(history, config, seed=seed, applications_before_ms=before_ms)
     return SearchResult(merged(features, found.features), found.notes, [_HEADING, *found.sections])
 

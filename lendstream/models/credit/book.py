@@ -9,10 +9,14 @@ import polars as pl
 from lendstream.config import Config
 from lendstream.config.credit import CreditSettings
 from lendstream.config.features import FeatureSet, Ratio
+from lendstream.config.fields import FieldSettings
+from lendstream.errors import UserError
 from lendstream.events import topics
-from lendstream.history.columns import attribute_column, attributes_among
+from lendstream.events.values import fold
+from lendstream.features.offline.feature_table import feature_table
 from lendstream.history.labels import TARGETS, credit_labels, standing_applications
 from lendstream.history.reader import History
+from lendstream.models.attributes import columns_of, read_column, spellings_among
 from lendstream.models.credit.encoder import column_name
 from lendstream.models.credit.kernels import Floats, Indexes
 
@@ -27,15 +31,25 @@ class Book:
 
     outcomes: pl.DataFrame
     """application_id, applicant_id, time, and each target where it is known."""
+    fields: dict[str, pl.Series]
+    """Every field of the applications, by name, whether the model may read it or not."""
     inputs: pl.DataFrame
-    groups: pl.DataFrame
-    """The protected fields. Only the fairness report reads them."""
+    """The fields and features that the model may read."""
     withheld: dict[str, str]
     """Why each column that the settings keep from the model is kept from it."""
     notes: list[str]
 
     def __len__(self) -> int:
         return len(self.outcomes)
+
+    @property
+    def protected(self) -> dict[str, pl.Series]:
+        """The fields that the fairness report compares groups by."""
+        return {
+            name: column
+            for name, column in self.fields.items()
+            if self.withheld.get(column_name("field", name)) == _PROTECTED
+        }
 
     @property
     def labels(self) -> Floats:
@@ -49,60 +63,62 @@ class Book:
         return self.outcomes[name].to_numpy().astype(np.float32)
 
     def part(self, rows: slice | Indexes) -> Self:
-        groups = self.groups[rows] if self.groups.width else self.groups
-        return replace(self, outcomes=self.outcomes[rows], inputs=self.inputs[rows], groups=groups)
+        fields = {name: column[rows] for name, column in self.fields.items()}
+        return replace(self, outcomes=self.outcomes[rows], inputs=self.inputs[rows], fields=fields)
 
 
-def read_book(history: History, config: Config, features: FeatureSet, feature_values: pl.DataFrame) -> Book:
+def read_book(history: History, config: Config, features: FeatureSet) -> Book:
     labels = credit_labels(history, config.labels)
-    notes = list(labels.notes)
+    notes, settings = list(labels.notes), config.credit
     outcomes = _without_young_draws(labels.table, history, config, notes)
-    fields = _fields(standing_applications(history).collect(), notes)
-    by_application = feature_values.unique("application_id", keep="first", maintain_order=True)
-    joined = outcomes.select("application_id").join(
-        by_application, on="application_id", how="left", maintain_order="left"
-    )
-    settings = config.credit
+    applications = standing_applications(history).collect()
+    spellings = spellings_among(applications)
+    fields = _read_fields(applications, spellings, config, notes)
+    values = feature_table(history, features, check=False, applications=applications)
     known = {*features, *fields, *history.attributes(topics.ACTIVITY), *history.attributes(topics.OUTCOMES)}
     for key, name in settings.unmatched(known):
         notes.append(f"`credit.{key}` names {name!r}, but no attribute or feature is called so. Check its spelling.")
-    columns = [
-        *(
-            (column.rename(column_name("field", name)), _cause_for_name(name, settings))
-            for name, column in fields.items()
-        ),
-        *(
-            (
-                _of_one_kind(joined.get_column(name)).rename(column_name("feature", name)),
-                _cause_for_feature(name, features, settings),
-            )
-            for name in features
-        ),
-    ]
+    columns = {column_name("field", name): column for name, column in fields.items()}
+    columns |= {column_name("feature", name): _read_feature(values.get_column(name)) for name in features}
+    # One spelling may show that a field is protected where another does not: `applicantSex`, `APPLICANTSEX`.
+    causes = {
+        column_name("field", name): next(filter(None, (_cause_for_name(each, settings) for each in names)), None)
+        for name, names in spellings.items()
+    }
+    causes |= {column_name("feature", name): _cause_for_feature(name, features, settings) for name in features}
     return Book(
         outcomes,
-        inputs=pl.DataFrame([column for column, cause in columns if cause is None]),
-        groups=pl.DataFrame([column for name, column in fields.items() if settings.protects(name)]),
-        withheld={column.name: cause for column, cause in columns if cause},
+        fields=fields,
+        inputs=pl.DataFrame({name: column for name, column in columns.items() if causes[name] is None}),
+        withheld={name: cause for name, cause in causes.items() if cause},
         notes=notes,
     )
 
 
-def _fields(applications: pl.DataFrame, notes: list[str]) -> dict[str, pl.Series]:
-    """A field that takes several kinds of value keeps its commonest kind."""
-    fields: dict[str, pl.Series] = {}
-    for kind, name in sorted(attributes_among(applications.columns), key=lambda attribute: attribute[::-1]):
-        column = applications.get_column(attribute_column(kind, name)).rename(column_name("field", name))
-        if name in fields:
-            column, rarer = sorted([fields[name], column], key=pl.Series.null_count)
-            if rarer.count():
-                notes.append(f"{name}: {rarer.count():,} values are of another kind than most, and count as missing.")
-        fields[name] = column
+def _read_fields(
+    applications: pl.DataFrame, spellings: dict[str, list[str]], config: Config, notes: list[str]
+) -> dict[str, pl.Series]:
+    sections = {fold(name): settings for name, settings in config.fields.items()}
+    fields = {}
+    for name, names in spellings.items():
+        settings = sections.get(fold(name), FieldSettings())
+        column = read_column(columns_of(applications, names), "number" if settings.has_range else settings.kind)
+        if column.unreadable and not column.values.count():
+            raise UserError(
+                f"[fields.{name}] has the field read as a {column.kind}, but none of its {column.unreadable:,} values "
+                "can be. Correct its `kind`, `min` and `max`."
+            )
+        if column.unreadable:
+            notes.append(
+                f"{name}: {column.unreadable:,} values cannot be read as a {column.kind}, and count as missing. Live, "
+                f"such a value is an input issue, unless `missing` under [fields.{name}] lists it."
+            )
+        fields[name] = column.values
     return fields
 
 
-def _of_one_kind(feature: pl.Series) -> pl.Series:
-    return min(feature.struct.unnest(), key=pl.Series.null_count) if feature.dtype == pl.Struct else feature
+def _read_feature(feature: pl.Series) -> pl.Series:
+    return read_column(feature.struct.unnest().get_columns() if feature.dtype == pl.Struct else [feature]).values
 
 
 def _cause_for_name(name: str, settings: CreditSettings) -> str | None:

@@ -1,18 +1,20 @@
 """Turns an application's fields and features into the numbers that the models read."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Literal
 
 import numpy as np
 import polars as pl
 from pydantic import BaseModel
 
+from lendstream.events.values import Value, as_category
 from lendstream.history.columns import Kind
+from lendstream.models.attributes import AttributeReader, Categories, Reader, number_or_none, read_or_none
 from lendstream.models.credit import kernels
 from lendstream.models.credit.kernels import Floats
 
 Source = Literal["field", "feature"]
-Value = bool | int | float | str | None
 
 _CHUNK_ROWS = 50_000
 _NAN = float("nan")
@@ -44,6 +46,13 @@ class Input(BaseModel, frozen=True):
     def column(self) -> str:
         return column_name(self.source, self.name)
 
+    def reader(self) -> Reader:
+        """Reads a value as this input's kind, and a known category as it is spelt here. Unreadable is missing."""
+        if self.kind != "text":
+            return number_or_none if self.kind == "number" else partial(read_or_none, "flag")
+        known = Categories(self.categories)
+        return lambda value: as_category(value) if (found := known.find(value)) is None else found
+
 
 class Encoder:
     """Gives *values*, a column per input with NaN for missing, and expands them to the *design* that networks read."""
@@ -59,28 +68,25 @@ class Encoder:
             np.array([knot for item in inputs for knot in item.knots], np.float64),
             np.array([score for item in inputs for score in item.scores], np.float64),
         )
-        self._codes = [{category: code for code, category in enumerate(item.categories)} for item in inputs]
-        self._names = {
-            source: [item.name for item in inputs if item.source == source] for source in ("field", "feature")
-        }
-        self._categories = [
-            (index, str if item.kind == "text" else bool, self._codes[index])
-            for index, item in enumerate(inputs)
-            if item.kind != "number"
+        self._codes: list[dict[Value, int]] = [
+            {category: code for code, category in enumerate(item.categories)} for item in inputs
         ]
+        self._fields = AttributeReader([(item.name, item.reader()) for item in inputs if item.source == "field"])
+        self._features = [(item.name, item.reader()) for item in inputs if item.source == "feature"]
+        self._categories = [(index, self._codes[index]) for index, item in enumerate(inputs) if item.kind != "number"]
 
     def pick(self, fields: Mapping[str, Value], features: Mapping[str, Value]) -> list[Value]:
-        """One application's inputs, in order. Fields come before features."""
-        return [*map(fields.get, self._names["field"]), *map(features.get, self._names["feature"])]
+        """One application's inputs, in order, each read by its kind. Fields come before features."""
+        return self._fields.read(fields) + [read(features.get(name)) for name, read in self._features]
 
     def values_of_rows(self, rows: Sequence[list[Value]]) -> Floats:
-        """A value of another kind than its input had in training counts as missing."""
+        """The rows are as `pick` gives them."""
         raw = []
         for row in rows:
-            numbers = [value if type(value) is float or type(value) is int else _NAN for value in row]
-            for index, kind, codes in self._categories:
-                value = row[index]
-                numbers[index] = codes.get(value, len(codes)) if type(value) is kind else _NAN
+            numbers = [_NAN if value is None else value for value in row]
+            for index, codes in self._categories:
+                if (value := row[index]) is not None:
+                    numbers[index] = codes.get(value, len(codes))
             raw.append(numbers)
         return kernels.to_values(np.array(raw, np.float64), *self._ranks)
 

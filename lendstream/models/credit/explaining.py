@@ -7,9 +7,10 @@ import polars as pl
 
 from lendstream.config.credit import CreditSettings
 from lendstream.config.features import FeatureSet, Velocity
+from lendstream.events.values import Value
 from lendstream.features.naming import describe
 from lendstream.models.credit import kernels
-from lendstream.models.credit.encoder import Input, Value
+from lendstream.models.credit.encoder import Input
 from lendstream.models.credit.kernels import Floats
 from lendstream.models.credit.model import Model
 from lendstream.models.credit.reasons import Wording
@@ -31,15 +32,15 @@ def word_inputs(
                 label=label_of(item, features, settings),
                 typical=_typical(item, group.get_column(item.column)),
                 in_seconds=isinstance(feature, Velocity) and feature.aggregate.startswith("since_"),
-                text=settings.reason_texts.get(item.name),
+                text=settings.reason_text(item.name),
             )
         )
     return wordings
 
 
 def label_of(item: Input, features: FeatureSet, settings: CreditSettings) -> str:
-    if item.name in settings.reason_labels:
-        return settings.reason_labels[item.name]
+    if (label := settings.reason_label(item.name)) is not None:
+        return label
     if item.source == "feature":
         return describe(item.name, features)
     return _WORD_BREAK.sub(" ", item.name).lower()

@@ -9,11 +9,10 @@ from scipy.special import ndtr, ndtri
 from lendstream.history.columns import kind_of
 from lendstream.models.credit import kernels
 from lendstream.models.credit.encoder import Encoder, Input, split_column
-from lendstream.models.reference import common_values
+from lendstream.models.reference import LEAST_CATEGORY_ROWS, common_values
 
 _SAMPLE_ROWS = 100_000
 _KNOT_LEVELS = ndtr(np.linspace(-kernels.LARGEST_SCORE, kernels.LARGEST_SCORE, 61))
-_LEAST_CATEGORY_ROWS = 10
 _LEAST_ROWS_TO_TELL_IDS = 20
 _ID_NAME = re.compile(r"(^|[^a-zA-Z])(?i:id|uuid|key|ref|ssn|phone)$|[a-z](Id|ID)$")
 
@@ -36,10 +35,10 @@ def fit_encoder(table: pl.DataFrame) -> tuple[Encoder, dict[str, str]]:
             inputs.append(Input(source=source, name=name, kind=kind, knots=knots, scores=scores))
         elif _is_nearly_unique(present, 0.5):
             unused[column.name] = ID_LIKE
-        elif categories := list(common_values(present, kernels.BINS - 1, _LEAST_CATEGORY_ROWS)):
+        elif categories := list(common_values(present, kernels.BINS - 1, LEAST_CATEGORY_ROWS)):
             inputs.append(Input(source=source, name=name, kind=kind, categories=categories))
         else:
-            unused[column.name] = f"no value occurs {_LEAST_CATEGORY_ROWS} times"
+            unused[column.name] = f"no value occurs {LEAST_CATEGORY_ROWS} times"
     inputs.sort(key=lambda item: item.source != "field")
     values = Encoder(inputs).values_of_table(sample) if inputs else np.empty((0, 0), np.float32)
     inputs = [item.model_copy(update={"terms": _terms(item, values[:, index])}) for index, item in enumerate(inputs)]

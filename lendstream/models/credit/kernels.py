@@ -97,11 +97,16 @@ def to_bins(values: Floats, is_category: NDArray[np.bool_]) -> NDArray[np.uint8]
 
 @njit(cache=True, nogil=True)
 def with_variants(
-    values: Floats, is_category: NDArray[np.bool_], usual_effects: Floats, reference: Floats, count: int
+    values: Floats,
+    is_category: NDArray[np.bool_],
+    usual_effects: Floats,
+    reference: Floats,
+    untrusted: NDArray[np.bool_],
+    count: int,
 ) -> tuple[Floats, Indexes]:
     """Follows each row by `count` copies, each with one of its likeliest reasons set to the reference's value.
 
-    Also gives the input that each copy changes, or -1 once none is left.
+    Also gives the input that each copy changes, or -1 once none is left. An untrusted value is never changed.
     """
     variants = np.empty((values.shape[0] * (count + 1), values.shape[1]), np.float32)
     changed = np.full((values.shape[0], count), -1, np.intp)
@@ -110,8 +115,8 @@ def with_variants(
         first = row * (count + 1)
         for column in range(values.shape[1]):
             value, usual = values[row, column], reference[column]
-            is_usual = value == usual or (np.isnan(value) and np.isnan(usual))
-            effects[column] = -np.inf if is_usual else usual_effects[column, _bin(value, is_category[column])]
+            is_no_reason = untrusted[row, column] or value == usual or (np.isnan(value) and np.isnan(usual))
+            effects[column] = -np.inf if is_no_reason else usual_effects[column, _bin(value, is_category[column])]
             for copy in range(count + 1):
                 variants[first + copy, column] = value
         for copy in range(count):

@@ -1,5 +1,6 @@
 """Decides which targets and inputs a book can teach, and encodes it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,8 @@ from lendstream.models.credit.kernels import Floats, to_bins
 from lendstream.models.credit.leaks import held_out_auc, leak_evidence, presence_evidence
 from lendstream.models.credit.sample import Sample, deal_folds
 from lendstream.models.credit.targets import DEFAULT, Stages, stages_of
+from lendstream.models.input_checks import InputProfile
+from lendstream.models.profiling import learn_profile
 
 LEAST_OF_EACH = 3
 _MOST_SCREENED_ROWS = 30_000
@@ -34,7 +37,18 @@ class Prepared:
     def unfit_to_monitor(self, settings: CreditSettings) -> set[str]:
         """An id's values name people, and live they never match the past. Nor do a leak's."""
         ids = {column for column, cause in self.unused.items() if cause == ID_LIKE}
-        return ids | {column for column in self.leaks if split_column(column)[1] not in settings.allow_leaks}
+        return ids | {column for column in self.leaks if not settings.allows_leak(split_column(column)[1])}
+
+
+def profile_of(book: Book, prepared: Prepared) -> InputProfile:
+    """What a sound application looks like. Live ones may lack the leaks, and the fields that the settings withhold."""
+
+    def fields_among(columns: Iterable[str]) -> set[str]:
+        return {name for source, name in map(split_column, columns) if source == "field"}
+
+    read = fields_among(item.column for item in prepared.sample.encoder.inputs) if prepared.sample else set()
+    withheld = fields_among(book.withheld)
+    return learn_profile(book.fields, read, optional=(withheld | fields_among(prepared.leaks)) - read, private=withheld)
 
 
 def prepare(book: Book, settings: CreditSettings, seed: int) -> Prepared:
@@ -46,7 +60,7 @@ def prepare(book: Book, settings: CreditSettings, seed: int) -> Prepared:
 
     stages = stages_of(trainable)
     leaks = _find_leaks(book, encoder, stages) if encoder.inputs else {}
-    inputs = [item for item in encoder.inputs if item.column not in leaks or item.name in settings.allow_leaks]
+    inputs = [item for item in encoder.inputs if item.column not in leaks or settings.allows_leak(item.name)]
     if not inputs:
         cause = "no field or feature is left to learn from; each is constant, missing, id-like, excluded or a leak"
         return Prepared(None, unused, leaks, [*notes, f"No credit model was trained: {cause}."])

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from pydantic import BaseModel
 
-from lendstream.models.credit.encoder import Value
+from lendstream.events.values import Value
 
 REFERENCE_GROUP = "borrowers who did not default"
 _LONGEST_TEXT = 60

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
+from lendstream.events.values import MissingCodes, Value, fold
 from lendstream.models.credit import kernels
 from lendstream.models.credit.description import BLEND, DESCRIPTION, TREES, Description
-from lendstream.models.credit.encoder import Encoder, Value
+from lendstream.models.credit.encoder import Encoder
 from lendstream.models.credit.kernels import Floats
 from lendstream.models.credit.targets import DEFAULT, STAGES, has_longer
 from lendstream.models.graphs import Graph
@@ -31,12 +33,15 @@ class CreditResult:
 
 
 class CreditScorer:
-    def __init__(self, description: Description, trees: Graph, blend: Graph) -> None:
+    def __init__(self, description: Description, trees: Graph, blend: Graph, missing: MissingCodes) -> None:
         self.name = description.name
         self.inputs = description.inputs
         self.wordings = description.wordings
         self._trees, self._blend = trees, blend
-        self._encoder = Encoder(description.inputs)
+        self._encoder, self._missing = Encoder(description.inputs), missing or None
+        self._places: dict[str, list[int]] = {}
+        for index, item in enumerate(description.inputs):
+            self._places.setdefault(fold(item.name), []).append(index)
         self._targets = [name for targets in description.stages.values() for name in targets]
         self._longest = [description.stages[stage][-1] if stage in description.stages else "" for stage in STAGES]
         self.default_target = description.stages[DEFAULT][-1] if DEFAULT in description.stages else None
@@ -46,10 +51,10 @@ class CreditScorer:
             self._reference = self._encoder.values_of_rows([[wording.typical for wording in self.wordings]])[0]
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: Path, missing: MissingCodes) -> Self:
         description = Description.model_validate_json((folder / DESCRIPTION).read_bytes())
         rows = _TRIED_REASONS + 1
-        scorer = cls(description, Graph(folder / TREES, rows), Graph(folder / BLEND, rows))
+        scorer = cls(description, Graph(folder / TREES, rows), Graph(folder / BLEND, rows), missing)
         # Loads the compiled loops now, so that the first application does not wait for them.
         scorer.score([{}], [{}])
         return scorer
@@ -60,16 +65,26 @@ class CreditScorer:
         features: Sequence[Mapping[str, Value]],
         untrusted: Sequence[Collection[str]] = (),
     ) -> list[CreditResult]:
-        rows = [self._encoder.pick(*pair) for pair in zip(attributes, features, strict=True)]
-        blocks = (rows[start : start + _BLOCK_APPLICATIONS] for start in range(0, len(rows), _BLOCK_APPLICATIONS))
-        return [result for block in blocks for result in self._score_block(block)]
+        """Takes each application's fields as they were sent, and its features. An unreadable value counts as missing.
 
-    def _score_block(self, rows: list[list[Value]]) -> list[CreditResult]:
+        `untrusted` names, for each application, the fields and features that may not be given as reasons.
+        """
+        if self._missing is not None:
+            attributes = list(map(self._missing.drop, attributes))
+        rows = [self._encoder.pick(*pair) for pair in zip(attributes, features, strict=True)]
+        barred = np.zeros((len(rows), len(self.inputs)), np.bool_)
+        for row, names in enumerate(untrusted):
+            if names:
+                barred[row, [index for name in names for index in self._places.get(fold(name), ())]] = True
+        blocks = (slice(start, start + _BLOCK_APPLICATIONS) for start in range(0, len(rows), _BLOCK_APPLICATIONS))
+        return [result for block in blocks for result in self._score_block(rows[block], barred[block])]
+
+    def _score_block(self, rows: list[list[Value]], barred: NDArray[np.bool_]) -> list[CreditResult]:
         values = self._encoder.values_of_rows(rows)
         if not self.default_target:
             return self._results(self._log_odds(values), [[] for _ in rows])
         variants, changed = kernels.with_variants(
-            values, self._encoder.is_category, self._usual_effects, self._reference, _TRIED_REASONS
+            values, self._encoder.is_category, self._usual_effects, self._reference, barred, _TRIED_REASONS
         )
         log_odds = self._log_odds(variants).reshape(len(rows), _TRIED_REASONS + 1, -1)
         reasons = list(map(self._reasons, rows, changed.tolist(), log_odds[:, :, -1].tolist()))

@@ -19,7 +19,7 @@ from lendstream.models.credit.evaluation import RECIPES, evaluate
 from lendstream.models.credit.explaining import usual_effects, word_inputs
 from lendstream.models.credit.kernels import Doubles
 from lendstream.models.credit.model import Model
-from lendstream.models.credit.preparing import prepare
+from lendstream.models.credit.preparing import prepare, profile_of
 from lendstream.models.credit.report import findings
 from lendstream.models.credit.report.accuracy import calibration_section, ranking_section
 from lendstream.models.credit.report.cutoffs import cutoff_section, rejects_section
@@ -31,6 +31,7 @@ from lendstream.models.credit.sample import Sample
 from lendstream.models.credit.targets import DEFAULT, SCORE_NAMES
 from lendstream.models.credit.tree_export import export_trees
 from lendstream.models.export import export_graph
+from lendstream.models.input_checks import InputProfile
 from lendstream.reports import Section, warning
 
 _MOST_DESCRIBED_ROWS = 50_000
@@ -42,6 +43,7 @@ class CreditOutcome:
     notes: list[str]
     unmonitored: set[str]
     """The columns that get no reference distribution."""
+    profile: InputProfile
     sections: list[Section] = field(default_factory=list)
     summary: dict[str, Any] = field(default_factory=dict)
     scores: dict[str, Doubles] = field(default_factory=dict)
@@ -55,11 +57,11 @@ def train_credit(book: Book, features: FeatureSet, config: Config, folder: Path,
     leaks, label_notes = findings.leak_warnings(prepared, settings), [*book.notes, *prepared.notes]
     notes = [*label_notes, *findings.omissions(book, prepared), *leaks]
     omissions = omissions_section(book, prepared, leaks)
-    unmonitored = prepared.unfit_to_monitor(settings)
+    unmonitored, profile = prepared.unfit_to_monitor(settings), profile_of(book, prepared)
     if (sample := prepared.sample) is None:
         verdict = Section("Credit model", [warning(prepared.notes[-1])])
         return CreditOutcome(
-            False, notes, unmonitored, [verdict, labels_section(book, [], label_notes[:-1]), omissions]
+            False, notes, unmonitored, profile, [verdict, labels_section(book, [], label_notes[:-1]), omissions]
         )
 
     with one_thread(), progress("Training the credit model", total=4) as advance:
@@ -89,7 +91,7 @@ def train_credit(book: Book, features: FeatureSet, config: Config, folder: Path,
             importance_section(model, description, sample.values[rows]),
         ]
     scores = {SCORE_NAMES[stage]: probabilities[targets[-1]] for stage, targets in model.stages.items()}
-    return CreditOutcome(True, [*notes, *warnings], unmonitored, [*sections, omissions], summary, scores)
+    return CreditOutcome(True, [*notes, *warnings], unmonitored, profile, [*sections, omissions], summary, scores)
 
 
 def _describe(

@@ -1,8 +1,6 @@
 """Turns actions into the network's inputs, in the same way for training and for serving."""
 
-import math
 from collections.abc import Sequence
-from typing import Any
 from zlib import crc32
 
 import msgspec
@@ -10,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from lendstream.events.decoding import Event
-from lendstream.events.inputs import Attributes
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
+from lendstream.events.values import NO_VALUE, Value, as_category
+from lendstream.models.attributes import AttributeReader, Categories, Reader, number_or_none
 from lendstream.models.dropoff.codes import ACTION, FIRST_ATTRIBUTE, GAP, UNKNOWN, Codes, extend_trails
 from lendstream.models.dropoff.memory import Records
 
 # A trail keeps values as 32-bit floats, which hold whole numbers of up to 24 bits.
 _CATEGORY_MASK = 2**24 - 1
-_NO_ATTRIBUTES: Attributes = {}
 
 
 class Vocabulary(msgspec.Struct, frozen=True):
@@ -33,11 +31,28 @@ def fingerprint(text: str) -> int:
     return crc32(text.encode())
 
 
-def category_value(value: object) -> float:
-    """A text or a flag as a trail keeps it. Anything else counts as missing."""
-    if value.__class__ is str:
-        return fingerprint(value) & _CATEGORY_MASK
-    return value if value.__class__ is bool else math.nan
+def category_value(category: str | bool) -> int:
+    """A text or a flag as a trail keeps it."""
+    return fingerprint(category) & _CATEGORY_MASK if isinstance(category, str) else category
+
+
+def category_reader(known: list[str | bool], skips_numbers: bool) -> Reader:
+    """Reads a value as a trail keeps it. An unknown text stays as it was sent, for a later model that may know it.
+
+    A model of format 1 may read one attribute's numbers and its texts as two inputs: hence `skips_numbers`.
+    """
+    categories, only_flags = Categories(known), all(isinstance(category, bool) for category in known)
+
+    def read(value: Value) -> Value:
+        if skips_numbers and not isinstance(value, str | bool):
+            return None
+        if (found := categories.find(value)) is not None:
+            return category_value(found)
+        if (text := as_category(value)) is None or (only_flags and text in NO_VALUE):
+            return None
+        return category_value(value if isinstance(value, str | bool) else text)
+
+    return read
 
 
 class Encoder:
@@ -52,6 +67,17 @@ class Encoder:
         for slot, row in enumerate(levels):
             self._levels[slot, : len(row)] = row
         self.width = FIRST_ATTRIBUTE + len(names)
+        self._known_actions = Categories(vocabulary.actions)
+        self._action_prints = {action: fingerprint(action) for action in vocabulary.actions}
+        self.readers: list[tuple[str, Reader]] = [(name, number_or_none) for name in vocabulary.numbers]
+        self.readers += [
+            (name, category_reader(known, name in vocabulary.numbers)) for name, known in vocabulary.categories.items()
+        ]
+        self._attributes = AttributeReader(self.readers)
+
+    def read_action(self, action: str) -> int:
+        """The fingerprint of the action as the model spells it."""
+        return self._action_prints.get(action) or fingerprint(str(self._known_actions.find(action) or action))
 
     def encode(
         self, trails: Records, journeys: NDArray[np.int64], actions: ArrayLike, times_ms: ArrayLike, values: ArrayLike
@@ -73,18 +99,11 @@ class Encoder:
         return codes
 
     def encode_events(self, trails: Records, journeys: NDArray[np.int64], events: Sequence[Event]) -> Codes:
-        attributes = [event.attributes or _NO_ATTRIBUTES for event in events]
-        values: list[Any] = [
-            found[name] if name in found and found[name].__class__ in (int, float) else math.nan
-            for name in self.vocabulary.numbers
-            for found in attributes
-        ]
-        values += [
-            category_value(found[name]) if name in found else math.nan
-            for name in self.vocabulary.categories
-            for found in attributes
-        ]
-        actions = [fingerprint(event.action or "") for event in events]
+        values = np.full((len(self._names), len(events)), np.nan)
+        if self.readers and (rows := [row for row, event in enumerate(events) if event.attributes]):
+            read = self._attributes.read
+            values[:, rows] = np.array([read(events[row].attributes or {}) for row in rows], np.float64).T
+        actions = [self.read_action(event.action or "") for event in events]
         return self.encode(trails, journeys, actions, [event.time for event in events], values)
 
     def adopt(self, trails: Records, foreign: list[int]) -> tuple[NDArray[np.int64], Codes]:

@@ -6,8 +6,10 @@ import polars as pl
 
 from lendstream.config.labels import LabelSettings
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
+from lendstream.history.columns import attribute_column, attributes_among
 from lendstream.history.journeys import journey_steps
 from lendstream.history.reader import History
+from lendstream.models.attributes import columns_of, read_column, spellings_among
 from lendstream.models.dropoff.contacts import uncontacted_labels
 from lendstream.times import format_duration
 
@@ -23,12 +25,14 @@ class Examples:
     `label` is the chance of having dropped off with no contact.
     """
     steps: pl.DataFrame
-    """Those journeys' first rows of `journey_steps`, with their `label`."""
+    """Those journeys' first rows of `journey_steps`, with their `label`, and with one column for each attribute."""
     notes: list[str]
 
 
 def read_examples(history: History, settings: LabelSettings) -> Examples:
-    steps = journey_steps(history, settings).drop("event_id", "application_id", "contacted_at").collect()
+    steps = _in_usual_spellings(
+        journey_steps(history, settings).drop("event_id", "application_id", "contacted_at").collect()
+    )
     journey = pl.col("journey")
     firsts = steps.filter(pl.col("step") == 1)
     journeys = (
@@ -52,3 +56,14 @@ def read_examples(history: History, settings: LabelSettings) -> Examples:
     steps = steps.filter(pl.col("step") <= MAX_JOURNEY_STEPS).drop("dropped", "contacted", "held_out")
     steps = steps.join(journeys.select("journey", "label"), on="journey", maintain_order="left")
     return Examples(journeys, steps, notes + contact_notes)
+
+
+def _in_usual_spellings(steps: pl.DataFrame) -> pl.DataFrame:
+    """Gives each attribute one name and one kind, and each action and category one spelling."""
+    attributes = {name: read_column(columns_of(steps, names)) for name, names in spellings_among(steps).items()}
+    others = set(steps.columns) - {attribute_column(*key) for key in attributes_among(steps.columns)}
+    return steps.select(name for name in steps.columns if name in others).with_columns(
+        *(column.values.rename(attribute_column(column.kind, name)) for name, column in attributes.items()),
+        # An action called "null" is still an action.
+        action=read_column([steps["action"]], "text").values.fill_null(steps["action"]),
+    )

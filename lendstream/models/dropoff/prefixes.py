@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from lendstream.history.columns import attribute_column
+from lendstream.models.attributes import Reader, columns_of
 from lendstream.models.dropoff.codes import Codes
-from lendstream.models.dropoff.encoder import Encoder, category_value, fingerprint
+from lendstream.models.dropoff.encoder import Encoder
 from lendstream.models.dropoff.memory import TRAIL
 
 Indices = NDArray[np.int64]
@@ -34,23 +34,20 @@ class Prefixes:
 
 
 def encode_steps(steps: pl.DataFrame, encoder: Encoder) -> Prefixes:
-    """`steps` holds each journey's rows together and in order, with the columns of `journey_steps`."""
+    """`steps` holds each journey's rows together and in order, as `Examples` has them."""
     journeys = (steps["step"] == 1).cum_sum().cast(pl.Int64).to_numpy() - 1
     lengths = np.bincount(journeys)
-    actions = steps["action"].replace_strict({action: fingerprint(action) for action in steps["action"].unique()})
-    values = [_column(steps, attribute_column("number", name)) for name in encoder.vocabulary.numbers]
-    for name in encoder.vocabulary.categories:
-        texts, flags = (_column(steps, attribute_column(kind, name)) for kind in ("text", "flag"))
-        values.append(np.fmax(texts, flags))
+    actions = steps["action"].replace_strict({each: encoder.read_action(each) for each in steps["action"].unique()})
+    values = [_values(steps, name, read) for name, read in encoder.readers]
     trails = np.zeros(len(lengths), TRAIL)
     return Prefixes(encoder.encode(trails, journeys, actions.to_numpy(), steps["time"].to_numpy(), values), lengths)
 
 
-def _column(steps: pl.DataFrame, name: str) -> NDArray[np.float64]:
-    column = steps.get_column(name, default=None)
-    if column is None:
-        return np.full(len(steps), np.nan)
-    if column.dtype == pl.String:
-        values = {text: category_value(text) for text in column.drop_nulls().unique()}
-        column = column.replace_strict(values, default=None, return_dtype=pl.Float64)
-    return np.asarray(column.cast(pl.Float64), np.float64)
+def _values(steps: pl.DataFrame, name: str, read: Reader) -> NDArray[np.float64]:
+    """One attribute as a trail keeps it. `Examples` has at most one column for it."""
+    for column in columns_of(steps, [name]):
+        if not column.dtype.is_numeric():
+            readings = {value: read(value) for value in column.drop_nulls().unique()}
+            column = column.replace_strict(readings, default=None, return_dtype=pl.Float64)
+        return np.asarray(column.cast(pl.Float64), np.float64)
+    return np.full(len(steps), np.nan)

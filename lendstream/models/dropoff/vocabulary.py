@@ -9,6 +9,7 @@ import polars as pl
 
 from lendstream.config.dropoff import MAX_JOURNEY_ATTRIBUTES
 from lendstream.errors import UserError
+from lendstream.events.values import fold
 from lendstream.history.columns import attribute_column, attributes_among
 from lendstream.models.dropoff.codes import CODE_COUNT
 from lendstream.models.dropoff.encoder import Vocabulary
@@ -26,6 +27,9 @@ def choose_vocabulary(
 ) -> tuple[Vocabulary, list[str]]:
     """`steps` are those of `Examples`. Also returns notes on what was left out."""
     sent = [pair for pair in attributes_among(steps.columns) if steps[attribute_column(*pair)].count()]
+    if wanted is not None:
+        spelt = {fold(name): name for _, name in sent}
+        wanted = [spelt.get(fold(name), name) for name in wanted]
     _check_wanted(wanted or [], {name for _, name in sent}, excludes)
     candidates = [(kind, name) for kind, name in sent if not excludes(name) and (wanted is None or name in wanted)]
     outcomes = steps["label"].filter(steps["step"] == 1)

@@ -5,7 +5,6 @@ import polars as pl
 from scipy.special import expit
 
 from lendstream.config import Config
-from lendstream.features.offline.feature_table import feature_table
 from lendstream.history.reader import History
 from lendstream.history.writer import write_history
 from lendstream.models.credit.book import read_book
@@ -80,7 +79,7 @@ def config_of(features=None, **credit):
 
 def book_of(history, features=None, **credit):
     config = config_of(features, **credit)
-    return read_book(history, config, config.features, feature_table(history, config.features, check=False))
+    return read_book(history, config, config.features)
 
 
 def prepared_from(history, **credit):

@@ -4,7 +4,6 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from lendstream.models.credit.encoder import split_column
 from lendstream.models.credit.evaluation import Evaluation
 from lendstream.models.credit.report.writing import ranged_percent
 from lendstream.models.reference import common_values
@@ -20,7 +19,7 @@ _FALLBACK_APPROVAL_RATE = 0.8
 
 def fairness_section(evaluation: Evaluation, cutoff: float | None) -> Section:
     """`cutoff` is the highest `p_default` that the policy approves, if it has one."""
-    groupings = {split_column(column.name)[1]: _groups(column) for column in evaluation.book.groups}
+    groupings = {name: _groups(column) for name, column in evaluation.book.protected.items()}
     if not any(len(groups) > 1 for groups in groupings.values()):
         text = (
             f"No protected field has two groups of {_LEAST_GROUP_ROWS} test applications, so none are compared. "

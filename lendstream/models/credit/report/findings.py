@@ -89,7 +89,7 @@ def leak_warnings(prepared: Prepared, settings: CreditSettings) -> list[str]:
         name = split_column(column)[1]
         action = (
             "It is used, since `credit.allow_leaks` names it."
-            if name in settings.allow_leaks
+            if settings.allows_leak(name)
             else "It is left out. If it is known when an application is made, name it in `credit.allow_leaks`."
         )
         warnings.append(f"{name} is a suspected leak: {evidence}. {action}")

@@ -10,6 +10,7 @@ from lendstream.models.credit.model import Model
 from lendstream.models.credit.preparing import Prepared
 from lendstream.models.credit.reasons import REFERENCE_GROUP
 from lendstream.models.credit.report.findings import omitted_by_cause
+from lendstream.models.input_checks import InputProfile
 from lendstream.reports import Section, charts, tables
 
 _MOST_CHARTED = 20
@@ -47,6 +48,29 @@ def importance_section(model: Model, description: Description, values: Floats) -
             ),
         ],
     )
+
+
+def checks_section(profile: InputProfile) -> Section:
+    def limit(value: float | None) -> str:
+        return "" if value is None else f"{value:,.15g}"
+
+    rows: list[list[tables.Cell]] = [
+        [
+            name,
+            field.kind,
+            "yes" if field.required else "no",
+            limit(field.min),
+            limit(field.max),
+            ", ".join(map(str, field.values or [])),
+        ]
+        for name, field in profile.fields.items()
+    ]
+    text = (
+        "A live value outside these limits is an input issue. If the model or a rule reads the field, the application "
+        "is referred. A `[fields.NAME]` section of the config changes a field's limits."
+    )
+    headers = ["Field", "Read as", "Required", "Lowest", "Highest", "Known values"]
+    return Section("Input checks", [text, tables.table(headers, rows)])
 
 
 def omissions_section(book: Book, prepared: Prepared, leak_warnings: list[str]) -> Section:
