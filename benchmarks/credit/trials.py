@@ -11,7 +11,6 @@ from benchmarks.credit.public import DATA_SETS, TEST_SHARE, write_public
 from lendstream.config import Config
 from lendstream.errors import UserError
 from lendstream.features.defaults import features_for
-from lendstream.features.offline.feature_table import feature_table
 from lendstream.history.reader import History
 from lendstream.models.credit.book import Book, read_book
 from lendstream.models.credit.kernels import Floats
@@ -63,7 +62,7 @@ def make_trial(source: str, seed: int, config: Config, data: Path | None) -> Tri
 
 def _read(history: History, config: Config) -> Book:
     features = features_for(history, config)
-    return read_book(history, config, features, feature_table(history, features))
+    return read_book(history, config, features)
 
 
 def _split(book: Book, earlier: Book, truth: pl.DataFrame | None, config: Config, seed: int) -> Trial:

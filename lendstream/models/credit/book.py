@@ -38,18 +38,11 @@ class Book:
     withheld: dict[str, str]
     """Why each column that the settings keep from the model is kept from it."""
     notes: list[str]
+    protected: list[str]
+    """The fields that the fairness report compares groups by."""
 
     def __len__(self) -> int:
         return len(self.outcomes)
-
-    @property
-    def protected(self) -> dict[str, pl.Series]:
-        """The fields that the fairness report compares groups by."""
-        return {
-            name: column
-            for name, column in self.fields.items()
-            if self.withheld.get(column_name("field", name)) == _PROTECTED
-        }
 
     @property
     def labels(self) -> Floats:
@@ -92,6 +85,7 @@ def read_book(history: History, config: Config, features: FeatureSet) -> Book:
         inputs=pl.DataFrame({name: column for name, column in columns.items() if causes[name] is None}),
         withheld={name: cause for name, cause in causes.items() if cause},
         notes=notes,
+        protected=[name for name in fields if causes[column_name("field", name)] == _PROTECTED],
     )
 
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from lendstream.events.decoding import Event
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
-from lendstream.events.values import NO_VALUE, Value, as_category
+from lendstream.events.values import Value, as_category
 from lendstream.models.attributes import AttributeReader, Categories, Reader, number_or_none
 from lendstream.models.dropoff.codes import ACTION, FIRST_ATTRIBUTE, GAP, UNKNOWN, Codes, extend_trails
 from lendstream.models.dropoff.memory import Records
@@ -48,7 +48,7 @@ def category_reader(known: list[str | bool], skips_numbers: bool) -> Reader:
             return None
         if (found := categories.find(value)) is not None:
             return category_value(found)
-        if (text := as_category(value)) is None or (only_flags and text in NO_VALUE):
+        if only_flags or (text := as_category(value)) is None:
             return None
         return category_value(value if isinstance(value, str | bool) else text)
 

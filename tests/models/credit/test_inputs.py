@@ -63,7 +63,7 @@ def test_features_over_excluded_fields_are_withheld_too(loan_history):
     book = book_of(loan_history, features, exclude=["noise"], exclude_clickstream=True)
     assert {column.partition(":")[2] for column in book.withheld} == {"gender", "noise", *features} - {"earlier"}
     assert not set(book.withheld) & set(book.inputs.columns)
-    assert list(book.protected) == ["gender"]
+    assert book.protected == ["gender"]
 
 
 def test_useless_columns_are_named_and_hard_ones_are_kept():

@@ -17,7 +17,7 @@ from tests.models.credit.loans import prepared_from
 def evaluation_of(labels, msis, xgboost=None, credit=1, **groups):
     known = {"mob6": pl.Series(labels, dtype=pl.Int8), "credit": credit}
     outcomes = pl.DataFrame(dict.fromkeys(TARGETS) | known)
-    book = Book(outcomes, pl.DataFrame(), pl.DataFrame({f"field:{name}": groups[name] for name in groups}), {}, [])
+    book = Book(outcomes, {name: pl.Series(groups[name]) for name in groups}, pl.DataFrame(), {}, [], list(groups))
     scores = {"msis": {"mob6": np.array(msis)}, "xgboost": {"mob6": np.array(msis if xgboost is None else xgboost)}}
     return Evaluation(book, "mob6", "msis", scores, is_out_of_time=True)
 

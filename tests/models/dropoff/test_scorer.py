@@ -111,13 +111,23 @@ def test_a_memory_of_a_newer_format_is_refused(scorer):
         scorer.score([b"\2" + memory[1:]], [0], [SECOND])
 
 
+def test_a_respelt_action_scores_the_same(scorer):
+    def respelt(event):
+        attributes = {f"{name.upper()} ": f" {value}".upper() for name, value in (event.attributes or {}).items()}
+        return replace(event, action=f" {event.action.upper()}", attributes=attributes)
+
+    assert score_journeys(scorer, [list(map(respelt, events)) for events in JOURNEYS]) == score_journeys(
+        scorer, JOURNEYS
+    )
+
+
 def test_unknown_actions_all_score_alike(scorer):
     one, other = (scores_of(scorer, FIRST, replace(SECOND, action=action)) for action in ("new", "nová"))
     assert one == other != scores_of(scorer, FIRST, replace(SECOND, action="error"))
 
 
 @pytest.mark.parametrize(
-    "attributes", [{}, {"device": "watch"}, {"amount": "900"}, {"amount": True}, {"amount": None}, {"device": 7}]
+    "attributes", [{}, {"device": "watch"}, {"amount": "9,00"}, {"amount": True}, {"amount": None}, {"device": 7}]
 )
 def test_unknown_and_mistyped_values_score_as_missing(scorer, attributes):
     missing = scores_of(scorer, replace(FIRST, attributes=None))
@@ -126,7 +136,7 @@ def test_unknown_and_mistyped_values_score_as_missing(scorer, attributes):
 
 
 def test_a_mistyped_value_leaves_the_earlier_one_in_force(scorer):
-    mistyped = replace(SECOND, attributes={"amount": "lots", "device": 1.5})
+    mistyped = replace(SECOND, attributes={"amount": "lots", "device": " "})
     assert scores_of(scorer, FIRST, mistyped) == scores_of(scorer, FIRST, SECOND)
 
 

@@ -19,7 +19,7 @@ _FALLBACK_APPROVAL_RATE = 0.8
 
 def fairness_section(evaluation: Evaluation, cutoff: float | None) -> Section:
     """`cutoff` is the highest `p_default` that the policy approves, if it has one."""
-    groupings = {name: _groups(column) for name, column in evaluation.book.protected.items()}
+    groupings = {name: _groups(evaluation.book.fields[name]) for name in evaluation.book.protected}
     if not any(len(groups) > 1 for groups in groupings.values()):
         text = (
             f"No protected field has two groups of {_LEAST_GROUP_ROWS} test applications, so none are compared. "
