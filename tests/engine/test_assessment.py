@@ -85,6 +85,13 @@ def test_an_unreadable_field_that_a_read_feature_is_by_refers():
     assert BUNDLE.credit.untrusted == [["phone", "share"]]
 
 
+@pytest.mark.parametrize("phone", [None, 0])
+def test_a_feature_by_an_entity_that_is_not_named_has_no_window_to_lack(phone):
+    result = assess({"phone": phone}, ["phone_users", "share"], {"phone_users": None, "share": None})
+    assert result.incomplete_features == []
+    assert result.decision == "approve"
+
+
 def test_two_spellings_of_a_name_must_agree():
     assert assess({"INCOME": "2000.0", " Income": ""}).decision == "approve"
     assert verdict({"INCOME": 200}) == ("refer", "input: income is sent twice, with different values")

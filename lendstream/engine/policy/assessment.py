@@ -12,7 +12,7 @@ from lendstream.engine.policy.decisions import Decision, Evidence, compared_kind
 from lendstream.errors import UserError
 from lendstream.events.inputs import INPUT_SCHEMAS
 from lendstream.events.topics import APPLICATIONS
-from lendstream.events.values import MissingCodes, Scalar, Value, comparable, fold, merge_codes
+from lendstream.events.values import MissingCodes, Scalar, Value, as_identifier, comparable, fold, lookup, merge_codes
 from lendstream.models.bundle import Bundle
 from lendstream.models.credit.scorer import CreditResult
 from lendstream.models.input_checks import CheckedFields, FieldProfile, InputChecker, InputProfile
@@ -84,12 +84,14 @@ class Assessor:
         # Only a challenger can lack a feature that a rule reads.
         self._absent_features = dict.fromkeys(sorted(used - bundle.features.keys()), "not in this bundle")
         self._features_by: dict[str, list[str]] = {}
-        for name in bundle.features:
-            for entity in _entities(name, bundle.features) if name in self._read_features else ():
+        for name in filter(self._listed_features.__contains__, bundle.features):
+            for entity in sorted(_entities(name, bundle.features)):
                 self._features_by.setdefault(name_of(entity), []).append(name)
+        self._read_entities = {field for field, names in self._features_by.items() if self._read_features & {*names}}
 
     def assess(self, cases: Sequence[Case]) -> list[Assessment]:
         attributes = [self._without_codes(case.attributes) for case in cases]
+        cases = list(map(self._narrowed, cases, attributes))
         checked = list(map(self._checker.check, attributes))
         doubts = list(map(self._feature_doubts, cases, checked))
         if self._credit is None:
@@ -115,17 +117,30 @@ class Assessor:
     def _without_codes(self, attributes: Mapping[str, Value]) -> Mapping[str, Value]:
         return attributes if self._codes is None else self._codes.drop(attributes)
 
+    def _narrowed(self, case: Case, attributes: Mapping[str, Value]) -> Case:
+        """The case with only the incomplete features that matter.
+
+        A feature by a device is null for an application that names none, however much of its window is held.
+        """
+        if not case.incomplete:
+            return case
+        unnamed = (field for field in self._features_by if as_identifier(lookup(attributes, field)) is None)
+        null = {name for field in unnamed for name in self._features_by[field]}
+        return case._replace(
+            incomplete=[name for name in case.incomplete if name in self._listed_features and name not in null]
+        )
+
     def _feature_doubts(self, case: Case, checked: CheckedFields) -> dict[str, str]:
         doubts = {name: "incomplete" for name in case.incomplete if name in self._read_features}
-        for field in checked.unreadable:
-            doubts |= dict.fromkeys(self._features_by.get(field, ()), f"by {field}, which cannot be read")
+        for field in sorted(self._read_entities.intersection(checked.unreadable)) if checked.unreadable else ():
+            doubts |= dict.fromkeys(self._features_by[field], f"by {field}, which cannot be read")
         return doubts | self._absent_features
 
     def _field_evidence(self, checked: CheckedFields) -> Evidence:
         doubts = {
             name: problem
             for name, problem in checked.problems.items()
-            if name in self._read_fields or (name in self._features_by and name in checked.unreadable)
+            if name in self._read_fields or (name in self._read_entities and name in checked.unreadable)
         }
         return Evidence(checked.values, doubts, self._rule_fields)
 
@@ -140,7 +155,7 @@ class Assessor:
             p_default=score.p_default,
             targets=score.targets,
             features=case.features,
-            incomplete_features=[name for name in case.incomplete if name in self._listed_features],
+            incomplete_features=list(case.incomplete),
             input_issues=[{"field": name, "problem": problem} for name, problem in checked.problems.items()],
             reasons=score.reasons,
             model=self._credit.name if self._credit else None,

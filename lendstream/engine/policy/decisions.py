@@ -57,7 +57,7 @@ def decide(
 
 def _doubt(heading: str, doubts: Mapping[str, str]) -> Finding:
     name, problem = next(iter(doubts.items()))
-    others = f", and {len(doubts) - 1} more cannot be trusted" if len(doubts) > 1 else ""
+    others = f" (and {len(doubts) - 1} more)" if len(doubts) > 1 else ""
     return Finding("refer", f"{heading}: {name} is {problem}{others}", is_doubt=True)
 
 
