@@ -16,9 +16,8 @@ from lendstream.events import topics
 from lendstream.history.reader import History
 from lendstream.history.slices import slices
 from lendstream.models.bundle import Bundle
-from lendstream.services.monitor.bundles import Bundles
-from lendstream.services.monitor.core import Arrival, Assessment, Monitor
-from lendstream.services.monitor.intake import INPUTS, OUTPUTS
+from lendstream.services.monitor.core import Figures, Monitor
+from lendstream.services.monitor.intake import INPUTS, OUTPUTS, Arrival
 from lendstream.simulator.lender import simulate
 from lendstream.simulator.lender.truth import read_truth
 from lendstream.simulator.local_replay import replay_in_process
@@ -29,7 +28,7 @@ TRAINING_APPLICANTS = 5000
 Breakage = Callable[[float], object]
 BREAKAGES: dict[str, Breakage] = {
     "income goes missing": lambda _: None,
-    "income comes as text": str,
+    "income comes as unreadable text": "{:,.2f} EUR".format,
     "income comes in cents": lambda income: income * 100,
     "income rises by 30%": lambda income: income * 1.3,
 }
@@ -64,22 +63,22 @@ def in_time_order(history: History, outputs: Path | None = None) -> list[Arrival
         times_ms = history.outputs(topic, file := outputs / f"{topic}.jsonl").collect()["time"]
         timed += [(time_ms, topic, line) for time_ms, line in zip(times_ms, file.open("rb"), strict=True)]
     arrived_ms = now_ms()
-    return [(topic, message, arrived_ms) for _, topic, message in sorted(timed, key=lambda row: row[0])]
+    return [Arrival(topic, message, arrived_ms) for _, topic, message in sorted(timed, key=lambda row: row[0])]
 
 
-def assessments(bundle: Bundle, stream: list[Arrival], after: int, every: int) -> Iterator[tuple[int, Assessment]]:
+def assessments(bundle: Bundle, stream: list[Arrival], after: int, every: int) -> Iterator[tuple[int, Figures]]:
     """Every so many applications beyond `after`, each with that count."""
-    with tempfile.TemporaryDirectory() as folder, Monitor(Bundles(bundle), Path(folder)) as monitor:
+    with tempfile.TemporaryDirectory() as folder, Monitor(bundle, Path(folder)) as monitor:
         batch, count = [], -after
         for arrival in stream:
             batch.append(arrival)
-            if arrival[0] == topics.APPLICATIONS and (count := count + 1) > 0 and not count % every:
+            if arrival.topic == topics.APPLICATIONS and (count := count + 1) > 0 and not count % every:
                 monitor.add(batch)
                 batch = []
                 yield count, monitor.assess()
 
 
-def alarms(assessment: Assessment) -> set[str]:
+def alarms(assessment: Figures) -> set[str]:
     drifted = {one.name for one in assessment.drift if one.status == "drifted"}
     return drifted | ({"approval_rate"} if assessment.approvals.drifted else set())
 
@@ -89,9 +88,7 @@ def delay(bundle: Bundle, stream: list[Arrival], after: int, name: str) -> int |
 
 
 def applications_of(stream: list[Arrival]) -> list[tuple[int, dict]]:
-    return [
-        (at, msgspec.json.decode(text)) for at, (topic, text, _) in enumerate(stream) if topic == topics.APPLICATIONS
-    ]
+    return [(at, msgspec.json.decode(one.message)) for at, one in enumerate(stream) if one.topic == topics.APPLICATIONS]
 
 
 def broken(stream: list[Arrival], after: int, breakage: Breakage) -> list[Arrival]:
@@ -99,7 +96,7 @@ def broken(stream: list[Arrival], after: int, breakage: Breakage) -> list[Arriva
     for at, event in applications_of(stream)[after:]:
         if (income := event["attributes"].get("income")) is not None:
             event["attributes"]["income"] = breakage(income)
-        changed[at] = topics.APPLICATIONS, msgspec.json.encode(event), stream[at][2]
+        changed[at] = stream[at]._replace(message=msgspec.json.encode(event))
     return changed
 
 
@@ -112,7 +109,7 @@ def main(*, seeds: int = 3, applicants: int = 4000, work: Path | None = None) ->
         for seed in range(901, 901 + seeds):
             _, steady = scored_stream(folder, bundle, applicants, seed)
             false_alarms += [alarms(found) for _, found in assessments(bundle, steady, 0, 100)]
-            inputs = [arrival for arrival in steady if arrival[0] in INPUTS]
+            inputs = [arrival for arrival in steady if arrival.topic in INPUTS]
             for name, breakage in BREAKAGES.items():
                 delays[name].append(delay(bundle, broken(inputs, applicants // 2, breakage), applicants // 2, "income"))
             simulate(applicants, seed, path := Path(scratch, f"changing-{seed}"))

@@ -19,10 +19,9 @@ from lendstream._util.terminal import text_table
 from lendstream.config.kafka import KafkaSettings
 from lendstream.history.reader import History
 from lendstream.history.slices import count_rows
-from lendstream.services.monitor.bundles import Bundles
-from lendstream.services.monitor.core import Arrival, Monitor
+from lendstream.services.monitor.core import Monitor
 from lendstream.services.monitor.following import Follower
-from lendstream.services.monitor.intake import WATCHED_TOPICS
+from lendstream.services.monitor.intake import WATCHED_TOPICS, Arrival
 from lendstream.simulator.broker import LocalBroker
 from lendstream.streams.publishing import open_publisher
 from lendstream.streams.topics import ensure_topics
@@ -38,7 +37,7 @@ def publish(settings: KafkaSettings, stream: list[Arrival]) -> None:
         for topic in WATCHED_TOPICS:
             copies = [
                 message.replace(f"{SEED}-".encode(), f"{SEED}.{copy}-".encode())
-                for name, message, _ in stream
+                for name, message, *_ in stream
                 if name == topic
                 for copy in range(COPIES)
             ]
@@ -57,7 +56,7 @@ def main(*, work: Path | None = None) -> None:
             if not (published := folder / f"published-{bundle.version}").exists():
                 publish(settings, stream)
                 published.touch()
-            with Monitor(Bundles(bundle), Path(scratch, "store"), MAX_ROWS) as monitor:
+            with Monitor(bundle, Path(scratch, "store"), MAX_ROWS) as monitor:
                 follower, started = Follower(settings, monitor), time.perf_counter()
                 (following := threading.Thread(target=follower.run)).start()
                 while following.is_alive() and monitor.read.total() < COPIES * len(stream):

@@ -20,6 +20,8 @@ tests:
       - { series: 'lendstream_irregular_events_total{kind="dead"}', values: 0+5x90 }
       - { series: 'lendstream_irregular_events_total{kind="late"}', values: 0+500x90 }
       - { series: 'lendstream_irregular_events_total{kind="timed_out"}', values: 7x90 }
+      - { series: 'lendstream_events_total{topic="applications"}', values: 0+100x90 }
+      - { series: 'lendstream_input_issues_total{field="income"}', values: 0+1x90 }
       - { series: lendstream_rebalances_total, values: 1x80 4x9 }
       - { series: 'lendstream_bundle_info{instance="w1",bundle="a",policy="p"}', values: 1x90 }
       - { series: 'lendstream_bundle_info{instance="w2",bundle="a",policy="p"}', values: 1x90 }
@@ -85,6 +87,33 @@ tests:
           - { labels: '{alertname="LendstreamFeaturesTimedOut"}', value: 1 }
           - { labels: '{alertname="LendstreamWorkerUnsettled"}', value: 2 }
           - { labels: '{alertname="LendstreamMixedVersions"}', value: 1 }
+
+  - name: one field is broken, across two workers
+    interval: 1m
+    input_series:
+      - *ready
+      - { series: 'lendstream_events_total{instance="w1",topic="applications"}', values: 0+50x90 }
+      - { series: 'lendstream_events_total{instance="w2",topic="applications"}', values: 0+50x90 }
+      - { series: 'lendstream_input_issues_total{instance="w1",field="income"}', values: 0+3x90 }
+      - { series: 'lendstream_input_issues_total{instance="w2",field="income"}', values: 0+3x90 }
+      - { series: 'lendstream_input_issues_total{instance="w1",field="age"}', values: 0+4x90 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 90m, exp_samples: [{ labels: '{alertname="LendstreamInputIssues"}', value: 1 }] }
+    alert_rule_test:
+      - alertname: LendstreamInputIssues
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: { field: income, severity: warning }
+            exp_annotations: { summary: "Over 5% of applications have an input issue on income." }
+
+  - name: two odd values at a small lender are quiet
+    interval: 1m
+    input_series:
+      - *ready
+      - { series: 'lendstream_events_total{topic="applications"}', values: 0x45 10x44 }
+      - { series: 'lendstream_input_issues_total{field="income"}', values: 0x45 2x44 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 90m, exp_samples: [] }
 
   - name: the services fail
     interval: 1m

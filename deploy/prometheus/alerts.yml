@@ -32,6 +32,14 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations: { summary: "Over 1% of messages become dead letters." }
+      - alert: LendstreamInputIssues
+        # Sound traffic has a few odd values too, so both the share and the number must be high.
+        expr: >-
+          (sum by (field) (increase(lendstream_input_issues_total[1h])) >= 5)
+          > on () group_left () 0.05 * sum(increase(lendstream_events_total{topic="applications"}[1h]))
+        for: 10m
+        labels: { severity: warning }
+        annotations: { summary: "Over 5% of applications have an input issue on {{ $labels.field }}." }
       - alert: LendstreamFeaturesTimedOut
         expr: sum(rate(lendstream_irregular_events_total{kind="timed_out"}[5m])) > 0
         for: 10m

@@ -47,7 +47,7 @@ class InputIssue(BaseModel):
 class CreditScore(Output):
     """The score of one revision of an application. A probability is null if its stage was not trained."""
 
-    revision: int = Field(1, ge=1, description="One more each time the fields change. The highest stands.")
+    revision: int = Field(1, ge=1, le=2**31, description="One more each time the fields change. The highest stands.")
     p_approve: Probability | None
     p_draw: Probability | None = Field(description="Given approval.")
     p_default: Probability | None = Field(description="Given a draw, for the longest trained target.")

@@ -46,6 +46,20 @@ def scan_outputs(topic: str, paths: Sequence[Path]) -> pl.LazyFrame:
     return _with_defaults(topic, distinct)
 
 
+def standing_scores(scores: pl.LazyFrame, applications: pl.LazyFrame | None = None) -> pl.LazyFrame:
+    """One score for each application, in time order: that of its highest revision, and the first if there are several.
+
+    With `applications`, only those count, and none of their revisions that is dated after their `time`. A table of
+    labels thus gets the scores of the versions that it was made from.
+    """
+    key = "applicant_id", "application_id"
+    if applications is not None:
+        until = applications.select(*key, until_ms="time")
+        scores = scores.join(until, on=key).filter(pl.col("time") <= pl.col("until_ms")).drop("until_ms")
+    ranked = scores.sort("revision", "time", descending=[True, False], maintain_order=True)
+    return ranked.unique(key, keep="first").sort("time", *key)
+
+
 @cache
 def _field_types(topic: str) -> dict[str, type]:
     return {name: plain_type(field.annotation) for name, field in OUTPUT_SCHEMAS[topic].model_fields.items()}

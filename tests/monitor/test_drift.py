@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -8,7 +10,7 @@ from lendstream.history.slices import slices
 from lendstream.models.bundle import Bundle
 from lendstream.services.monitor.changes import change_points
 from lendstream.services.monitor.hosts import add_replay
-from lendstream.services.monitor.intake import INPUTS
+from lendstream.services.monitor.intake import INPUTS, Arrival
 from lendstream.simulator.lender import simulate
 from lendstream.simulator.lender.truth import read_truth
 from lendstream.stats import psi
@@ -56,7 +58,7 @@ def test_changes_are_placed_where_they_happened():
     assert found == pytest.approx([1500, 3000], abs=30)
 
 
-@pytest.mark.parametrize("breakage", [lambda _: None, str, lambda income: income * 100, lambda _: 0])
+@pytest.mark.parametrize("breakage", [lambda _: None, "{:,.2f} EUR".format, lambda income: income * 100, lambda _: 0])
 def test_a_broken_field_is_found_soon_and_clears_once_mended(new_monitor, breakage):
     monitor = new_monitor(plain_bundle(fields={"income": INCOMES[3000:]}))
     assert named(feed(monitor, applications(range(99))), "income").status == "waiting"
@@ -66,6 +68,14 @@ def test_a_broken_field_is_found_soon_and_clears_once_mended(new_monitor, breaka
     assert broken.changed_ms == pytest.approx(Loan(2000).time_ms, abs=5000)
     feed(monitor, applications(range(2100, 2500), breakage))
     assert named(feed(monitor, applications(range(2500, 2700))), "income").status == "steady"
+
+
+def test_fields_are_read_as_the_model_reads_them(new_monitor):
+    trained = plain_bundle(fields={"income": [*INCOMES[3000:], *[None] * 3000], "purpose": ["car", "home"] * 100})
+    trained = replace(trained, missing={"applications": {"income": [-999]}})
+    plain = [Loan(n).application(income=None if n % 2 else INCOMES[n], purpose="car") for n in range(200)]
+    respelt = [Loan(n).application(Income=-999 if n % 2 else f" {INCOMES[n]}", PURPOSE="Car ") for n in range(200)]
+    assert feed(new_monitor(trained), respelt).drift == feed(new_monitor(trained), plain).drift
 
 
 def test_scores_and_features_drift_but_unfilled_windows_do_not_count(new_monitor):
@@ -128,7 +138,9 @@ def watch_simulation(monitor, folder, seed, steady):
     """An assessment after about every 800 applications."""
     simulate(2500 if steady else 3000, seed, folder, steady=steady)
     for piece in slices(History.open(folder), rows=80_000):
-        monitor.add((topic, message, now_ms()) for topic in INPUTS for message in piece.messages[topic]["message"])
+        monitor.add(
+            Arrival(topic, message, now_ms()) for topic in INPUTS for message in piece.messages[topic]["message"]
+        )
         yield monitor.assess()
 
 

@@ -6,7 +6,7 @@ import pytest
 from kafka import TopicPartition
 
 from lendstream.errors import UserError
-from lendstream.events.control import WARM_HEADER
+from lendstream.events.control import MARK_HEADER, WARM_HEADER
 from lendstream.models.bundle import Bundle
 from lendstream.services.http import Listener
 from lendstream.services.monitor.hosts import live_page
@@ -99,7 +99,7 @@ def test_outcomes_lost_to_retention_void_the_cohorts_that_they_may_belong_to(kaf
     )
     publish(kafka_settings, [loan.outcome("drawn") for loan in loans])
     publish(kafka_settings, [loan.outcome("overdue", days=90) for loan in loans[:10]])
-    produce(kafka_settings, "outcomes", {"mark": "close", "replay": "r", "until": ALL_MATURE_MS})
+    produce(kafka_settings, "outcomes", {"mark": "close", "replay": "r", "until": ALL_MATURE_MS}, headers=[MARK_HEADER])
     with following(kafka_settings, tmp_path) as url:
         once(url, lambda found: [one["observed_rate"] for one in found["accuracy"]] == [0.25])
     *_, last = produce(kafka_settings, "outcomes", *(loan.outcome("overdue", days=90)[1] for loan in loans[10:20]))

@@ -73,13 +73,15 @@ def test_event_text_is_shown_as_text(visit, new_monitor):
     loan = Loan(200, applicant_id=MARKUP)
     loan.ids["application_id"] = MARKUP
     reasons = [{"feature": MARKUP, "text": MARKUP, "value": MARKUP, "effect": 1}]
+    issues = [{"field": MARKUP, "problem": MARKUP}]
     pairs = [Loan(number).application(**{MARKUP: None}) for number in range(150)]
     pairs += loan.steps(action=MARKUP, bundle=MARKUP)
-    pairs.append(loan.score(bundle=MARKUP, reasons=reasons, decision="refer", rule=MARKUP))
+    pairs.append(loan.score(bundle=MARKUP, reasons=reasons, decision="refer", rule=MARKUP, input_issues=issues))
     feed(monitor, [*pairs, loan.intervention(rule=MARKUP, channel=MARKUP, reason=MARKUP)])
     with served(page_app(monitor, None), Listener(port=0)) as url:
         page = visit(url)
-        for part in "#context", "#findings", "#interventions", "#drift .bin", "#applicant h3", ".reason", ".timeline":
+        sections = "#context", "#findings", "#interventions", "#issues", "#drift .bin", "#applicant h3"
+        for part in *sections, ".reason", ".issue", ".timeline":
             expect(page.locator(part).first).to_contain_text(MARKUP)
         page.get_by_label("Applicant id").fill("<b>nobody</b>")
         page.keyboard.press("Enter")
@@ -96,12 +98,43 @@ def test_the_live_page_starts_empty_follows_kafka_and_tells_when_it_is_cut_off(v
         expect(page.locator("#state")).to_have_text("Live")
         expect(page.locator("#context")).to_contain_text("No events yet")
         produce(kafka_settings, *Loan(0).application(), timestamp_ms=(sent_ms := Loan(0).time_ms))
+        expect(page.locator("#state")).to_have_text(re.compile("Workers .* behind"))
+        page.get_by_label("Applicant id").fill("person-0")
+        page.keyboard.press("Enter")
+        expect(page.locator("#applicant")).to_contain_text("Submitted, and not scored yet")
         produce(kafka_settings, *Loan(0).score(), timestamp_ms=sent_ms + 42)
         expect(page.locator("#figures")).to_contain_text("Application to score42 ms")
         expect(page.locator("#figures")).to_contain_text("1 message waiting")
         expect(page.locator("#lag tbody tr")).to_have_count(2)
         expect(page.locator("#applicant h3")).to_have_text("person-0")
     expect(page.locator("#state")).to_have_text("Monitor not answering")
+    page.get_by_label("Applicant id").fill("person-1")
+    page.keyboard.press("Enter")
+    expect(page.locator("#applicant .body")).to_have_text("Cannot look up person-1: the monitor is not answering.")
+
+
+def test_input_issues_are_counted_and_the_standing_revision_is_shown(visit, new_monitor):
+    unreadable, absent = {"field": "income", "problem": "not a number"}, {"field": "bureau", "problem": "missing"}
+    pairs = []
+    for number in range(40):
+        issues = [unreadable] * (number < 10) + [absent] * (number == 9)
+        pairs += [Loan(number).application(), Loan(number).score(decision="refer", rule="r", input_issues=issues)]
+    pairs += Loan(9).revised(2, 1, decision="decline", rule="too risky", input_issues=[unreadable])
+    feed(monitor := new_monitor(), pairs)
+    with served(page_app(monitor, None), Listener(port=0)) as url:
+        page = visit(url)
+        expect(page.locator("#findings")).to_have_text("Many applications have input issues: income (25%).")
+        expect(page.locator("#issues tbody td")).to_have_text(["income", "not a number", "10", "25.0%", "person-9"])
+        page.locator("#issues .link").click()
+        expect(page.locator("#applicant")).to_contain_text("Credit score, revision 2")
+        expect(page.locator("#applicant .pill")).to_have_text("decline")
+        expect(page.locator("#applicant .issue")).to_have_text("income not a number")
+        expect(page.locator(".timeline span")).to_have_text(
+            ["Submitted revision 1: refer", "Sent again revision 2: decline"]
+        )
+        metrics = httpx.get(f"{url}/metrics", trust_env=False).text
+    assert 'lendstream_monitor_input_issues{field="income"} 10.0' in metrics
+    assert 'lendstream_monitor_input_issue_ratio{field="income"} 0.25' in metrics
 
 
 def test_a_token_guards_everything_but_health(visit, new_monitor):

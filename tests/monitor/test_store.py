@@ -9,17 +9,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lendstream.errors import UserError
-from lendstream.services.monitor.bundles import Bundles
 from lendstream.services.monitor.core import Monitor
-from lendstream.services.monitor.intake import WATCHED_TOPICS
-from lendstream.services.monitor.store import FILE, FORMAT, export_person
-from lendstream.services.monitor.trimming import KEEP_MS, count_rows
+from lendstream.services.monitor.intake import WATCHED_TOPICS, Arrival
+from lendstream.services.monitor.recent import FieldIssues
+from lendstream.services.monitor.store import FILE, FORMAT, KEEP_MS, export_person
+from lendstream.services.monitor.trimming import count_rows
 from lendstream.times import DAY_MS, now_ms
-from tests.support.monitoring import ALL_MATURE_MS, START_MS, Loan, feed, plain_bundle
+from tests.support.monitoring import ALL_MATURE_MS, START_MS, Loan, arrivals, feed, plain_bundle
 
 
 def open_monitor(folder):
-    return Monitor(Bundles(plain_bundle(fields={"amount": range(100)})), folder)
+    return Monitor(plain_bundle(fields={"amount": range(100)}), folder)
 
 
 def lending(count):
@@ -95,7 +95,7 @@ def test_a_full_store_keeps_the_latest_people_and_a_fair_sample(new_monitor):
         lending(8000), key=lambda pair: int(pair[1]["applicant_id"][7:]) + delays.get(pair[1].get("outcome"), 0)
     )
     for start in range(0, len(pairs), 2000):
-        monitor.add((topic, json.dumps(message).encode(), now_ms()) for topic, message in pairs[start : start + 2000])
+        monitor.add(arrivals(pairs[start : start + 2000]))
         assert count_rows(monitor.store) <= 10_000
     found = feed(monitor, [], ALL_MATURE_MS)
     assert 0.05 < found.sample_share < 0.25
@@ -118,6 +118,58 @@ def test_people_are_forgotten_in_time(new_monitor):
     assert [holds(monitor.store.folder, f"person-{number}") for number in (0, 1)] == [False, True]
 
 
+def test_expiry_biases_no_figure(new_monitor):
+    def three_years():
+        for number in range(3300):
+            loan = Loan(number, START_MS + number * DAY_MS // 3)
+            yield from (loan.application(), loan.outcome("approved" if number % 2 else "rejected"))
+            # Borrowers stay active for longer, so they outlast those who were rejected on the same day.
+            if number % 2 and number < 2400:
+                yield loan.outcome("repaid", days=300)
+
+    found = feed(new_monitor(), three_years())
+    assert [regime.rate for regime in found.approvals.regimes] == [pytest.approx(0.5, abs=0.001)]
+    _, submitted, approved, _ = found.funnels[-1].without_journey
+    assert submitted == pytest.approx(760 * 3, abs=2)
+    assert approved == pytest.approx(submitted / 2, abs=1)
+
+
+def test_a_live_erasure_covers_all_that_came_before_it_arrived(new_monitor):
+    monitor = new_monitor()
+    feed(monitor, Loan(0).story())
+    monitor.add(arrivals([Loan(0).erasure(days=-1)], headers=()))
+    assert not holds(monitor.store.folder, "person-0")
+
+
+def test_an_application_counts_once_by_its_standing_revision(new_monitor):
+    def revised_loans():
+        for number in range(200):
+            loan, is_bad = Loan(number), number % 4 == 0
+            right, wrong = (0.8, 0.2) if is_bad else (0.2, 0.8)
+            issues = [{"field": "bureau", "problem": "missing"}, {"field": "amount", "problem": "not a number"}]
+            yield from (loan.application(), loan.score(p_default=0.5, targets={"mob1": wrong}, input_issues=issues))
+            left = issues[1:] if is_bad else []
+            yield from loan.revised(2, 1, {"amount": number * 37 % 100}, targets={"mob1": right}, input_issues=left)
+            yield from (
+                loan.outcome("rejected", days=1),
+                loan.outcome("approved", days=2),
+                loan.outcome("drawn", days=2),
+            )
+            yield from [loan.outcome("overdue", days=60, period=1)] * is_bad
+
+    monitor = new_monitor(plain_bundle(fields={"amount": range(100)}))
+    found = feed(monitor, revised_loans(), ALL_MATURE_MS)
+    assert found.funnels[-1].without_journey == [0, 200, 200, 200]
+    assert [(one.decisions, one.rate) for one in found.approvals.regimes] == [(200, 1)]
+    assert [(sum(one.counts), one.mean) for one in found.histograms if one.name == "p_default"] == [(200, 0.125)]
+    assert [(one.rows, one.auc) for one in found.accuracy] == [(200, 1)]
+    assert [(one.rows, one.live_shares[-1]) for one in found.drift] == [(200, 0)]
+    assert found.input_issues == [FieldIssues("amount", 50, 0.25, "not a number", "person-196")]
+
+    after_the_decision = [pair for n in range(200) for pair in Loan(n).revised(3, 5000, targets={"mob1": 0.5})]
+    assert [(one.rows, one.auc) for one in feed(monitor, after_the_decision, ALL_MATURE_MS).accuracy] == [(200, 1)]
+
+
 def test_any_message_is_stored_or_skipped(new_monitor):
     monitor = new_monitor(plain_bundle(fields={"amount": range(100)}, features={"spend": range(100)}))
     scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=5)
@@ -130,7 +182,7 @@ def test_any_message_is_stored_or_skipped(new_monitor):
         topic, message = pair
         changed = message | {data.draw(st.sampled_from(sorted(message))): data.draw(values)}
         skipped = monitor.skipped.total()
-        monitor.add([(topic, json.dumps(changed).encode(), now_ms()), (topic, noise, now_ms()), (topic, None, 0)])
+        monitor.add([*arrivals([(topic, changed)]), Arrival(topic, noise, now_ms()), Arrival(topic, None, 0)])
         assert monitor.skipped.total() - skipped in (2, 3)
 
     check()
@@ -156,7 +208,7 @@ def test_a_full_disk_is_a_clear_error_and_loses_only_the_batch_with_its_offsets(
     with pytest.raises(UserError, match="disk is full"), open_monitor(tmp_path) as monitor:
         feed(monitor, Loan(0).story())
         monitor.store.database.execute("PRAGMA max_page_count = 30")
-        batch = [(topic, json.dumps(message).encode(), now_ms()) for topic, message in lending(1000)]
+        batch = arrivals(lending(1000))
         monitor.add(batch, {("outcomes", 0): 1000})
     with open_monitor(tmp_path) as monitor:
         assert (monitor.latest.store_rows, monitor.store.positions()) == (7, {})

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from lendstream.events.control import REPLAYED_HEADER
 from lendstream.times import DAY_MS, format_time, now_ms
 from tests.support import messages
 
@@ -65,6 +66,13 @@ class Loan:
     def score(self, **fields):
         return "credit-scores", self._output(messages.credit_score, "score", self.time_ms, fields)
 
+    def revised(self, revision, minutes, attributes=None, **fields):
+        """A later version of the application, and its score."""
+        time_ms, name = self.time_ms + minutes * 60_000, f"revision-{revision}"
+        version = self._input(name, 0, attributes=attributes or {}) | {"time": time_ms}
+        score = self._output(messages.credit_score, name, time_ms, fields | {"revision": revision})
+        return [("applications", version), ("credit-scores", score)]
+
     def steps(self, count=30, **fields):
         return [
             (
@@ -82,10 +90,15 @@ class Loan:
         return [*self.steps(3), self.intervention(), self.application(), self.score(), self.outcome("approved")]
 
 
+def arrivals(pairs, headers=(REPLAYED_HEADER,)):
+    from lendstream.services.monitor.intake import Arrival
+
+    return [Arrival(topic, json.dumps(message).encode(), now_ms(), headers) for topic, message in pairs]
+
+
 def feed(monitor, pairs, watched_until_ms=None):
     """Returns the assessment that follows."""
-    arrived_ms = now_ms()
-    monitor.add((topic, json.dumps(message).encode(), arrived_ms) for topic, message in pairs)
+    monitor.add(arrivals(pairs))
     monitor.note_watched(watched_until_ms or monitor.store.facts.clock_ms)
     return monitor.assess()
 
@@ -93,18 +106,13 @@ def feed(monitor, pairs, watched_until_ms=None):
 @pytest.fixture
 def new_monitor(tmp_path_factory):
     """`new_monitor(bundle, *others, **options)`, each in a fresh folder. It can fetch the `others` by version."""
-    from lendstream.errors import UserError
-    from lendstream.services.monitor.bundles import Bundles
+    from lendstream.models.registry import BundleRegistry
     from lendstream.services.monitor.core import Monitor
 
     def start(given=None, *others, **options):
-        def load(version):
-            if found := [bundle for bundle in others if bundle.version == version]:
-                return found[0]
-            raise UserError("never published")
-
-        bundles = Bundles(given or plain_bundle(), load)
-        return stack.enter_context(Monitor(bundles, tmp_path_factory.mktemp("monitor"), **options))
+        given = given or plain_bundle()
+        registry = BundleRegistry([given, *others])
+        return stack.enter_context(Monitor(given, tmp_path_factory.mktemp("monitor"), registry=registry, **options))
 
     with ExitStack() as stack:
         yield start

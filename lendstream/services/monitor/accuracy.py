@@ -9,6 +9,7 @@ from lendstream import stats
 from lendstream.config.labels import LabelSettings
 from lendstream.history.journeys import journey_ends
 from lendstream.history.labels import TARGETS, credit_labels
+from lendstream.history.outputs import standing_scores
 from lendstream.services.monitor.sample import Sample
 from lendstream.services.monitor.store import MonitorStore
 
@@ -20,6 +21,8 @@ _BUNDLES_SHOWN = 3
 
 @dataclass(frozen=True)
 class Accuracy:
+    """The figures of one bundle on one target."""
+
     bundle: str
     target: str
     # When the judged scores were issued.
@@ -41,7 +44,7 @@ def measure_accuracy(store: MonitorStore, sample: Sample, settings: LabelSetting
     """By target, with the bundle that scored last first. A target is absent until enough of it has matured."""
     found = []
     for target, labelled in _mature_scores(store, sample, settings):
-        judged = labelled.filter(pl.col("time") >= store.facts.watched_from_ms).drop_nulls()
+        judged = labelled.filter(pl.col("time") >= max(store.facts.watched_from_ms, store.kept_from_ms)).drop_nulls()
         newest_first = judged.sort("time", "application_id", descending=True)
         for rows in newest_first.partition_by("bundle")[:_BUNDLES_SHOWN]:
             window = rows.head(WINDOW_ROWS)
@@ -53,12 +56,14 @@ def measure_accuracy(store: MonitorStore, sample: Sample, settings: LabelSetting
 
 def _mature_scores(store: MonitorStore, sample: Sample, settings: LabelSettings) -> Iterator[tuple[str, pl.DataFrame]]:
     keys: dict[str, type] = {"application_id": str, "time": int, "bundle": str}
-    scores = store.table(keys | dict.fromkeys(TARGETS, float), f"credit_scores WHERE {store.sampled}")
+    columns = keys | {"person": int, "revision": int} | dict.fromkeys(TARGETS, float)
+    scores = store.table(columns, f"credit_scores WHERE {store.sampled}").rename({"person": "applicant_id"})
     approvals = sample.outcomes.filter(outcome="approved").group_by("application_id").agg(approved_ms=pl.min("time"))
+    labels = credit_labels(sample, settings).table
     loans = (
-        scores.sort("time")
-        .unique("application_id", keep="first")
-        .join(credit_labels(sample, settings).table, on="application_id", suffix="_label")
+        standing_scores(scores.lazy(), labels.lazy())
+        .collect()
+        .join(labels, on=["applicant_id", "application_id"], suffix="_label")
         .join(approvals, on="application_id", how="left")
     )
     # A draw or a submission is known at once, and its absence only later. Young cohorts would hold the first alone.

@@ -13,7 +13,7 @@ from lendstream.times import DAY_MS
 # With enough decisions any wobble is significant. A smaller step than this is not reported.
 LEAST_STEP = 0.05
 # A small lender needs months to show a change at all.
-NEWS_FOR_MS, NEWS_FOR_DECISIONS = 30 * DAY_MS, 2000
+RECENT_FOR_MS, RECENT_FOR_DECISIONS = 30 * DAY_MS, 2000
 _CHART_POINTS = 36
 _LEAST_POINT_ROWS = 50
 
@@ -34,15 +34,19 @@ class Approvals:
     points: list[Stretch]
     # The mean `p_approve` of the latest scores.
     expected_rate: float | None
-    # The last change is news, or the model still expects another rate.
+    # The last change is recent, or the model still expects another rate.
     drifted: bool
+    # Whether the model expects another rate than the latest.
+    unexpected: bool = False
 
 
 def measure_approvals(store: MonitorStore, expected_rate: float | None) -> Approvals:
     decisions = store.table(
-        {"time": int, "person": int, "outcome": str},
+        {"time": int, "person": int, "application_id": str, "outcome": str},
         f"outcomes WHERE outcome IN ('approved', 'rejected') AND {store.fair}",
-    ).sort("time", "person", "outcome")
+    ).sort("time", "person", "outcome", "application_id")
+    # An application that was decided again counts once, by its last decision.
+    decisions = decisions.unique(["person", "application_id"], keep="last", maintain_order=True)
     if decisions.is_empty():
         return Approvals([], [], expected_rate, drifted=False)
     times_ms = decisions["time"]
@@ -61,6 +65,14 @@ def measure_approvals(store: MonitorStore, expected_rate: float | None) -> Appro
         regimes = stretches(bounds)
     point_count = min(_CHART_POINTS, max(1, len(approved) // _LEAST_POINT_ROWS))
     points = stretches([len(approved) * number // point_count for number in range(point_count + 1)])
-    is_news = store.facts.clock_ms - regimes[-1].from_ms < NEWS_FOR_MS or regimes[-1].decisions < NEWS_FOR_DECISIONS
+    is_recent = (
+        store.facts.clock_ms - regimes[-1].from_ms < RECENT_FOR_MS or regimes[-1].decisions < RECENT_FOR_DECISIONS
+    )
     is_unexpected = expected_rate is not None and abs(regimes[-1].rate - expected_rate) >= LEAST_STEP
-    return Approvals(regimes, points, expected_rate, drifted=len(regimes) > 1 and (is_news or is_unexpected))
+    return Approvals(
+        regimes,
+        points,
+        expected_rate,
+        drifted=len(regimes) > 1 and (is_recent or is_unexpected),
+        unexpected=is_unexpected,
+    )

@@ -11,26 +11,28 @@ from typing import Any, Self
 
 from lendstream.engine.ports import TopicPartition
 from lendstream.errors import UserError
+from lendstream.events.topics import APPLICATIONS
+from lendstream.events.values import MissingCodes
+from lendstream.models.bundle import Bundle
+from lendstream.models.registry import BundleRegistry
 from lendstream.services.monitor import recent
 from lendstream.services.monitor.accuracy import Accuracy, measure_accuracy
 from lendstream.services.monitor.approvals import Approvals, measure_approvals
-from lendstream.services.monitor.bundles import Bundles
 from lendstream.services.monitor.drift import PSI_LIMIT, Drift, measure_drift
 from lendstream.services.monitor.funnel import Funnel, measure_funnels
-from lendstream.services.monitor.intake import WATCHED_TOPICS, Intake
+from lendstream.services.monitor.intake import WATCHED_TOPICS, Arrival, RowBatch
 from lendstream.services.monitor.sample import Sample
-from lendstream.services.monitor.store import MonitorStore
+from lendstream.services.monitor.store import KEEP_MS, MonitorStore
 from lendstream.services.monitor.trimming import DEFAULT_MAX_ROWS, count_rows, drop_expired, trim
 from lendstream.times import NEVER
 
 _SCRUB_EVERY_S = 600
 
-# A topic without its prefix, a message, and its Kafka timestamp.
-Arrival = tuple[str, bytes | None, int]
-
 
 @dataclass(frozen=True)
-class Assessment:
+class Figures:
+    """All that the page and the metrics show of the store."""
+
     clock_ms: int | None
     # The bundle behind the latest score, and whether the monitor has it.
     bundle: str
@@ -39,6 +41,7 @@ class Assessment:
     store_rows: int
     store_bytes: int
     drift: list[Drift]
+    input_issues: list[recent.FieldIssues]
     approvals: Approvals
     accuracy: list[Accuracy]
     funnels: list[Funnel]
@@ -50,13 +53,25 @@ class Assessment:
 
 
 class Monitor:
-    """One thread feeds it and calls `assess`. Others may read `latest`, `read` and `skipped`."""
+    """Stores messages and computes the figures. `bundle` is used until a score names another one in `registry`.
 
-    def __init__(self, bundles: Bundles, data_dir: Path, max_rows: int = DEFAULT_MAX_ROWS) -> None:
-        self.store = MonitorStore(data_dir)
+    One thread feeds it and calls `assess`. Others may read `latest`, `read` and `skipped`.
+    """
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        data_dir: Path,
+        max_rows: int = DEFAULT_MAX_ROWS,
+        *,
+        registry: BundleRegistry | None = None,
+        keep_ms: int = KEEP_MS,
+    ) -> None:
+        self.store = MonitorStore(data_dir, keep_ms)
         self.read = Counter(dict.fromkeys(WATCHED_TOPICS, 0))
         self.skipped = self.read.copy()
-        self._bundles = bundles
+        self._given = bundle
+        self._bundles = registry or BundleRegistry([bundle])
         self._max_rows = max_rows
         self._rows = count_rows(self.store)
         self._scrub_after = time.monotonic()
@@ -75,26 +90,27 @@ class Monitor:
     def add(self, batch: Iterable[Arrival], positions: Mapping[TopicPartition, int] | None = None) -> None:
         """Stores the batch and the offsets after it in one transaction. Messages may come in any order, and again."""
         store = self.store
-        intake = Intake(self._bundles, self._bundles.get(self._serving_version()) or self._bundles.given)
-        for topic, message, arrived_ms in batch:
-            intake.take(topic, message, arrived_ms)
-            self.read[topic] += 1
+        serving = self._bundles.find(self._serving_version()) or self._given
+        rows = RowBatch(self._bundles, serving, MissingCodes(serving.missing.get(APPLICATIONS, {})))
+        for arrival in batch:
+            rows.add(arrival)
+            self.read[arrival.topic] += 1
         with store.transaction():
-            for applicant_id, until_ms in intake.erasures:
+            for applicant_id, until_ms in rows.erasures:
                 self._rows -= store.erase(applicant_id, until_ms)
-            self._rows += store.insert(intake.tables, intake.people)
+            self._rows += store.insert(rows.tables, rows.people)
             if self._rows > self._max_rows:
                 self._rows = trim(store, self._rows, self._max_rows)
             store.move(positions or {})
-            store.facts.clock_ms = max(store.facts.clock_ms, intake.clock_ms)
-        self.skipped.update(intake.skipped)
+            store.facts.clock_ms = max(store.facts.clock_ms, rows.clock_ms)
+        self.skipped.update(rows.skipped)
 
     def note_watched(self, until_ms: int) -> None:
         """Says that every event before that time has been added, which is what lets cohorts mature."""
         with self.store.transaction():
             self.store.facts.watched_until_ms = max(self.store.facts.watched_until_ms, until_ms)
 
-    def assess(self) -> Assessment:
+    def assess(self) -> Figures:
         store = self.store
         with store.transaction():
             self._rows -= drop_expired(store)
@@ -102,10 +118,10 @@ class Monitor:
             store.scrub()
             self._scrub_after = time.monotonic() + _SCRUB_EVERY_S
         version = self._serving_version()
-        serving = self._bundles.get(version)
-        known = serving or self._bundles.given
+        serving = self._bundles.find(version)
+        known = serving or self._given
         sample, histograms = Sample(store), recent.score_histograms(store, version)
-        self.latest = Assessment(
+        self.latest = Figures(
             clock_ms=None if store.facts.clock_ms == -NEVER else store.facts.clock_ms,
             bundle=version,
             has_reference=serving is not None,
@@ -113,9 +129,10 @@ class Monitor:
             store_rows=self._rows,
             store_bytes=store.size_bytes(),
             drift=measure_drift(store, serving, known),
+            input_issues=recent.input_issues(store),
             approvals=measure_approvals(store, next((one.mean for one in histograms if one.name == "p_approve"), None)),
             accuracy=measure_accuracy(store, sample, known.labels),
-            funnels=measure_funnels(sample, store.facts.clock_ms),
+            funnels=measure_funnels(sample, store.facts.clock_ms, store.kept_from_ms),
             histograms=histograms,
             latency=recent.score_latency(store),
             interventions=recent.latest_interventions(store),
@@ -126,4 +143,4 @@ class Monitor:
     def _serving_version(self) -> str:
         latest = "SELECT * FROM (SELECT time, bundle FROM {} ORDER BY time DESC LIMIT 1)".format
         query = f"SELECT bundle FROM ({latest('credit_scores')} UNION {latest('dropoff_scores WHERE picked')})"
-        return self.store.value(f"{query} ORDER BY time DESC") or self._bundles.given.version
+        return self.store.value(f"{query} ORDER BY time DESC") or self._given.version

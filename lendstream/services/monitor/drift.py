@@ -1,6 +1,6 @@
 """Compares the latest scores, features and fields with those that the bundle was trained on."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
 from lendstream.features.naming import describe
+from lendstream.history.outputs import standing_scores
 from lendstream.models.bundle import Bundle
 from lendstream.models.reference import Distribution
 from lendstream.services.monitor.changes import change_points
@@ -44,8 +45,7 @@ class Drift:
 
 def latest_scores(store: MonitorStore, name: str, version: str) -> pl.DataFrame:
     """The `time` and the named score of one bundle's latest window, oldest first."""
-    table = "dropoff_scores WHERE picked AND" if name == "p_dropoff" else "credit_scores WHERE"
-    return _latest(store, {name: float}, table, version)
+    return latest_rows(store, "dropoff_scores" if name == "p_dropoff" else "credit_scores", name, float, version)
 
 
 def measure_drift(store: MonitorStore, serving: Bundle | None, for_fields: Bundle) -> list[Drift]:
@@ -63,17 +63,26 @@ def measure_drift(store: MonitorStore, serving: Bundle | None, for_fields: Bundl
     return sorted(found, key=lambda drift: (drift.status == "waiting", -drift.psi / (drift.noise_floor + PSI_LIMIT)))
 
 
-def _latest(store: MonitorStore, columns: Mapping[str, type], table: str, version: str) -> pl.DataFrame:
-    source = f"{table} {' AND '.join(f'{name} IS NOT NULL' for name in columns)} AND bundle = ? AND {store.fair}"
+def latest_rows(store: MonitorStore, table: str, column: str, kind: type, version: str | None = None) -> pl.DataFrame:
+    """The latest window of a column's values, oldest first, of one bundle or of all. An application has one row."""
+    conditions = [store.fair, f"{column} IS NOT NULL", "bundle = coalesce(?, bundle)"]
+    columns = {"person": int, "application_id": str, "time": int, column: kind}
+    if table == "dropoff_scores":
+        conditions.append("picked")
+    elif table == "credit_scores":
+        columns["revision"] = int
     order = f"ORDER BY time DESC, person, application_id LIMIT {WINDOW_ROWS}"
-    return store.table({"time": int, **columns}, f"{source} {order}", version).reverse()
+    rows = store.table(columns, f"{table} WHERE {' AND '.join(conditions)} {order}", version).reverse()
+    if table == "credit_scores":
+        return standing_scores(rows.lazy().rename({"person": "applicant_id"})).collect()
+    return rows.unique(["person", "application_id"], keep="last", maintain_order=True)
 
 
 def _of_stored_bins(store: MonitorStore, kind: Kind, bundle: Bundle) -> Iterator[Drift]:
     table, reference = (
         ("applications", bundle.reference.fields) if kind == "field" else ("credit_scores", bundle.reference.features)
     )
-    rows = _latest(store, {"bins": bytes}, f"{table} WHERE", bundle.version)
+    rows = latest_rows(store, table, "bins", bytes, bundle.version)
     matrix = np.frombuffer(b"".join(rows["bins"]), np.uint8).reshape(len(rows), len(reference))
     times_ms = rows["time"].to_numpy()
     for bins, (name, trained) in zip(matrix.T, reference.items(), strict=True):

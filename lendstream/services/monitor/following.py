@@ -12,9 +12,8 @@ from lendstream._util.progress import notice
 from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
 from lendstream.events import topics
-from lendstream.events.control import WARM_HEADER
-from lendstream.services.monitor.core import Arrival, Monitor
-from lendstream.services.monitor.intake import WATCHED_TOPICS
+from lendstream.services.monitor.core import Monitor
+from lendstream.services.monitor.intake import WATCHED_TOPICS, Arrival
 from lendstream.streams.lag import Lag, LagMeter
 from lendstream.streams.reading import Reader
 from lendstream.streams.topics import check_topics
@@ -96,9 +95,7 @@ class Follower:
             positions: dict[TopicPartition, int] = {}
             for records in reader.read(spans):
                 lane = topic, _ = self._lane(TopicPartition(records[0].topic, records[0].partition))
-                # A warm-up is never scored, but an erasure in it holds.
-                keeps_warm = topic == topics.APPLICANTS
-                batch += [(topic, r.value, r.timestamp) for r in records if keeps_warm or WARM_HEADER not in r.headers]
+                batch += [Arrival(topic, record.value, record.timestamp, record.headers) for record in records]
                 positions[lane] = records[-1].offset + 1
                 self.unread = max(0, self.unread - len(records))
                 if self.stop.is_set():

@@ -13,14 +13,14 @@ _LOAN_OUTCOMES = ["drawn", "overdue", "repaid"]
 
 @dataclass(frozen=True)
 class Funnel:
-    # Of what started in the last so many days, or in all that the store holds.
+    # Of what started in the last so many days, or since rows began to expire.
     days: int | None
     # Started, submitted, approved and drawn. An application that came with no journey is counted apart.
     with_journey: list[int]
     without_journey: list[int]
 
 
-def measure_funnels(sample: Sample, clock_ms: int) -> list[Funnel]:
+def measure_funnels(sample: Sample, clock_ms: int, kept_from_ms: int) -> list[Funnel]:
     """Once the store has had to sample, the counts are scaled up from the sample."""
     outcome = pl.col("outcome")
     fates = (
@@ -42,7 +42,9 @@ def measure_funnels(sample: Sample, clock_ms: int) -> list[Funnel]:
     stages = started, submitted, submitted & approved, submitted & pl.col("drawn")
 
     def counts(days: int | None, route: pl.Expr) -> list[int]:
-        recent = pl.coalesce("first_ms", "submitted_ms") > (clock_ms - days * DAY_MS if days else -NEVER)
+        recent = pl.coalesce("first_ms", "submitted_ms") > max(
+            kept_from_ms, clock_ms - days * DAY_MS if days else -NEVER
+        )
         found = attempts.filter(recent & route).select(stage.sum().alias(str(at)) for at, stage in enumerate(stages))
         return [round(count / sample.share) for count in found.row(0)]
 

@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -14,19 +13,19 @@ from fastapi import FastAPI
 from lendstream._util.progress import progress
 from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
+from lendstream.events.control import REPLAYED_HEADER
 from lendstream.history.reader import History
 from lendstream.history.slices import count_rows, slices
 from lendstream.models.bundle import Bundle
 from lendstream.services.http import Listener, serving
-from lendstream.services.monitor.bundles import Bundles
 from lendstream.services.monitor.core import Monitor
 from lendstream.services.monitor.following import Follower
-from lendstream.services.monitor.intake import INPUTS, OUTPUTS
+from lendstream.services.monitor.intake import INPUTS, OUTPUTS, Arrival
 from lendstream.services.monitor.page import page_app
 from lendstream.services.monitor.trimming import DEFAULT_MAX_ROWS
-from lendstream.streams.bundles import load_published
+from lendstream.streams.bundles import KafkaBundleRegistry
 from lendstream.streams.topics import check_topics
-from lendstream.times import now_ms
+from lendstream.times import NEVER, now_ms
 
 _BATCH_LINES = 20_000
 
@@ -42,8 +41,8 @@ def live_page(
 ) -> Iterator[str]:
     """Follows Kafka during the block, and yields the page's URL. A failure is raised when the block ends."""
     check_topics(settings)
-    bundles = Bundles(bundle, partial(load_published, settings, data_dir / "bundles"))
-    with Monitor(bundles, data_dir, max_rows) as monitor:
+    registry = KafkaBundleRegistry(settings, data_dir / "bundles", [bundle])
+    with Monitor(bundle, data_dir, max_rows, registry=registry) as monitor:
         follower = Follower(settings, monitor)
         with served(page_app(monitor, follower), listener) as url, ThreadPoolExecutor(1) as pool:
             following = pool.submit(follower.run)
@@ -62,7 +61,8 @@ def replay_page(
     """Yields the URL of the page for a history and the folder that its in-process replay wrote."""
     with (
         tempfile.TemporaryDirectory(prefix="lendstream-") as folder,
-        Monitor(Bundles(bundle), Path(folder), max_rows) as monitor,
+        # The store lasts only as long as the page, so nothing need expire.
+        Monitor(bundle, Path(folder), max_rows, keep_ms=NEVER) as monitor,
         served(page_app(monitor, None), listener) as url,
     ):
         add_replay(monitor, history, outputs)
@@ -79,11 +79,15 @@ def add_replay(monitor: Monitor, history: History, outputs: Path) -> None:
         for topic, path in files.items():
             with path.open("rb") as file:
                 while lines := list(islice(file, _BATCH_LINES)):
-                    monitor.add((topic, line, started_ms) for line in lines)
+                    monitor.add(Arrival(topic, line, started_ms) for line in lines)
                     advance(sum(map(len, lines)))
     with progress("Reading the history", count_rows(history)) as advance:
         for piece in slices(history, rows=200_000):
-            monitor.add((topic, text, started_ms) for topic in INPUTS for text in piece.messages[topic]["message"])
+            monitor.add(
+                Arrival(topic, text, started_ms, [REPLAYED_HEADER])
+                for topic in INPUTS
+                for text in piece.messages[topic]["message"]
+            )
             advance(sum(map(len, piece.messages.values())))
     monitor.note_watched(history.complete_until_ms)
     monitor.assess()

@@ -1,22 +1,22 @@
 """Turns a batch of messages into rows of the store."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
-from contextlib import suppress
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 
-from lendstream.events import OUTPUT_SCHEMAS, AttributeValue, topics
-from lendstream.events.control import Mark
-from lendstream.events.decoding import event_decoder
+from lendstream.events import OUTPUT_SCHEMAS, topics
+from lendstream.events.control import MARK_HEADER, REPLAYED_HEADER, WARM_HEADER, Mark
+from lendstream.events.decoding import check_time, read_event
 from lendstream.events.encoding import output_decoder
-from lendstream.events.inputs import MAX_AHEAD_MS
+from lendstream.events.erasure import erased_until
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
+from lendstream.events.values import MissingCodes, Value, lookup
 from lendstream.history.labels import TARGETS
 from lendstream.models.bundle import Bundle
 from lendstream.models.reference import Distribution
-from lendstream.services.monitor.bundles import Bundles
+from lendstream.models.registry import BundleRegistry
 from lendstream.services.monitor.store import EVENT_TABLES, Row, person_of
 from lendstream.times import NEVER, to_ms
 
@@ -28,32 +28,40 @@ INCOMPLETE = 255
 _LONGEST_TEXT = 500
 
 
-class Intake:
-    """`serving` is the bundle whose reference the applications' fields are sorted into."""
+class Arrival(NamedTuple):
+    """A message, with its topic (without the prefix), its Kafka timestamp and its Kafka headers."""
 
-    def __init__(self, bundles: Bundles, serving: Bundle) -> None:
-        self._bundles, self._serving = bundles, serving
+    topic: str
+    message: bytes | None
+    arrived_ms: int
+    headers: Sequence[tuple[str, bytes]] = ()
+
+
+class RowBatch:
+    """Collects one transaction's rows. Applications' fields are put in the bins of the `serving` bundle."""
+
+    def __init__(self, bundles: BundleRegistry, serving: Bundle, missing: MissingCodes) -> None:
+        self._bundles, self._serving, self._missing = bundles, serving, missing
         self.tables: dict[str, list[Row]] = {name: [] for name in EVENT_TABLES}
         self.people: dict[str, int] = {}
         self.erasures: list[tuple[str, int]] = []
         self.skipped: Counter[str] = Counter()
         self.clock_ms = -NEVER
 
-    def take(self, topic: str, message: bytes | None, arrived_ms: int) -> None:
+    def add(self, arrival: Arrival) -> None:
         try:
-            if topic in INPUTS:
-                self._take_input(topic, message, arrived_ms)
+            if MARK_HEADER in arrival.headers:
+                self._advance_clock(msgspec.json.decode(arrival.message or b"", type=Mark).until - 1, arrival)
+            elif arrival.topic in INPUTS:
+                self._add_input(arrival)
             else:
-                self._take_output(topic, output_decoder(OUTPUT_SCHEMAS[topic])(message), arrived_ms)
+                self._add_output(arrival)
         except (ValueError, RecursionError):
-            with suppress(ValueError, RecursionError):
-                self._tick(msgspec.json.decode(message or b"", type=Mark).until - 1, arrived_ms)
-                return
-            self.skipped[topic] += 1
+            self.skipped[arrival.topic] += 1
 
-    def _tick(self, time_ms: int, arrived_ms: int) -> None:
-        if time_ms > arrived_ms + MAX_AHEAD_MS:
-            raise ValueError("one wrong date must not make every cohort mature")
+    def _advance_clock(self, time_ms: int, arrival: Arrival) -> None:
+        # One wrong date must not make every cohort mature.
+        check_time(time_ms, arrival.arrived_ms)
         if time_ms > self.clock_ms:
             self.clock_ms = time_ms
 
@@ -62,50 +70,62 @@ class Intake:
             person = self.people[applicant_id] = person_of(applicant_id)
         return person
 
-    def _take_input(self, topic: str, message: bytes | None, arrived_ms: int) -> None:
-        event = event_decoder(topic)(message)
-        self._tick(event.time, arrived_ms)
-        if topic == topics.APPLICANTS:
-            if event.erase:
-                self.erasures.append((event.applicant_id, event.time))
-            return
-        head = self._person(event.applicant_id), event.time, event.application_id, event.event_id
-        if topic == topics.OUTCOMES:
-            self.tables["outcomes"].append((*head, event.outcome, event.period))
-        else:
-            bins = _bins(self._serving.reference.fields, event.attributes or {})
-            self.tables["applications"].append((*head, arrived_ms, self._serving.version, bins))
+    def _add_row(self, table: str, source: Any, time_ms: int, *cells: Any) -> None:
+        self.tables[table].append(Row(self._person(source.applicant_id), time_ms, (source.application_id, *cells)))
 
-    def _take_output(self, topic: str, output: Any, arrived_ms: int) -> None:
+    def _add_input(self, arrival: Arrival) -> None:
+        is_warm = WARM_HEADER in arrival.headers
+        # A warm-up is never scored, but an erasure in it holds.
+        if is_warm and arrival.topic != topics.APPLICANTS:
+            return
+        event = read_event(arrival.topic, arrival.message, arrival.arrived_ms)
+        self.clock_ms = max(self.clock_ms, event.time)
+        if arrival.topic == topics.OUTCOMES:
+            self._add_row("outcomes", event, event.time, event.event_id, event.outcome, event.period)
+        elif arrival.topic == topics.APPLICATIONS:
+            attributes = self._missing.drop(event.attributes or {}) if self._missing else event.attributes or {}
+            fields = self._serving.reference.fields
+            bins = _bins(fields, {name: lookup(attributes, name) for name in fields})
+            self._add_row(
+                "applications", event, event.time, event.event_id, arrival.arrived_ms, self._serving.version, bins
+            )
+        elif event.erase:
+            is_live = not is_warm and REPLAYED_HEADER not in arrival.headers
+            self.erasures.append((event.applicant_id, erased_until(event.time, arrival.arrived_ms, live=is_live)))
+
+    def _add_output(self, arrival: Arrival) -> None:
+        output = output_decoder(OUTPUT_SCHEMAS[arrival.topic])(arrival.message)
         time_ms = to_ms(output.time)
-        self._tick(time_ms, arrived_ms)
-        person = self._person(output.applicant_id)
-        head = person, time_ms, output.application_id
-        if topic == topics.DROPOFF_SCORES:
-            picked = output.step == person % MAX_JOURNEY_STEPS + 1
-            row = *head, output.step, output.bundle, output.p_dropoff, output.action, picked
-            self.tables["dropoff_scores"].append(row)
-        elif topic == topics.CREDIT_SCORES:
-            self.tables["credit_scores"].append((*head, output.id, arrived_ms, *self._score_cells(output)))
+        self._advance_clock(time_ms, arrival)
+        if arrival.topic == topics.DROPOFF_SCORES:
+            picked = output.step == self._person(output.applicant_id) % MAX_JOURNEY_STEPS + 1
+            cells = output.step, output.bundle, output.p_dropoff, output.action, picked
+            self._add_row("dropoff_scores", output, time_ms, *cells)
+        elif arrival.topic == topics.CREDIT_SCORES:
+            self._add_row("credit_scores", output, time_ms, output.id, arrival.arrived_ms, *self._score_cells(output))
         else:
             texts = (text[:_LONGEST_TEXT] for text in (output.rule, output.channel, output.status, output.reason))
-            self.tables["interventions"].append((*head, output.id, *texts))
+            self._add_row("interventions", output, time_ms, output.id, *texts)
 
-    def _score_cells(self, score: Any) -> Row:
-        bundle = self._bundles.get(score.bundle)
+    def _score_cells(self, score: Any) -> tuple[Any, ...]:
+        bundle = self._bundles.find(score.bundle)
         reasons = [{"text": reason.text[:_LONGEST_TEXT], "effect": reason.effect} for reason in score.reasons]
+        for issue in score.input_issues:
+            issue.field, issue.problem = issue.field[:_LONGEST_TEXT], issue.problem[:_LONGEST_TEXT]
         return (
             score.bundle,
-            bundle and _bins(bundle.reference.features, score.features, score.incomplete_features),
+            bundle and _bins(bundle.reference.features, score.features, set(score.incomplete_features)),
             *(score.p_approve, score.p_draw, score.p_default),
             *map(score.targets.get, TARGETS),
             score.decision,
             score.rule and score.rule[:_LONGEST_TEXT],
             msgspec.json.encode(reasons).decode(),
+            score.revision,
+            msgspec.json.encode(score.input_issues).decode(),
         )
 
 
 def _bins(
-    reference: Mapping[str, Distribution], values: Mapping[str, AttributeValue], incomplete: Collection[str] = ()
+    reference: Mapping[str, Distribution], values: Mapping[str, Value], incomplete: Collection[str] = ()
 ) -> bytes:
     return bytes(INCOMPLETE if name in incomplete else one.bin(values.get(name)) for name, one in reference.items())

@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from lendstream.services.monitor.core import Assessment, Monitor
+from lendstream.services.monitor.core import Figures, Monitor
 from lendstream.services.monitor.following import Follower
 
 # The labels' values, then the sample's.
@@ -45,7 +45,7 @@ def _metric(name: str, help: str, samples: Samples, *labels: str) -> Metric:
     return family
 
 
-def _of_models(latest: Assessment) -> Iterator[Metric]:
+def _of_models(latest: Figures) -> Iterator[Metric]:
     measured = [one for one in latest.drift if one.status != "waiting"]
     drifted: list[tuple[str, str, bool]] = [(one.kind, one.name, one.status == "drifted") for one in measured]
     drifted.append(("decisions", "approval_rate", latest.approvals.drifted))
@@ -54,6 +54,10 @@ def _of_models(latest: Assessment) -> Iterator[Metric]:
     yield _metric("psi", "PSI against training.", [(one.kind, one.name, one.psi) for one in measured], *subject)
     floors = [(one.kind, one.name, one.noise_floor) for one in measured]
     yield _metric("psi_noise_floor", "The PSI that chance exceeds about once in 1,000 times.", floors, *subject)
+    issues = latest.input_issues
+    help = "Of the latest applications, those with an input issue on the field."
+    yield _metric("input_issues", help, [(one.field, one.applications) for one in issues], "field")
+    yield _metric("input_issue_ratio", "Their share.", [(one.field, one.share) for one in issues], "field")
     regimes = latest.approvals.regimes
     yield _metric("approval_ratio", "The approval rate since its last change.", [(one.rate,) for one in regimes[-1:]])
     changes = [(one.from_ms / 1000,) for one in regimes[1:][-1:]]
@@ -75,11 +79,11 @@ def _of_store(monitor: Monitor) -> Iterator[Metric]:
 
 
 def _of_kafka(follower: Follower) -> Iterator[Metric]:
-    lags, lane = follower.lags, ("topic", "partition")
+    lags, labels = follower.lags, ("topic", "partition")
     messages = [(lag.topic, lag.partition, lag.messages) for lag in lags]
-    yield _metric("worker_lag_messages", "Offsets that the workers have not committed.", messages, *lane)
+    yield _metric("worker_lag_messages", "Offsets that the workers have not committed.", messages, *labels)
     seconds = [(lag.topic, lag.partition, lag.seconds) for lag in lags]
-    yield _metric("worker_lag_seconds", "The age of the oldest of them.", seconds, *lane)
+    yield _metric("worker_lag_seconds", "The age of the oldest of them.", seconds, *labels)
     yield _metric("unread_messages", "Offsets that the monitor has yet to read.", [(follower.unread,)])
     yield _metric("lost_messages_total", "Offsets that retention deleted before it read them.", [(follower.lost,)])
     yield _metric("connected", "1 while Kafka answers.", [(follower.trouble is None,)])

@@ -1,15 +1,18 @@
-"""What has just happened: the latest scores, their latency, and the latest interventions and applicants."""
+"""What has just happened: the latest scores with their latency and input issues, interventions and applicants."""
 
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from lendstream.services.monitor.drift import latest_scores
+from lendstream.services.monitor.drift import latest_rows, latest_scores
 from lendstream.services.monitor.store import MonitorStore
 
 SCORES = ("p_default", "p_approve", "p_draw", "p_dropoff")
 _BARS = 25
+_FIELDS_SHOWN = 100
 _LATENCY_ROWS = 1000
 _INTERVENTIONS_SHOWN = 50
 _APPLICANTS_SHOWN = 6
@@ -32,6 +35,39 @@ class Latency:
     median_ms: float
     p99_ms: float
     rows: int
+
+
+@dataclass(frozen=True)
+class FieldIssues:
+    """How many of the latest applications have an input issue on one field, in their standing revision."""
+
+    field: str
+    applications: int
+    share: float
+    commonest_problem: str
+    # The latest of those people, to look at.
+    applicant_id: str
+
+
+def input_issues(store: MonitorStore) -> list[FieldIssues]:
+    """The field with the most comes first."""
+    scores = latest_rows(store, "credit_scores", "input_issues", str)
+    problems: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    latest_person = {}
+    for person, issues in scores.select("applicant_id", "input_issues").iter_rows():
+        for issue in msgspec.json.decode(issues):
+            problems[issue["field"]][issue["problem"]] += 1
+            latest_person[issue["field"]] = person
+    return [
+        FieldIssues(
+            field,
+            applications=problems[field].total(),
+            share=problems[field].total() / len(scores),
+            commonest_problem=max(problems[field], key=problems[field].__getitem__),
+            applicant_id=store.value("SELECT applicant_id FROM people WHERE person = ?", latest_person[field]),
+        )
+        for field in sorted(problems, key=lambda field: (-problems[field].total(), field))[:_FIELDS_SHOWN]
+    ]
 
 
 def score_histograms(store: MonitorStore, version: str) -> list[Histogram]:

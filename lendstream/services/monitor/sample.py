@@ -25,7 +25,10 @@ class Sample:
     def scan(self, topic: str) -> pl.LazyFrame:
         """A journey's first and last scored actions stand for its activity."""
         ends = [self.journeys.select(*_IDS, time=end, event_id=pl.lit("")) for end in ("first_ms", "last_ms")]
-        tables = {topics.APPLICATIONS: self.applications.with_columns(revision=1), topics.OUTCOMES: self.outcomes}
+        # An unchanged copy counts as a revision here. That is harmless, since the scores have the true numbers.
+        revision = pl.int_range(1, pl.len() + 1).over(*_IDS)
+        applications = self.applications.sort("time", "event_id").with_columns(revision=revision)
+        tables = {topics.APPLICATIONS: applications, topics.OUTCOMES: self.outcomes}
         return (
             (pl.concat(ends) if topic == topics.ACTIVITY else tables[topic]).lazy().rename({"person": "applicant_id"})
         )

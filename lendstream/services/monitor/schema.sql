@@ -24,7 +24,7 @@ CREATE TABLE credit_scores (
     person INTEGER, time INTEGER, application_id TEXT, id TEXT, arrived_ms INTEGER, bundle TEXT, bins BLOB,
     p_approve REAL, p_draw REAL, p_default REAL,
     credit REAL, draw_30 REAL, draw_90 REAL, mob1 REAL, mob3 REAL, mob6 REAL,
-    decision TEXT, rule TEXT, reasons TEXT,
+    decision TEXT, rule TEXT, reasons TEXT, revision INTEGER NOT NULL, input_issues TEXT NOT NULL,
     UNIQUE (person, id)
 );
 CREATE INDEX credit_scores_by_time ON credit_scores (time);

@@ -1,4 +1,4 @@
-"""The monitor's SQLite file. It holds rows, never totals: every figure is computed from them, so none counts twice."""
+"""The monitor's SQLite file. It holds rows and no totals, so a message that is read twice counts once."""
 
 import hashlib
 import sqlite3
@@ -6,31 +6,46 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import polars as pl
 
 from lendstream._util.dirlock import lock_folder
 from lendstream.engine.ports import TopicPartition
-from lendstream.errors import UserError
-from lendstream.times import NEVER, format_time
+from lendstream.errors import UserError, check_format
+from lendstream.times import DAY_MS, NEVER, format_time
 
-FORMAT = 1
+FORMAT = 2
 FILE = "monitor.sqlite"
 # Each starts with the columns `person` and `time`.
 EVENT_TABLES = ("applications", "outcomes", "credit_scores", "dropoff_scores", "interventions")
 EVERYONE = 2**62
+# How long a person's rows are kept after their last event: long enough for two years of cohorts.
+KEEP_MS = 760 * DAY_MS
+# By the format that each one upgrades.
+_MIGRATIONS = {
+    1: "ALTER TABLE credit_scores ADD revision INTEGER NOT NULL DEFAULT 1;"
+    "ALTER TABLE credit_scores ADD input_issues TEXT NOT NULL DEFAULT '[]';"
+}
 
-Row = tuple[Any, ...]
+
+class Row(NamedTuple):
+    """A row of one of the `EVENT_TABLES`. `cells` are its other columns, in the order of schema.sql."""
+
+    person: int
+    time_ms: int
+    cells: tuple[Any, ...]
 
 
 def person_of(applicant_id: str) -> int:
-    """Spread evenly below `EVERYONE`, so those under any limit are a fair sample."""
+    """A hash of the id. It is spread evenly below `EVERYONE`, so those under any limit are a fair sample."""
     return int.from_bytes(hashlib.blake2b(applicant_id.encode(), digest_size=8).digest()) >> 2
 
 
 class Facts(msgspec.Struct):
+    """What the store knows about its own rows."""
+
     # The topics that filled the store.
     origin: str = ""
     # The latest event time seen, and the time before which every outcome has been read.
@@ -46,10 +61,11 @@ class Facts(msgspec.Struct):
 
 
 class MonitorStore:
-    """For one process, and one thread at a time."""
+    """Opens the file, and creates or upgrades it if need be. For one process, and one thread at a time."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, keep_ms: int = KEEP_MS) -> None:
         self.folder = folder
+        self._keep_ms = keep_ms
         with ExitStack() as stack:
             stack.enter_context(lock_folder(folder, Path("monitor.lock"), "monitor"))
             (folder / FILE).touch(mode=0o600)
@@ -61,6 +77,8 @@ class MonitorStore:
             if not self.value("PRAGMA user_version"):
                 schema = files(__package__).joinpath("schema.sql").read_text(encoding="utf-8")
                 self.database.executescript(f"BEGIN; {schema} PRAGMA user_version = {FORMAT}; COMMIT;")
+            for old in range(self.value("PRAGMA user_version"), FORMAT):
+                self.database.executescript(f"BEGIN; {_MIGRATIONS[old]} PRAGMA user_version = {old + 1}; COMMIT;")
             self.facts = Facts(**dict(self.database.execute("SELECT name, value FROM facts")))
             self.close = stack.pop_all().close
 
@@ -81,20 +99,29 @@ class MonitorStore:
         return pl.DataFrame(rows, schema=dict(columns), orient="row")
 
     @property
+    def kept_from_ms(self) -> int:
+        """No row after this time has expired.
+
+        Earlier rows are left out of every figure. Those that remain belong to people who were active for longer,
+        such as borrowers, so they are no fair sample.
+        """
+        return max(-NEVER, self.facts.watched_until_ms - self._keep_ms)
+
+    @property
     def sampled(self) -> str:
-        """The SQL condition for people whose whole story is here."""
+        """The SQL condition for people whose rows are never trimmed."""
         return f"person < {self.facts.sample_limit}"
 
     @property
     def fair(self) -> str:
         """The SQL condition for rows that were not kept because of what the person did later."""
-        return f"({self.sampled} OR time > {self.facts.whole_after_ms})"
+        return f"(time >= {self.kept_from_ms} AND ({self.sampled} OR time > {self.facts.whole_after_ms}))"
 
     def positions(self) -> dict[TopicPartition, int]:
         return {(topic, number): offset for topic, number, offset in self.database.execute("SELECT * FROM positions")}
 
     def move(self, positions: Mapping[TopicPartition, int]) -> None:
-        rows = [(*lane, offset) for lane, offset in positions.items()]
+        rows = [(*partition, offset) for partition, offset in positions.items()]
         self.database.executemany("INSERT OR REPLACE INTO positions VALUES (?, ?, ?)", rows)
 
     def insert(self, tables: Mapping[str, Sequence[Row]], people: Mapping[str, int]) -> int:
@@ -104,12 +131,15 @@ class MonitorStore:
         last_ms: dict[int, int] = {}
         added = 0
         for name, offered in tables.items():
-            if rows := [row for row in offered if row[1] > erased.get(row[0], -NEVER)]:
+            rows = []
+            for person, time_ms, cells in offered:
+                if time_ms > erased.get(person, -NEVER):
+                    rows.append((person, time_ms, *cells))
+                    if time_ms > last_ms.get(person, -NEVER):
+                        last_ms[person] = time_ms
+            if rows:
                 places = ", ".join("?" * len(rows[0]))
                 added += self.database.executemany(f"INSERT OR IGNORE INTO {name} VALUES ({places})", rows).rowcount
-            for row in rows:
-                if row[1] > last_ms.get(row[0], -NEVER):
-                    last_ms[row[0]] = row[1]
         self.database.executemany(
             "INSERT INTO people VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET last_ms = max(last_ms, excluded.last_ms)",
             [(person, last_ms[person], applicant_id) for applicant_id, person in people.items() if person in last_ms],
@@ -163,7 +193,7 @@ _INTERNAL = ("person", "picked")
 def _readable(column: str, value: Any) -> Any:
     if column == "time":
         return format_time(value)
-    if column == "reasons":
+    if column in ("reasons", "input_issues"):
         return msgspec.json.decode(value)
     return list(value) if isinstance(value, bytes) else value
 
@@ -178,6 +208,5 @@ def _connected(folder: Path, mode: str) -> Iterator[sqlite3.Connection]:
             (found,) = opened.execute("PRAGMA user_version").fetchone()
         except sqlite3.DatabaseError as error:
             raise UserError(f"{path} cannot be read ({error}). Name an empty --data-dir to start afresh.") from None
-        if found > FORMAT:
-            raise UserError(f"{path} has format {found}, and this release reads {FORMAT}. Upgrade Lendstream.")
+        check_format(path, found, FORMAT)
         yield opened

@@ -1,11 +1,8 @@
 """Keeps the store under its limit: one half for the latest people, the other for a sample of all that came before."""
 
 from lendstream.services.monitor.store import EVENT_TABLES, MonitorStore
-from lendstream.times import DAY_MS
 
 DEFAULT_MAX_ROWS = 2_000_000
-# Long enough for two years of cohorts.
-KEEP_MS = 760 * DAY_MS
 # No real applicant comes near this share of the store, and a bot must not crowd the sample out.
 _BOT_SHARE = 0.01
 _LEAST_BOT_ROWS = 500
@@ -17,7 +14,7 @@ def count_rows(store: MonitorStore) -> int:
 
 def drop_expired(store: MonitorStore) -> int:
     """Returns how many rows went."""
-    return _drop(store, f"SELECT person FROM people WHERE last_ms < {store.facts.watched_until_ms - KEEP_MS}")
+    return _drop(store, f"SELECT person FROM people WHERE last_ms < {store.kept_from_ms}")
 
 
 def trim(store: MonitorStore, rows: int, max_rows: int) -> int:

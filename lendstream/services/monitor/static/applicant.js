@@ -20,7 +20,7 @@ export function applicant(id, rows, chosenApplication, choose, width) {
     div(
       "pair",
       div("grow", risk(steps, of("interventions"), isRoomy ? (width - 24) / 2 : width), timeline(steps, of)),
-      div("grow", creditScore(of("credit_scores").at(-1))),
+      div("grow", creditScore(of("credit_scores"), of("applications"))),
     ),
   ];
 }
@@ -54,10 +54,15 @@ function risk(steps, interventions, width) {
 function timeline(steps, of) {
   const entry = (time, tone, what, detail) => ({ time, tone, what, detail });
   const [first, last] = [steps[0], steps.at(-1)];
+  const scores = of("credit_scores");
+  const revisionAt = (time) => {
+    const score = scores.length > 1 && scores.findLast((one) => one.time === time);
+    return score && `revision ${score.revision}${score.decision ? `: ${score.decision}` : ""}`;
+  };
   const entries = [
     ...(first ? [entry(first.time, "main", "Journey started", first.action)] : []),
     ...(steps.length > 1 ? [entry(last.time, "main", `Action ${last.step}`, `${last.action}, risk ${percent(last.p_dropoff)}`)] : []),
-    ...of("applications").map((one) => entry(one.time, "main", "Submitted", "")),
+    ...of("applications").map((one, at) => entry(one.time, "main", at ? "Sent again" : "Submitted", revisionAt(one.time))),
     ...of("interventions").map((one) => entry(one.time, "warn", `${one.rule}: ${one.status}`, one.reason)),
     ...of("outcomes").map((one) =>
       entry(one.time, toneOf(one.outcome), sentence(one.outcome), one.period && `instalment ${one.period}`),
@@ -74,15 +79,20 @@ function timeline(steps, of) {
   return html("ol", { class: "timeline" }, entries.map(item));
 }
 
-function creditScore(score) {
-  const title = html("h4", {}, "Credit score");
+function creditScore(scores, submissions) {
+  const score = scores.reduce((best, one) => (one.revision > best.revision ? one : best), scores[0]);
+  const title = html("h4", {}, score?.revision > 1 ? `Credit score, revision ${score.revision}` : "Credit score");
+  if (!score && submissions.length) return [title, empty("Submitted, and not scored yet. If the workers refuse it, it becomes a dead letter.")];
   if (!score) return [title, empty("Not scored: no application has been submitted.")];
+  const resent = submissions.some((one) => one.time > score.time);
   const chances = Object.keys(SCORES).filter((name) => typeof score[name] === "number");
   const strongest = Math.max(...score.reasons.map((reason) => reason.effect));
   return [
     title,
     html("dl", { class: "chances" }, chances.map((name) => div("", html("dt", {}, SCORES[name]), html("dd", {}, percent(score[name], 1))))),
     score.decision && html("p", {}, pill(toneOf(score.decision), score.decision), " ", score.rule),
+    score.input_issues.length > 0 && html("h4", {}, plural(score.input_issues.length, "input issue")),
+    score.input_issues.map((issue) => div("issue", html("b", {}, issue.field), " ", issue.problem)),
     score.reasons.length > 0 && html("h4", {}, `${plural(score.reasons.length, "reason")} for a higher risk of default`),
     score.reasons.map((reason) =>
       div(
@@ -92,5 +102,6 @@ function creditScore(score) {
       ),
     ),
     note(`Scored on ${day(score.time)} by bundle ${score.bundle}.`),
+    resent && note("It was sent again since. If its fields changed, a new revision is still to be scored."),
   ];
 }

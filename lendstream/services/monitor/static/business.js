@@ -19,7 +19,8 @@ export function funnel({ with_journey, without_journey }, sampleShare) {
   const share = (part, whole, noun) => (whole ? `${percent(part / whole)} of ${noun}` : "");
   const rates = [
     "",
-    share(with_journey[1], with_journey[0], "journeys"),
+    // The count beside it also has the applications that came with no journey.
+    share(with_journey[1], with_journey[0], "journeys") + (with_journey[0] && without_journey[1] ? ` (${count(with_journey[1])})` : ""),
     share(totals[2], totals[1], "submitted"),
     share(totals[3], totals[2], "approved"),
   ];

@@ -1,4 +1,4 @@
-// How the models are doing: their scores, drift and accuracy.
+// How the models are doing: their scores, input issues, drift and accuracy.
 
 import { chart, column, curve, dot, evenly, line, ticks } from "./charts.js";
 import { bar, div, empty, html, legend, link, note, pill, row, table } from "./elements.js";
@@ -30,6 +30,23 @@ export function scores(histograms, width) {
       );
     }),
   );
+}
+
+export function inputIssues(fields, showApplicant) {
+  const rows = fields.map((one) =>
+    row(
+      false,
+      one.field,
+      one.commonest_problem,
+      count(one.applications),
+      percent(one.share, 1),
+      link(one.applicant_id, () => showApplicant(one.applicant_id)),
+    ),
+  );
+  return [
+    div("scroll issues", table(["Field", "Commonest problem", "Applications", "Share", "Latest applicant"], rows)),
+    note("Among the latest 5,000 scores, by each application's standing revision. An issue on a field that the model or a rule reads refers the application."),
+  ];
 }
 
 export function drift(subjects, limit, chosenKey, choose) {

@@ -3,14 +3,15 @@
 import { applicant } from "./applicant.js";
 import { approvals, funnel, funnelTabs, interventions, lag } from "./business.js";
 import { empty, fill, html } from "./elements.js";
-import { accuracy, drift, scores } from "./models.js";
+import { accuracy, drift, inputIssues, scores } from "./models.js";
 import { figures, findings } from "./summary.js";
-import { clock, day } from "./wording.js";
+import { clock, day, duration } from "./wording.js";
 
 const POLL_MS = 2000;
 const PATIENCE_MS = 10_000;
 // The monitor is always a little behind a busy stream.
 const CATCHING_UP_MESSAGES = 200_000;
+const WORKERS_BEHIND_S = 10;
 
 const chosen = { days: null, drift: null, accuracy: null, applicant: null, application: null };
 const drawn = new Map();
@@ -39,10 +40,13 @@ function state() {
   if (!isReachable) return ["bad", "Monitor not answering"];
   if (!overview.stream) return ["info", "Replay"];
   if (overview.stream.trouble) return ["bad", "Kafka not answering"];
+  const behind = Math.max(0, ...overview.stream.lags.map((one) => one.seconds));
+  if (behind > WORKERS_BEHIND_S) return ["warn", `Workers ${duration(1000 * behind)} behind`];
   return overview.stream.unread > CATCHING_UP_MESSAGES ? ["warn", "Catching up"] : ["good", "Live"];
 }
 
 function render() {
+  if (!overview && isReachable) return;
   const [tone, words] = state();
   Object.assign(find("#state"), { className: `pill ${tone}`, textContent: words });
   if (!overview) return;
@@ -58,9 +62,13 @@ function render() {
   );
   draw("#approvals .body", now.approvals, (width) => approvals(now.approvals, width));
   draw("#suggestions", now.applicants, () => now.applicants.map((value) => html("option", { value })));
-  draw("#applicant .body", [person, chosen.application], (width) =>
-    person ? applicant(person.id, person.rows, chosen.application, chooser("application"), width) : empty("Nobody has been scored yet."),
-  );
+  draw("#applicant .body", [person, chosen.applicant, chosen.application, isReachable], (width) => {
+    if (person) return applicant(person.id, person.rows, chosen.application, chooser("application"), width);
+    if (!chosen.applicant) return empty("Nobody has been scored yet.");
+    return empty(isReachable ? `Looking up ${chosen.applicant}.` : `Cannot look up ${chosen.applicant}: the monitor is not answering.`);
+  });
+  find("#issues").hidden = !now.input_issues.length;
+  draw("#issues .body", now.input_issues, () => inputIssues(now.input_issues, showApplicant));
   draw("#interventions .body", now.interventions, () => interventions(now.interventions, showApplicant));
   draw("#scores .body", now.histograms, (width) => scores(now.histograms, width));
   draw("#drift .body", [now.drift, chosen.drift], () => drift(now.drift, now.psi_limit, chosen.drift, chooser("drift")));
@@ -91,7 +99,10 @@ async function refresh() {
 }
 
 function showApplicant(id) {
+  // Whatever becomes of the request, the last person's decision must not pass for this one's.
+  if (id !== chosen.applicant) person = null;
   Object.assign(chosen, { applicant: id, application: null });
+  render();
   refresh();
 }
 

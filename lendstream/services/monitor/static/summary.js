@@ -4,15 +4,22 @@ import { div, html } from "./elements.js";
 import { TARGETS, count, day, duration, percent, plural } from "./wording.js";
 
 const NAMES_LISTED = 4;
+// Sound traffic has a few odd values too.
+const NOTABLE_ISSUES = { share: 0.05, applications: 5 };
+
+const listed = (names) =>
+  names.slice(0, NAMES_LISTED).join(", ") + (names.length > NAMES_LISTED ? ` and ${count(names.length - NAMES_LISTED)} more` : "");
 
 const driftedOf = (assessment) => assessment.drift.filter((one) => one.status === "drifted");
 
 export function findings({ assessment, stream }) {
   const finding = (tone, lead, rest) => div(`finding ${tone}`, html("strong", {}, lead), " ", rest);
-  const { regimes, drifted, expected_rate } = assessment.approvals;
+  const { regimes, drifted, unexpected, expected_rate } = assessment.approvals;
   const [before, since] = regimes.slice(-2);
   const names = driftedOf(assessment).map((one) => one.name);
-  const more = names.length > NAMES_LISTED ? ` and ${count(names.length - NAMES_LISTED)} more` : "";
+  const faulty = assessment.input_issues
+    .filter((one) => one.share >= NOTABLE_ISSUES.share && one.applications >= NOTABLE_ISSUES.applications)
+    .map((one) => `${one.field} (${percent(one.share)})`);
   return [
     stream?.trouble && finding("bad", "Kafka is not answering.", stream.trouble),
     !assessment.has_reference &&
@@ -21,13 +28,15 @@ export function findings({ assessment, stream }) {
         `Bundle ${assessment.bundle} is scoring, and the monitor does not have it.`,
         "Restart the monitor with it to measure the drift of its scores and features.",
       ),
-    names.length > 0 && finding("bad", "Drifted from training:", `${names.slice(0, NAMES_LISTED).join(", ")}${more}.`),
+    faulty.length > 0 && finding("bad", "Many applications have input issues:", `${listed(faulty)}.`),
+    names.length > 0 && finding("bad", "Drifted from training:", `${listed(names)}.`),
     drifted &&
       finding(
         "warn",
         `The approval rate ${since.rate < before.rate ? "fell" : "rose"} from ${percent(before.rate)} to ` +
           `${percent(since.rate)} around ${day(since.from_ms)}.`,
-        expected_rate !== null && `The model expects ${percent(expected_rate)}. If the policy changed, retrain.`,
+        expected_rate !== null &&
+          `The model expects ${percent(expected_rate)}${unexpected ? ". If the policy changed, retrain." : ", which is close."}`,
       ),
   ];
 }
