@@ -32,8 +32,8 @@ CONFIG = Config()
 class WithHiddenOutcomes(History):
     hidden: pl.Series | None = None
 
-    def scan(self, topic):
-        events = super().scan(topic)
+    def scan(self, topic, fields=None):
+        events = super().scan(topic, fields)
         return events.filter(~pl.col("application_id").is_in(self.hidden.implode())) if topic == "outcomes" else events
 
 

@@ -22,8 +22,10 @@ from lendstream.events.inputs import (
     Id,
     OutcomeName,
     Period,
+    placeholder_problem,
     wrong_unit,
 )
+from lendstream.events.values import NO_ID
 from lendstream.times import format_time, to_ms
 
 
@@ -51,6 +53,14 @@ class Event(msgspec.Struct, gc=False, omit_defaults=True):
     erase: bool | None = None
 
 
+class EpochSecondsError(InvalidTimeError):
+    """An event is valid but for a time that looks like epoch seconds. `event` has that time as milliseconds."""
+
+    def __init__(self, event: Event) -> None:
+        super().__init__(wrong_unit(event.time))
+        self.event = event
+
+
 def _wire_type(topic: str) -> Any:
     """The topic's pydantic schema as a struct, which ignores the other topics' fields but reads them as None."""
     schema = INPUT_SCHEMAS[topic].model_fields
@@ -75,6 +85,8 @@ def event_decoder(topic: str) -> Callable[[bytes | None], Event]:
     """The function that validates one message of an input topic, or raises `InvalidEventError`."""
     parse = msgspec.json.Decoder(_wire_type(topic)).decode
     least_seconds, most_seconds = EPOCH_SECONDS[0], EPOCH_SECONDS[-1]
+    # What was stored under a placeholder can still be erased.
+    placeholders = frozenset() if topic == topics.APPLICANTS else NO_ID
 
     def decode(message: bytes | None) -> Event:
         if not message:
@@ -85,14 +97,20 @@ def event_decoder(topic: str) -> Callable[[bytes | None], Event]:
             event = parse(message)
         except (ValueError, RecursionError) as error:
             raise _refusal(message, error) from None
+        if event.time_zone is not None and event.time_zone not in _time_zones():
+            raise InvalidEventError(f"`time_zone` is {event.time_zone!r}; expected an IANA name such as Europe/Prague")
+        if event.applicant_id.strip().lower() in placeholders:
+            raise InvalidEventError(placeholder_problem("applicant_id", event.applicant_id))
+        if event.application_id is not None and event.application_id.strip().lower() in placeholders:
+            if topic != topics.ACTIVITY:
+                raise InvalidEventError(placeholder_problem("application_id", event.application_id))
+            event.application_id = None
         if event.time.__class__ is not int:
             event.time = to_ms(event.time)
             if not EARLIEST_MS <= event.time <= LATEST_MS:
                 raise InvalidTimeError("`time` is outside the years 1900 to 9000")
         elif most_seconds >= event.time >= least_seconds:
-            raise InvalidTimeError(wrong_unit(event.time))
-        if event.time_zone is not None and event.time_zone not in _time_zones():
-            raise InvalidEventError(f"`time_zone` is {event.time_zone!r}; expected an IANA name such as Europe/Prague")
+            raise EpochSecondsError(event)
         return event  # type: ignore[no-any-return]
 
     return decode
@@ -120,10 +138,15 @@ def read_event(topic: str, message: bytes | None, now_ms: int) -> Event:
     return event
 
 
+def redated(message: bytes, time_ms: int) -> bytes:
+    """The same message with this time, in RFC 3339."""
+    return msgspec.json.encode(_raw_fields(message) | {"time": format_time(time_ms)})
+
+
 def _redated_refusal(message: bytes, now_ms: int) -> Event | None:
-    if not (fields := _raw_fields(message)):
+    if not _raw_fields(message):
         return None
-    event = event_decoder(topics.APPLICANTS)(msgspec.json.encode(fields | {"time": format_time(now_ms)}))
+    event = event_decoder(topics.APPLICANTS)(redated(message, now_ms))
     event.consent = {channel: False for channel, allowed in (event.consent or {}).items() if not allowed} or None
     return event if event.consent or event.erase else None
 

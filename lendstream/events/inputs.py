@@ -4,9 +4,10 @@ from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, convert
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, field_validator
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 from lendstream.events import topics
+from lendstream.events.values import NO_ID, fold
 from lendstream.times import MINUTE_MS, to_ms
 
 MAX_MESSAGE_BYTES = 1_000_000
@@ -28,6 +29,10 @@ def wrong_unit(time: float) -> str | None:
         ):
             return f"`time` looks like epoch {unit}; send epoch milliseconds, or RFC 3339 with an offset"
     return None
+
+
+def placeholder_problem(field: str, value: str) -> str:
+    return f"`{field}` is {value[:40]!r}, a placeholder; send the real id, or strangers' events would be mixed up"
 
 
 def _limits(**bounds: Any) -> tuple[Any, Any]:
@@ -61,6 +66,16 @@ class InputEvent(BaseModel):
         if isinstance(time, int | float) and (problem := wrong_unit(time)):
             raise ValueError(problem)
         return convert(time, datetime) if isinstance(time, str) else time
+
+    @field_validator("applicant_id", "application_id", check_fields=False)
+    @classmethod
+    def _refuse_placeholders(cls, value: str | None, info: ValidationInfo) -> str | None:
+        # What was stored under a placeholder can still be erased.
+        if value is None or fold(value) not in NO_ID or cls is ApplicantUpdate:
+            return value
+        if cls.model_fields[field := info.field_name or ""].is_required():
+            raise ValueError(placeholder_problem(field, value))
+        return None
 
     @property
     def time_ms(self) -> int:

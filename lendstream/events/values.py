@@ -21,11 +21,15 @@ NULLS = frozenset({"", "null", "\\n", "#n/a", "nan", "nat", "<na>"})
 # These may also be a country, a name or a category, so they are missing only where a number or a flag is expected.
 NO_VALUE = NULLS | {"na", "n/a", "none"}
 FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0"), False)
+# What programs write where they lack a person's or an application's id. "0" is not here, since it may be a row number.
+NO_ID = NO_VALUE | {
+    *("nil", "undefined", "unknown", "anonymous", "(null)", "(none)", "(not set)", "[object object]"),
+    *("00000000-0000-0000-0000-000000000000", "0" * 32),
+}
 
-_PLACEHOLDERS = NO_VALUE | {
-    *("nil", "undefined", "unknown", "unset", "empty", "blank", "missing", "default", "anonymous", "redacted"),
-    *("unavailable", "not available", "not provided", "not set", "(not set)", "(none)", "(null)", "(unknown)"),
-    *("true", "false", "-1", "[object object]", "127.0.0.1", "::1"),
+_PLACEHOLDERS = NO_ID | {
+    *("unset", "empty", "blank", "missing", "default", "redacted", "unavailable", "not available", "not provided"),
+    *("not set", "(unknown)", "true", "false", "-1", "127.0.0.1", "::1"),
     # What iOS and Android give every app in place of a hardware address.
     "02:00:00:00:00:00",
 }
@@ -137,19 +141,25 @@ def fingerprint(attributes: Mapping[str, Value] | None) -> bytes:
     return hashlib.blake2b(msgspec.msgpack.encode(fields), digest_size=12).digest()
 
 
+def _typed(value: Value) -> tuple[Value, bool]:
+    """Keeps a code of 0 from matching false, which Python holds equal to it."""
+    read = comparable(value)
+    return read, isinstance(read, bool)
+
+
 class MissingCodes:
     """The values that stand for "no value" in one topic's fields, matched in any spelling."""
 
     def __init__(self, codes: Mapping[str, Iterable[Scalar]]) -> None:
-        self._codes: dict[str, set[Value]] = {}
+        self._codes: dict[str, set[tuple[Value, bool]]] = {}
         for name, values in codes.items():
-            self._codes.setdefault(fold(name), set()).update(map(comparable, values))
+            self._codes.setdefault(fold(name), set()).update(map(_typed, values))
 
     def __bool__(self) -> bool:
         return any(self._codes.values())
 
     def matches(self, name: str, value: Value) -> bool:
-        return (codes := self._codes.get(fold(name))) is not None and comparable(value) in codes
+        return (codes := self._codes.get(fold(name))) is not None and _typed(value) in codes
 
     def drop(self, attributes: Mapping[str, Value]) -> dict[str, Value]:
         """The attributes without those that hold a code."""

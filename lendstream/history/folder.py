@@ -94,16 +94,24 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
                 yield number, line
 
 
-def parquet_groups(paths: Iterable[Path]) -> list[dict[Path, int]]:
-    """The row counts of the Parquet files that have rows, grouped by schema: one scan of many files is far quicker."""
-    groups: dict[str, dict[Path, int]] = {}
+def parquet_groups(paths: Iterable[Path], *, in_order: bool = False) -> list[dict[Path, int]]:
+    """The row counts of the Parquet files that have rows, grouped by schema: one scan of many files is far quicker.
+
+    With `in_order`, only neighbours are grouped, so that the files keep their order.
+    """
+    groups: list[dict[Path, int]] = []
+    open_groups: dict[str, dict[Path, int]] = {}
     for path in paths:
         if path.suffix == ".parquet" and path.stat().st_size:
             with reading(path):
                 file = scan_parquet(path)
-                if count := height(file):
-                    groups.setdefault(repr(file.collect_schema()), {})[path] = count
-    return list(groups.values())
+                schema, count = repr(file.collect_schema()), height(file)
+            if count:
+                if schema not in open_groups:
+                    groups.append({})
+                    open_groups = ({} if in_order else open_groups) | {schema: groups[-1]}
+                open_groups[schema][path] = count
+    return groups
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """The actions that led up to each application, and whether it was ever submitted."""
 
+from collections.abc import Iterable
+
 import polars as pl
 
 from lendstream.config.labels import JOURNEY_MEMORY_MS, LabelSettings
@@ -9,15 +11,15 @@ from lendstream.history.reader import EventSource
 _TIME, _SUBMITTED_AT = pl.col("time"), pl.col("submitted_at")
 
 
-def journey_steps(history: EventSource, settings: LabelSettings) -> pl.LazyFrame:
+def journey_steps(history: EventSource, settings: LabelSettings, fields: Iterable[str] | None = None) -> pl.LazyFrame:
     """The activity columns of every journey's actions, sorted by `journey` and `step`.
 
     `journey` numbers the journeys from 0; one that resumes after it was forgotten gets a new number and starts at
     `step` 1. `dropped` is null while it is too early to tell. `contacted_at` is the time of the first contact before
     submission, and `contacted` says on every step whether the journey has one. `held_out` marks those that would have
-    been contacted but for the holdout.
+    been contacted but for the holdout. `fields` are the attributes to read, as in `History.scan`.
     """
-    actions = _journey_actions(history)
+    actions = _journey_actions(history, fields)
     ends = journey_ends(history, settings).collect()
     journey = pl.col("journey")
     starts = (journey != journey.shift()) | (_TIME.diff() > JOURNEY_MEMORY_MS)
@@ -35,17 +37,17 @@ def _position_in_run(key: pl.Expr) -> pl.Expr:
     return index - pl.when(key.ne_missing(key.shift())).then(index).forward_fill() + 1
 
 
-def _journey_actions(history: EventSource) -> pl.LazyFrame:
+def _journey_actions(history: EventSource, fields: Iterable[str] | None) -> pl.LazyFrame:
     # A journey ends with the first version of its application.
     submitted = (
-        history.scan(topics.APPLICATIONS)
+        history.scan(topics.APPLICATIONS, ())
         .select("application_id", submitted_at="time", submitted_as="event_id")
         .sort("submitted_at", "submitted_as")
         .unique("application_id", keep="first")
     )
     same_moment = (_TIME == _SUBMITTED_AT) & (pl.col("event_id") < pl.col("submitted_as"))
     return (
-        history.scan(topics.ACTIVITY)
+        history.scan(topics.ACTIVITY, fields)
         .drop_nulls("application_id")
         .join(submitted, on="application_id", how="left", build_side="force_right")
         .filter(_SUBMITTED_AT.is_null() | (_TIME < _SUBMITTED_AT) | same_moment)
@@ -54,7 +56,7 @@ def _journey_actions(history: EventSource) -> pl.LazyFrame:
 
 def journey_ends(history: EventSource, settings: LabelSettings) -> pl.LazyFrame:
     """How each application's journey ended, and whether it was contacted."""
-    abandoned = history.scan(topics.OUTCOMES).filter(pl.col("outcome") == "abandoned")
+    abandoned = history.scan(topics.OUTCOMES, ()).filter(pl.col("outcome") == "abandoned")
     trials = (
         history.outputs(topics.INTERVENTIONS)
         .filter(~pl.col("replayed").fill_null(False), pl.col("trigger").ne_missing("review"))
@@ -71,7 +73,7 @@ def journey_ends(history: EventSource, settings: LabelSettings) -> pl.LazyFrame:
     last_at = pl.col("last_at")
     silent = history.watched_until(last_at) - last_at >= settings.dropoff_horizon_ms
     return (
-        _journey_actions(history)
+        _journey_actions(history, ())
         .group_by("applicant_id", "application_id")
         .agg(first_at=_TIME.min(), last_at=_TIME.max(), submitted_at=_SUBMITTED_AT.first())
         .join(abandoned.group_by("application_id").agg(abandoned_at=_TIME.min()), on="application_id", how="left")

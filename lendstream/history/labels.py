@@ -1,5 +1,6 @@
 """What became of each application, as far as the history can tell."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import polars as pl
@@ -30,15 +31,16 @@ class CreditLabels:
     notes: list[str]
 
 
-def standing_applications(history: EventSource) -> pl.LazyFrame:
+def standing_applications(history: EventSource, fields: Iterable[str] | None = None) -> pl.LazyFrame:
     """A row for each application, in (time, event_id) order: its highest revision.
 
     A revision that is dated after the final decision does not count, since its fields could give the decision away.
+    `fields` are the attributes to read, as in `History.scan`.
     """
-    versions = history.scan(topics.APPLICATIONS)
+    versions, ids = history.scan(topics.APPLICATIONS, fields), history.scan(topics.APPLICATIONS, ())
     revision = pl.col("revision")
-    if len(revised := versions.filter(revision > 1).select(*_APPLICATION, "revision", "time").collect()):
-        outcomes = _outcomes_by_application(history, versions.select(_APPLICATION).unique().collect())
+    if len(revised := ids.filter(revision > 1).select(*_APPLICATION, "revision", "time").collect()):
+        outcomes = _outcomes_by_application(history, ids.select(_APPLICATION).unique().collect())
         decided_at = pl.min_horizontal("decided_at", "drawn_at", "overdue_at", "repaid_at")
         standing = (
             revised.join(outcomes, on=_APPLICATION, how="left")
@@ -55,7 +57,7 @@ def standing_applications(history: EventSource) -> pl.LazyFrame:
 
 
 def credit_labels(history: EventSource, settings: LabelSettings) -> CreditLabels:
-    applications = standing_applications(history).select("application_id", "applicant_id", "time").collect()
+    applications = standing_applications(history, ()).select("application_id", "applicant_id", "time").collect()
     outcomes = _outcomes_by_application(history, applications)
     drawn = pl.col("drawn_at").is_not_null() | _CLOSED
     loans = applications.join(outcomes, on=_APPLICATION, how="left", maintain_order="left").with_columns(
@@ -84,7 +86,7 @@ def _outcomes_by_application(history: EventSource, applications: pl.DataFrame) -
         f"{name}_at": pl.when(outcome == name).then("time").min() for name in ("approved", "drawn", "overdue", "repaid")
     }
     return (
-        history.scan(topics.OUTCOMES)
+        history.scan(topics.OUTCOMES, ())
         .join(owners, on="application_id", how="left")
         .select(
             "application_id", "time", "event_id", outcome, period, applicant_id=pl.coalesce("owner", "applicant_id")

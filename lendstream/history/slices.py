@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import polars as pl
 
 from lendstream.events import topics
-from lendstream.history.audit import TopicAudit
-from lendstream.history.census import without_rows
+from lendstream.events.decoding import redated
+from lendstream.history.audit import TopicRows
 from lendstream.history.ordering import merge_by_time, sort_by_time
+from lendstream.history.parts import IN_SECONDS_RANGE
 from lendstream.history.reader import History
+from lendstream.history.scan_stats import without_rows
 from lendstream.history.spool import height, in_batches
 
 _TOPIC = pl.Enum(topics.INPUT_TOPICS)
@@ -20,7 +22,8 @@ _TIME = pl.col("time")
 class Slice:
     """Every event before `until_ms` is in this slice or an earlier one, and no later event is.
 
-    Each input topic has a table of `row`, `applicant_id`, `time` and `message`, sorted by time and event id.
+    Each input topic has a table of `row`, `applicant_id`, `time` and `message`, in time order. Equal times are in the
+    order of their event ids, except on `applications`, where the order of rows says which version is the later.
     """
 
     until_ms: int
@@ -28,25 +31,26 @@ class Slice:
 
 
 def slices(history: History, rows: int = 20_000) -> Iterator[Slice]:
-    """Every row of the input topics but erased people's, about `rows` at a time. A millisecond is never parted.
+    """Every row of the input topics but erased people's, about `rows` at a time. Events of one time are in one slice.
 
     Invalid rows come first, with no applicant or time, so that a wrong time cannot move the replay's clock.
     """
-    audits = history.audit.topics
-    for topic, audit in audits.items():
-        for batch in _invalid_rows(topic, audit):
+    for topic_rows in history.audit.topics.values():
+        for batch in _invalid_rows(topic_rows):
             yield from (_slice(history.start_ms, piece) for piece in batch.iter_slices(rows))
-    ordered = merge_by_time([_valid_rows(topic, audit, history) for topic, audit in audits.items()])
+    ordered = merge_by_time([_valid_rows(each, history.before_ms) for each in history.audit.topics.values()])
     for piece in _regroup(ordered, rows):
-        yield _slice(piece["time"][-1] + 1, piece.sort("time", "event_id", "row"))
+        yield _slice(
+            piece["time"][-1] + 1,
+            piece.sort("time", pl.when(pl.col("topic") != topics.APPLICATIONS).then("event_id"), "row"),
+        )
 
 
 def count_rows(history: History) -> int:
     """How many rows `slices` gives."""
-    audits = history.audit.topics.items()
     return sum(
-        len(audit.invalid) + height(_times(history, topic).filter(pl.col("time") < history.before_ms))
-        for topic, audit in audits
+        len(rows.invalid) + height(_times(rows).filter(history.before_ms > _TIME))
+        for rows in history.audit.topics.values()
     )
 
 
@@ -69,27 +73,34 @@ def _regroup(ordered: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFram
         yield rest
 
 
-def _invalid_rows(topic: str, audit: TopicAudit) -> Iterator[pl.DataFrame]:
-    unknown = {"applicant_id": pl.lit(None, pl.String), "time": pl.lit(None, pl.Int64), "topic": pl.lit(topic, _TOPIC)}
-    for part in audit.parts:
-        if len(invalid := audit.invalid.filter(audit.invalid.is_between(part.first_row, part.last_row))):
-            for batch in in_batches(part.source):
-                yield batch.filter(pl.col("row").is_in(invalid.implode())).select("row", part.message, **unknown)
+def _invalid_rows(rows: TopicRows) -> Iterator[pl.DataFrame]:
+    unknown = {"applicant_id": pl.lit(None, pl.String), "time": pl.lit(None, pl.Int64)}
+    return (batch.with_columns(**unknown, topic=pl.lit(rows.topic, _TOPIC)) for batch in rows.messages(rows.invalid))
 
 
-def _valid_rows(topic: str, audit: TopicAudit, history: History) -> Iterator[pl.DataFrame]:
+def _valid_rows(rows: TopicRows, before_ms: int) -> Iterator[pl.DataFrame]:
     ids = pl.col("applicant_id", "event_id").cast(pl.String)
-    batches = (
-        without_rows(batch.lazy(), history.audit.not_replayed[topic])
-        .select("row", ids, _TIME.cast(pl.Int64), part.message, topic=pl.lit(topic, _TOPIC))
-        .filter(pl.col("time") < history.before_ms)
+    tables = (
+        without_rows(batch.lazy(), rows.not_replayed)
+        .select("row", ids, _TIME.cast(pl.Int64), part.message, topic=pl.lit(rows.topic, _TOPIC))
+        .filter(before_ms > _TIME)
         .collect(engine="in-memory")
-        for part in audit.parts
+        for part in rows.parts
         for batch in in_batches(part.source)
     )
-    in_order = _times(history, topic).select((_TIME.diff() >= 0).all()).collect().item()
+    batches = map(_spell_out_early_times, tables)
+    in_order = _times(rows).select((_TIME.diff() >= 0).all()).collect().item()
     return batches if in_order else sort_by_time(batches)
 
 
-def _times(history: History, topic: str) -> pl.LazyFrame:
-    return without_rows(history.audit.topics[topic].events, history.audit.not_replayed[topic]).select("time")
+def _spell_out_early_times(batch: pl.DataFrame) -> pl.DataFrame:
+    """Puts times of early 1970 in RFC 3339, since the engine would take their numbers for epoch seconds."""
+    early = batch.select("time", "message").with_row_index().filter(IN_SECONDS_RANGE)
+    if early.is_empty():
+        return batch
+    messages = pl.Series(list(map(redated, early["message"], early["time"])), dtype=pl.Binary)
+    return batch.with_columns(batch["message"].scatter(early["index"], messages))
+
+
+def _times(rows: TopicRows) -> pl.LazyFrame:
+    return without_rows(rows.all(), rows.not_replayed).select("time")

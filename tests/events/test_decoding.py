@@ -38,7 +38,12 @@ TIMES = st.sampled_from(
 
 
 @settings(max_examples=600)
-@given(st.sampled_from(list(INPUT_SCHEMAS)), st.sampled_from(list(VALID)), VALUES | TIMES, st.booleans())
+@given(
+    st.sampled_from(list(INPUT_SCHEMAS)),
+    st.sampled_from(list(VALID)),
+    VALUES | TIMES | st.sampled_from([" NULL", "0", 10**9]),
+    st.booleans(),
+)
 def test_the_decoder_accepts_what_the_schema_does(topic, field, value, absent):
     message = json.dumps(
         {name: each for name, each in (VALID | {field: value}).items() if not (absent and name == field)}
@@ -102,3 +107,12 @@ def test_a_refusal_of_consent_or_an_erasure_survives_a_wrong_time(time):
     assert (erasure.time, erasure.erase, erasure.consent) == (NOW_MS, True, None)
     with pytest.raises(InvalidEventError, match="time"):
         read("applicants", time=time)
+
+
+@pytest.mark.parametrize("nobody", [" ", "null", "undefined", "None", "NaN", "00000000-0000-0000-0000-000000000000"])
+def test_a_placeholder_is_no_id(nobody):
+    for topic, field in [("activity", "applicant_id"), ("outcomes", "application_id")]:
+        with pytest.raises(InvalidEventError, match=f"`{field}` is .* a placeholder"):
+            read(topic, **{field: nobody})
+    assert read("activity", application_id=nobody).application_id is None
+    assert read("applicants", applicant_id=nobody, erase=True).erase

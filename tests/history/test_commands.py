@@ -103,7 +103,7 @@ def test_nothing_is_overwritten_unasked_or_left_half_written(drafted, tmp_path, 
     with pytest.raises(UserError, match="which the import reads"):
         import_.run(mapping, out=tmp_path, overwrite=True)
 
-    def interrupted(folder, *_):
+    def interrupted(folder, *_, **__):
         folder.mkdir()
         (folder / "applications.parquet").touch()
         raise KeyboardInterrupt

@@ -12,7 +12,6 @@ from pyarrow import parquet
 
 from lendstream.errors import UserError
 from lendstream.events.decoding import InvalidEventError, event_decoder
-from lendstream.history import reader
 from lendstream.history.folder import READERS_LOCK
 from lendstream.history.reader import History
 from lendstream.history.slices import slices
@@ -121,8 +120,7 @@ def test_applicants_in_parquet_are_checked_as_the_decoder_would(tmp_path):
         assert history.audit.erasures["applicant_id"].to_list() == ["v"]
 
 
-def test_an_attribute_that_only_a_late_row_has_is_found(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "_FIRST_ROWS", 1)
+def test_an_attribute_that_only_a_late_row_has_is_found(tmp_path):
     rows = [event(day, action="a", attributes={"early": 1, "late": day or None}) for day in range(2)]
     write_history(tmp_path, {"activity": pl.DataFrame(rows)})
     assert History.open(tmp_path).attributes("activity") == {"early": {"number"}, "late": {"number"}}
@@ -132,8 +130,8 @@ IDS = st.sampled_from(["a", "b", "c", "é" * 512, "x" * 513, "", None])
 ROWS = st.fixed_dictionaries(
     {
         "event_id": IDS,
-        "applicant_id": st.sampled_from(["u", "v", None]),
-        "time": st.sampled_from([START_MS, START_MS + 1, START_MS + 2, -(10**13), 10**14, None]),
+        "applicant_id": st.sampled_from(["u", "v", " Null", None]),
+        "time": st.sampled_from([START_MS, START_MS + 1, START_MS + 2, -(10**13), 10**14, 10**9, None]),
         "action": st.text(max_size=3),
         "attributes": st.fixed_dictionaries(
             {
@@ -193,13 +191,29 @@ def test_the_user_is_told_the_line_and_the_cause(history_of):
     assert history.complete_until_ms == START_MS
 
 
-def test_repeats_are_per_applicant_across_topics(history_of):
+def test_repeats_are_per_topic_and_applicant(history_of):
+    first = event(2, event_id="x", action="first", attributes={"n": 1})
     history = history_of(
-        activity=[event(2, event_id="x", action="late"), event(3, "other", event_id="x", action="kept")],
+        activity=[
+            first | {"time": first["time"] + 1, "action": "another event"},
+            first,
+            first | {"attributes": {"N": "1.0"}},
+            first | {"attributes": {"n": 2}},
+            event(3, "other", event_id="x", action="kept"),
+        ],
         applications=[event(1, event_id="x", application_id="a")],
     )
-    assert [row["action"] for row in events_of(history)] == ["kept"]
+    assert [(row["action"], row.get("number:n")) for row in events_of(history)] == [("first", 1), ("kept", None)]
     assert ids_of(history, "applications") == ["x"]
+    assert (history.audit.repeats, history.audit.reused_ids) == (1, 2)
+
+
+def test_an_erasure_with_a_wrong_time_is_honoured(history_of):
+    history = history_of(
+        activity=[event(0, who, action=who) for who in "uv"], applicants=[event(0, erase=True, time=1_700_000_000)]
+    )
+    assert [row["action"] for row in events_of(history)] == ["v"]
+    assert history.complete_until_ms == START_MS
 
 
 def test_erased_people_are_left_out_up_to_their_request(history_of):
@@ -293,3 +307,94 @@ def test_missing_codes_are_null_in_any_spelling(tmp_path):
     assert history.whole_from_start
     assert history.missing == {"activity": {"X": ["-9999"], "x": [8]}}
     assert [row.get("number:x", row.get("text:x")) for row in events_of(history)] == [None, None, 7, None, "?"]
+
+
+def written(folder, form, **topics):
+    """Opens these events as JSON Lines, or as Parquet with integer times and a struct of attributes."""
+    if form == "lines":
+        return History.open(write_lines(folder, **topics))
+    for topic, events in topics.items():
+        pl.DataFrame(events, infer_schema_length=None).write_parquet(folder / f"{topic}.parquet")
+    return History.open(folder)
+
+
+both_forms = pytest.mark.parametrize("form", ["lines", "parquet"])
+
+
+@both_forms
+@pytest.mark.parametrize(("unit", "scale"), [("seconds", 1), ("microseconds", 10**6), ("nanoseconds", 10**9)])
+def test_times_in_another_unit_are_left_out_with_the_cause(tmp_path, form, unit, scale):
+    rows = [event(0, action="right"), event(0, action="wrong", time=1_700_000_000 * scale)]
+    history = written(tmp_path, form, activity=rows)
+    assert [row["action"] for row in events_of(history)] == ["right"]
+    assert f"row 2: `time` looks like epoch {unit}" in history.notes[0]
+    assert history.start_ms == START_MS
+
+
+@pytest.mark.parametrize(("form", "days"), [("lines", [0, 5, 400]), ("parquet", [5, 60]), ("timestamps", [5, 6])])
+def test_a_history_that_counts_from_1970_opens_and_replays_whole(tmp_path, form, days):
+    rows = [event(0, action="a", time=day * DAY_MS) for day in days]
+    if form == "timestamps":
+        write_history(tmp_path, {"activity": pl.DataFrame(rows)})
+    history = History.open(tmp_path) if form == "timestamps" else written(tmp_path, form, activity=rows)
+    times = [row["time"] for row in rows]
+    assert [row["time"] for row in events_of(history)] == times
+    messages = [message for piece in slices(history) for message in piece.messages["activity"]["message"]]
+    assert [event_decoder("activity")(message).time for message in messages] == times
+
+
+def test_an_end_in_epoch_seconds_is_refused(tmp_path):
+    write_lines(tmp_path, activity=[event(0, action="a")])
+    (tmp_path / "history.toml").write_text("complete_until = 1700000000")
+    with pytest.raises(UserError, match="epoch seconds"):
+        History.open(tmp_path)
+
+
+def test_events_dated_by_day_are_pointed_out(tmp_path):
+    midnight = 18_500 * DAY_MS
+    payments = [event(0, action="pay", time=midnight + day * DAY_MS) for day in range(20)]
+    for time, count in [(midnight + 1234, 1), (midnight, 0)]:
+        history = written(tmp_path, "lines", activity=payments, applications=[event(0, application_id="a", time=time)])
+        assert sum("at exactly 00:00 UTC" in note for note in history.notes) == count
+
+
+@both_forms
+def test_placeholder_ids_join_nobody(tmp_path, form):
+    history = written(
+        tmp_path,
+        form,
+        activity=[event(0, action="a", application_id="NULL"), event(1, "undefined", action="a", application_id="a")],
+        applications=[event(0, "0", application_id="0"), event(1, application_id="None")],
+    )
+    assert [(row["applicant_id"], row.get("application_id")) for row in events_of(history)] == [("u", None)]
+    assert [row["applicant_id"] for row in events_of(history, "applications")] == ["0"]
+
+
+@both_forms
+def test_spellings_of_a_name_are_one_attribute(tmp_path, form):
+    sent = [{"Amount": 1}, {"amount": 2}, {"amount": 3, "AMOUNT ": "x"}, {"AMOUNT ": "4"}, {"amount": 5}]
+    history = written(
+        tmp_path, form, activity=[event(day, action="a", attributes=each) for day, each in enumerate(sent)]
+    )
+    assert history.attributes("activity") == {"amount": {"number", "text"}}
+    values = history.scan("activity").sort("time").select("number:amount", "text:amount").collect().rows()
+    assert values == [(1, None), (2, None), (3, None), (None, "4"), (5, None)]
+    assert history.scan("activity", ["aMount"]).select(pl.sum("number:aMount")).collect().item() == 11
+
+
+def test_rare_attributes_take_no_columns_and_are_not_lost(history_of):
+    dump = {f"k{index}": (index, str(index), True)[index % 3] for index in range(600)}
+    rows = [event(1, application_id=f"a{index}", attributes={"amount": index}) for index in range(200)]
+    history = history_of(applications=[*rows, event(2, application_id="dump", attributes=dump)])
+    (part,) = history.audit.topics["applications"].parts
+    assert len(part.source.collect_schema()) < 20
+    assert history.common_attributes("applications") == {"amount": {"number"}}
+    assert len(history.attributes("applications")) == 601
+    rare = history.scan("applications").select("number:k3", "text:k4", "flag:k5").drop_nulls()
+    assert rare.collect().rows() == [(3, "4", True)]
+    assert [each.attributes for each in history.submissions("dump")] == [dump]
+
+
+def test_a_code_of_zero_leaves_a_false_flag(history_of):
+    history = history_of(activity=[event(0, action="a", attributes={"x": False})])
+    assert events_of(history.with_missing({"activity": {"x": [0]}}))[0]["flag:x"] is False

@@ -55,3 +55,13 @@ def test_a_merge_never_parts_equal_times(runs, size):
     batches = [batch["time"].to_list() for batch in ordering.merge_by_time(table.iter_slices(size) for table in tables)]
     assert [time for batch in batches for time in batch] == sorted(time for run in runs for time in run)
     assert sum(len(set(batch)) for batch in batches) == len({time for run in runs for time in run})
+
+
+def test_applications_of_one_time_keep_the_order_of_their_rows(history_of):
+    history = history_of(
+        applications=[event(0, event_id=name, application_id="a", attributes={"x": name}) for name in "cab"],
+        activity=[event(0, event_id=name, action="a") for name in "cab"],
+    )
+    (piece,) = slices(history)
+    assert piece.messages["applications"]["row"].to_list() == [1, 2, 3]
+    assert piece.messages["activity"]["row"].to_list() == [2, 3, 1]

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import polars as pl
-
 from lendstream._util.terminal import text_table
 from lendstream.analysis.audit.scores import all_scores
 from lendstream.analysis.audit.shelf import Shelf
@@ -17,9 +15,8 @@ from lendstream.engine.credit_scores import Values
 from lendstream.engine.policy.assessment import Assessor, Case
 from lendstream.errors import UserError
 from lendstream.events.encoding import output_id
-from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES
+from lendstream.events.topics import CREDIT_SCORES
 from lendstream.features.naming import describe
-from lendstream.history.columns import attribute_column, attributes_among
 from lendstream.history.reader import History
 from lendstream.times import format_time
 
@@ -64,11 +61,9 @@ def explain(history: History, shelf: Shelf, application_id: str, policy: Policy 
 
 def _submissions(history: History, application_id: str) -> Iterator[tuple[str, Values]]:
     """The id of each one's score, and its attributes. Of repeats, the first comes last."""
-    rows = history.audit.topics[APPLICATIONS].events.filter(pl.col("application_id") == application_id)
-    for row in rows.sort("time", "row", descending=True).collect().iter_rows(named=True):
-        cells = ((name, row[attribute_column(kind, name)]) for kind, name in attributes_among(row))
-        attributes = {name: value for name, value in cells if value is not None}
-        yield output_id(CREDIT_SCORES, row["applicant_id"], row["event_id"]), attributes
+    for event in reversed(history.submissions(application_id)):
+        attributes = {name: value for name, value in (event.attributes or {}).items() if value is not None}
+        yield output_id(CREDIT_SCORES, event.applicant_id, event.event_id), attributes
 
 
 def _agree(again: Any, recorded: Any) -> bool:

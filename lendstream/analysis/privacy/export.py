@@ -8,10 +8,10 @@ from typing import Any
 import polars as pl
 
 from lendstream.events.topics import INPUT_TOPICS, OUTPUT_TOPICS
-from lendstream.history.census import Census
 from lendstream.history.folder import hold_parts, read_manifest, topic_files
 from lendstream.history.outputs import scan_outputs
 from lendstream.history.parts import Part, PartReader
+from lendstream.history.scan_stats import ScanStats
 from lendstream.times import format_time, now_ms
 
 Tables = dict[str, list[dict[str, Any]]]
@@ -37,7 +37,7 @@ def rows_in_history(folder: Path, applicant_id: str) -> Tables:
     # The hold ends when this function does, with its expression.
     hold_parts(folder, theirs)
     for topic in INPUT_TOPICS:
-        parts = PartReader(topic).read(topic_files(folder, topic), Census())
+        parts = PartReader(topic).read(topic_files(folder, topic), ScanStats())
         tables[topic] = [json.loads(message) for part in parts for message in _messages(part, theirs)]
     for topic in OUTPUT_TOPICS:
         tables[topic] = scan_outputs(topic, topic_files(folder, topic)).filter(theirs).collect().to_dicts()

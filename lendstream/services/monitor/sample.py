@@ -22,7 +22,7 @@ class Sample:
             "GROUP BY person, application_id)",
         )
 
-    def scan(self, topic: str) -> pl.LazyFrame:
+    def scan(self, topic: str, fields: object = None) -> pl.LazyFrame:
         """A journey's first and last scored actions stand for its activity."""
         ends = [self.journeys.select(*_IDS, time=end, event_id=pl.lit("")) for end in ("first_ms", "last_ms")]
         # An unchanged copy counts as a revision here. That is harmless, since the scores have the true numbers.

@@ -1,19 +1,45 @@
-"""The fast path for Parquet whose columns have the types of an event's fields: nothing needs decoding."""
+"""Reads the Parquet files of an input topic. Where their columns have the right types, nothing needs decoding."""
 
 import zoneinfo
+from pathlib import Path
 from typing import get_args
 
 import polars as pl
 
-from lendstream.events import INPUT_SCHEMAS, inputs
-from lendstream.history.columns import EVENT_COLUMNS, KIND_TYPES, attribute_column, kind_of, struct_fields
+from lendstream.events import INPUT_SCHEMAS, inputs, topics
+from lendstream.history.columns import EVENT_COLUMNS, KIND_TYPES, AttributeKey, is_no_id, kind_of, struct_fields
+from lendstream.history.folder import epoch_ms
 from lendstream.history.messages import finite
+from lendstream.history.spool import scan_parquet
 
 # Escapes make text at most six times longer, so a row with less text than this is within the size limit.
 _SURELY_SMALL_BYTES = inputs.MAX_MESSAGE_BYTES // 20
 
 
+def scan_events(topic: str, paths: list[Path], first_row: int) -> pl.LazyFrame:
+    """The topic's fields in files of one schema, with `row` counted from `first_row`."""
+    file = scan_parquet(*paths)
+    schema = file.collect_schema()
+    fields = {name: pl.col(name) for name in INPUT_SCHEMAS[topic].model_fields if schema.get(name, pl.Null) != pl.Null}
+    if "time" in fields:
+        fields["time"] = epoch_ms(paths[0], "time", schema["time"])
+    if "period" in fields and schema["period"].is_float():
+        # pandas turns whole numbers with gaps into floats. A fraction becomes 0, which is refused.
+        period = finite(pl.col("period"))
+        fields["period"] = (period.clip(0, 2**31) * (period % 1 == 0)).cast(pl.Int64)
+    if "row" in schema:
+        file = file.drop("row")
+    return file.with_row_index("row").select(pl.col("row").cast(pl.Int64) + first_row, **fields)
+
+
+def has_known_unit(path: Path) -> bool:
+    """Whether the file's times are timestamps or text, or were checked by the recorder, which adds `arrived`."""
+    schema = scan_parquet(path).collect_schema()
+    return "arrived" in schema or not schema.get("time", pl.Int64()).is_integer()
+
+
 def plainly_typed(topic: str, schema: pl.Schema) -> bool:
+    """Whether the columns have the types of an event's fields, so that they can be used without decoding."""
     fields = struct_fields("attributes", schema.get("attributes"))
     return (
         all(name in schema for name, field in INPUT_SCHEMAS[topic].model_fields.items() if field.is_required())
@@ -40,17 +66,22 @@ def _plain_consent(dtype: pl.DataType) -> bool:
 
 
 def event_columns(topic: str, schema: pl.Schema) -> list[pl.Expr]:
-    columns = [
-        (pl.col(name) if name in schema else pl.lit(None)).cast(dtype, strict=False).alias(name)
+    """The topic's own fields, as the decoder would give them."""
+    columns = {
+        name: (pl.col(name) if name in schema else pl.lit(None)).cast(dtype, strict=False)
         for name, dtype in EVENT_COLUMNS[topic].items()
-    ]
-    for name, value, dtype in struct_fields("attributes", schema.get("attributes")):
-        kind = kind_of(dtype)
-        assert kind is not None
-        columns.append(
-            (finite(value) if dtype.is_float() else value.cast(KIND_TYPES[kind])).alias(attribute_column(kind, name))
-        )
-    return columns
+    }
+    if topic == topics.ACTIVITY:
+        columns["application_id"] = pl.when(~is_no_id(columns["application_id"])).then(columns["application_id"])
+    return [column.alias(name) for name, column in columns.items()]
+
+
+def attribute_values(schema: pl.Schema) -> dict[AttributeKey, pl.Expr]:
+    return {
+        AttributeKey(kind, name): finite(value) if dtype.is_float() else value.cast(KIND_TYPES[kind])
+        for name, value, dtype in struct_fields("attributes", schema.get("attributes"))
+        if (kind := kind_of(dtype))
+    }
 
 
 def doubtful(topic: str, schema: pl.Schema) -> pl.Expr:
@@ -67,6 +98,8 @@ def doubtful(topic: str, schema: pl.Schema) -> pl.Expr:
             fine = pl.col(name).cast(pl.String).is_in(list(zoneinfo.available_timezones()))
         else:
             fine = pl.col(name).cast(pl.String).str.len_bytes().is_between(1, inputs.MAX_ID_LENGTH)
+            if name == "applicant_id" or (name == "application_id" and topic != topics.ACTIVITY):
+                fine &= ~is_no_id(pl.col(name).cast(pl.String))
         checks.append(fine.fill_null(not INPUT_SCHEMAS[topic].model_fields[name].is_required()))
     fields = struct_fields("attributes", schema.get("attributes"))
     texts = [value.cast(pl.String).str.len_bytes() for _, value, dtype in fields if kind_of(dtype) == "text"]
