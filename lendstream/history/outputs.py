@@ -92,17 +92,18 @@ def _scan_table(topic: str, paths: list[Path]) -> pl.LazyFrame:
         return table if all(schema[name] == dtype for name, dtype in found.items()) else spool(table)
 
 
-def decode_outputs(topic: str, messages: Iterable[bytes]) -> pl.DataFrame:
-    """Raises ValueError at the first message that is not a record of the topic."""
+def decode_outputs(topic: str, messages: Iterable[bytes], names: Sequence[str] | None = None) -> pl.DataFrame:
+    """The named columns, or all. Raises ValueError at the first message that is not a record of the topic."""
     schema, decode = output_schema(topic), _decoder(topic)
     try:
         records = list(map(decode, messages))
     except RecursionError:
         raise ValueError("JSON is nested too deeply") from None
-    columns = {
-        name: _cells(kind, [getattr(record, name) for record in records]) for name, kind in _field_types(topic).items()
-    }
-    return pl.DataFrame(columns, schema=schema)
+    columns = [
+        pl.Series(name, _cells(_field_types(topic)[name], [getattr(record, name) for record in records]), schema[name])
+        for name in names or schema
+    ]
+    return pl.DataFrame(columns)
 
 
 @cache

@@ -62,6 +62,14 @@ def rates(comparison):
     return comparison.contact_people, comparison.contact_rate, comparison.holdout_people, comparison.holdout_rate
 
 
+def test_a_revision_of_an_earlier_application_is_no_completion(trial):
+    trial.enter("holdout", 4, 1, day=10)
+    for name in trial.enter("contact", 4, 0, day=10):
+        for day in 5, 11:
+            trial.add("applications", name, day, application_id=f"earlier-{name}", attributes={"day": day})
+    assert rates(trial.completion().assigned) == (4, 0, 4, 0.25)
+
+
 def test_the_command_reproduces_the_hillstrom_trial(public_data, tmp_path, capsys):
     customers = (
         pl.read_csv(public_data / "hillstrom" / "hillstrom.csv.gz", columns=["segment", "visit"])

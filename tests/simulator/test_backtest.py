@@ -5,11 +5,10 @@ import polars as pl
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from lendstream.analysis.backtest import backtest
-from lendstream.analysis.backtest.contacts import ContactSwap, RuleResult
-from lendstream.analysis.backtest.decisions import Swap, decision_changes, paired_decisions
+from lendstream.analysis.backtest import backtest, describe_backtest
+from lendstream.analysis.backtest.interventions import ContactSwap, RuleResult
 from lendstream.analysis.backtest.sides import Side
-from lendstream.analysis.backtest.wording import describe_backtest
+from lendstream.analysis.backtest.swaps import Swap, decision_changes, paired_decisions
 from lendstream.cli import main
 from lendstream.config import Config
 from lendstream.errors import UserError
@@ -108,6 +107,21 @@ def test_decisions_are_compared_with_what_happened(tmp_path):
         backtest(history, candidate, since_ms=START_MS + 500 * DAY_MS)
 
 
+def test_an_application_counts_once_as_it_stood_when_it_was_decided(tmp_path):
+    amounts = {0: 100, HOUR_MS: 9000, 2 * DAY_MS: 200}
+    history = write(
+        tmp_path,
+        applications=[("ann", after_ms, {"attributes": {"amount": amount}}) for after_ms, amount in amounts.items()],
+        outcomes=[("ann", DAY_MS, {"outcome": "approved"})],
+    )
+    policy = {
+        "cutoffs": {"approve_below": 0.1, "decline_from": 0.2},
+        "knockouts": {"large": {"attribute": "amount", "above": 5000}},
+    }
+    report, _ = backtest(history, (NO_MODELS, Config.model_validate({"policy": policy})))
+    assert report.decisions.volumes["candidate"] == {"approve": 0, "refer": 0, "decline": 1}
+
+
 def test_without_cutoffs_the_safest_are_approved_at_the_baselines_volume():
     ids = list("abcde")
     labels = pl.DataFrame(
@@ -121,7 +135,9 @@ def test_without_cutoffs_the_safest_are_approved_at_the_baselines_volume():
     )
 
     def side(risks, decisions, decides):
-        scores = pl.DataFrame({"application_id": ids, "p_default": risks, "decision": decisions}, strict=False)
+        scores = pl.DataFrame(
+            {"applicant_id": ids, "application_id": ids, "p_default": risks, "decision": decisions}, strict=False
+        )
         return Side("", scores.cast({"p_default": pl.Float64}), pl.DataFrame(), decides)
 
     happened = side([None] * 5, ["approve", "approve", "decline", "decline", None], True)

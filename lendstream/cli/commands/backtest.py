@@ -46,8 +46,7 @@ def run(
     import msgspec
 
     from lendstream._util.atomic_write import atomic_write
-    from lendstream.analysis.backtest import backtest
-    from lendstream.analysis.backtest.wording import describe_backtest
+    from lendstream.analysis.backtest import backtest, describe_backtest
     from lendstream.config import load_config
     from lendstream.history.reader import History
     from lendstream.models.bundle import Bundle

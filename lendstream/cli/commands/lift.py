@@ -35,8 +35,7 @@ def run(
     """
     import msgspec
 
-    from lendstream.analysis.lift import measure_lift
-    from lendstream.analysis.lift.wording import describe_lift
+    from lendstream.analysis.lift import describe_lift, measure_lift
     from lendstream.config import load_config
     from lendstream.history.reader import History
 

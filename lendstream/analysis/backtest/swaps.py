@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from lendstream.analysis.backtest.sides import Side
+from lendstream.analysis.backtest.sides import APPLICATION, Side
 from lendstream.stats import auc
 
 _DECISIONS = "approve", "refer", "decline"
@@ -44,7 +44,7 @@ def paired_decisions(
     paired = labels.select("application_id", "applicant_id", "time", "credit", defaulted=pl.col(target) == 1)
     for role, side in ("baseline", baseline), ("candidate", candidate):
         renamed = side.scores.rename({"decision": role, "p_default": f"{role}_p_default"})
-        paired = paired.join(renamed, on="application_id", how="left", maintain_order="left")
+        paired = paired.join(renamed, on=APPLICATION, how="left", maintain_order="left")
     for role, side in ("baseline", baseline), ("candidate", candidate):
         if not side.decides:
             paired = _approve_safest(paired, role, "baseline" if role == "candidate" else None, notes)

@@ -77,9 +77,11 @@ def entrants(records: pl.DataFrame, goal: Goal) -> pl.DataFrame:
 
 def follow_up(entered: pl.DataFrame, goal: Goal, history: History, settings: LabelSettings) -> pl.DataFrame:
     """Adds `success`, which is null for all who entered too recently, even those who have already succeeded."""
-    outcomes = history.scan(topics.OUTCOMES)
+    outcomes = history.scan(topics.OUTCOMES, ())
     if goal == "completion":
-        successes, horizon_ms = history.scan(topics.APPLICATIONS), settings.dropoff_horizon_ms
+        # A later revision of an application, such as one with bureau data added, completes nothing.
+        successes = history.scan(topics.APPLICATIONS, ()).filter(revision=1)
+        horizon_ms = settings.dropoff_horizon_ms
     else:
         successes, horizon_ms = outcomes.filter(pl.col("outcome") == "drawn"), settings.draw_30_ms
     # A nudged person may start afresh, under a new application_id.
