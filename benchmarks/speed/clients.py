@@ -20,6 +20,7 @@ from statistics import median
 
 import cyclopts
 import polars as pl
+from aiokafka import AIOKafkaProducer
 from kafka import KafkaConsumer, TopicPartition
 
 from lendstream._util.terminal import text_table
@@ -33,11 +34,9 @@ from lendstream.services.recorder.recorder import Recorder
 from lendstream.simulator.broker import LocalBroker
 from lendstream.simulator.kafka_replay import publish_history
 from lendstream.simulator.lender import simulate
-from lendstream.streams.async_clients import async_producer
 from lendstream.streams.publishing import open_publisher
 from lendstream.streams.reading import Reader
-from lendstream.streams.subscriber import Subscriber
-from lendstream.streams.tailing import json_lines
+from lendstream.streams.subscriber import Subscriber, json_lines
 from lendstream.streams.topics import ensure_topics
 from lendstream.times import format_time
 
@@ -75,7 +74,9 @@ def fresh_topics(broker: str) -> KafkaSettings:
 
 async def bare_produce(settings: KafkaSettings, events: Iterable[tuple[str, bytes, bytes]]) -> None:
     names = {topic: settings.topic(topic) for topic in INPUT_TOPICS}
-    async with async_producer(settings, max_batch_size=2**18, linger_ms=100) as producer:
+    async with AIOKafkaProducer(
+        **settings.aiokafka(), enable_idempotence=True, max_batch_size=2**18, linger_ms=100
+    ) as producer:
         for topic, key, message in events:
             await producer.send(names[topic], message, key)
 

@@ -69,6 +69,9 @@ class KafkaSettings(BaseSettings):
     def topic(self, name: str) -> str:
         return f"{self.prefix}.{name}"
 
+    def unprefixed(self, topic: str) -> str:
+        return topic.removeprefix(f"{self.prefix}.")
+
     @property
     def changelog_topic(self) -> str:
         return self.topic(CHANGELOG)
@@ -77,6 +80,10 @@ class KafkaSettings(BaseSettings):
     def group(self) -> str:
         """The workers' consumer group."""
         return f"{self.prefix}.workers"
+
+    @property
+    def dispatcher_group(self) -> str:
+        return f"{self.prefix}.dispatchers"
 
     @property
     def servers(self) -> list[str]:

@@ -1,5 +1,6 @@
 """Messages that steer the engine: a replay's progress marks and operators' commands."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
@@ -15,6 +16,11 @@ REPLAYED_HEADER = ("lendstream-replay", b"scored")
 WARM_HEADER = ("lendstream-replay", b"warm")
 # On a replay's progress marks, which share the input topics but are not events.
 MARK_HEADER = ("lendstream-replay", b"mark")
+
+
+def is_live(headers: Sequence[tuple[str, bytes]]) -> bool:
+    """Whether a record with these headers is live traffic, and no part of a replay."""
+    return REPLAYED_HEADER not in headers and WARM_HEADER not in headers
 
 
 class Mark(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

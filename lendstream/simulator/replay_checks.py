@@ -9,12 +9,13 @@ from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
 from lendstream.events.control import REPLAY_LEASE_MS, REPLAYED_HEADER, WARM_HEADER, Mark
 from lendstream.events.topics import INPUT_TOPICS
-from lendstream.streams.reading import Message, Reader
+from lendstream.streams.follower import Message
+from lendstream.streams.reading import Reader
 from lendstream.times import SECOND_MS, now_ms
 
 
 def check_topics_are_free(settings: KafkaSettings) -> None:
-    with Reader(settings, INPUT_TOPICS) as reader:
+    with Reader(settings, INPUT_TOPICS, skip_marks=False) as reader:
         _outwait_open_replay(reader)
         extents = reader.extents()
         if total := sum(map(len, extents.values())):

@@ -13,7 +13,8 @@ from lendstream.errors import UserError
 from lendstream.events.topics import BUNDLES
 from lendstream.models.bundle import Bundle
 from lendstream.models.registry import BundleRegistry
-from lendstream.streams.connecting import MAX_RECORD_BYTES, open_producer
+from lendstream.streams.connecting import MAX_RECORD_BYTES
+from lendstream.streams.publishing import Outgoing, open_publisher
 from lendstream.streams.reading import Reader
 
 _MAX_PACKED_BYTES = MAX_RECORD_BYTES - 2**16
@@ -34,8 +35,8 @@ def publish_bundle(settings: KafkaSettings, folder: Path) -> Bundle:
             f"{folder} packs to {packed.tell():,} bytes, and Kafka carries at most {_MAX_PACKED_BYTES:,}. "
             "Restart the workers one by one with it as their --bundle."
         )
-    with open_producer(settings) as producer:
-        producer.send(settings.topic(BUNDLES), packed.getvalue(), bundle.version.encode(), partition=0).get(60)
+    with open_publisher(settings) as publisher:
+        publisher.put(Outgoing(BUNDLES, packed.getvalue(), bundle.version.encode()))
     return bundle
 
 

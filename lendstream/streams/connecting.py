@@ -1,24 +1,43 @@
-"""Opens kafka-python clients, and turns their failures into one clear line."""
+"""Opens Kafka clients, and turns their failures into one clear line.
 
+aiokafka reads and writes all records. kafka-python only administers, since aiokafka cannot learn a topic's id.
+"""
+
+import asyncio
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+import random
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
-from kafka.errors import KafkaError, KafkaTimeoutError
+import aiokafka.errors
+import kafka.errors
+from aiokafka import AIOKafkaClient, AIOKafkaConsumer
+from aiokafka.protocol.metadata import MetadataRequest
+from kafka import KafkaAdminClient
 
 from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
 
 CONNECT_TIMEOUT_MS = 4000
-# Well above an event's limit, so that an oversized event reaches a worker and becomes a dead letter.
-MAX_RECORD_BYTES = 16 * 2**20
+CLOSE_TIMEOUT_S = 5
+# The most that common managed services allow. It is well above an event's limit, so that an oversized event reaches a
+# worker and becomes a dead letter.
+MAX_RECORD_BYTES = 8 * 2**20
+
+KAFKA_ERRORS = (kafka.errors.KafkaError, aiokafka.errors.KafkaError)
+# The protocol's codes for a missing ACL: on a topic, a group, the cluster and a transactional id.
+_NOT_AUTHORIZED = {29, 30, 31, 53}
 
 Client = TypeVar("Client")
 
 
-class _Complaints(logging.Handler):
+class KafkaUnavailableError(UserError):
+    """Kafka failed a request, or did not answer. Trying again later may work."""
+
+
+class _ConnectionErrors(logging.Handler):
     """kafka-python reports a refused certificate or connection only to its log, then times out."""
 
     def __init__(self) -> None:
@@ -30,35 +49,43 @@ class _Complaints(logging.Handler):
 
 
 def connect(client: Callable[..., Client], settings: KafkaSettings, **options: Any) -> Client:
-    if settings.sasl_password and logging.getLogger("kafka").isEnabledFor(logging.DEBUG):
+    """Connects a kafka-python client, or says why that is not possible."""
+    if settings.sasl_mechanism and logging.getLogger("kafka").isEnabledFor(logging.DEBUG):
         # Its debug log holds the password, in the configuration and in the bytes on the wire.
         logging.getLogger("kafka").setLevel(logging.INFO)
-    complaints, log = _Complaints(), logging.getLogger("kafka.net.manager")
-    log.addHandler(complaints)
+    logged, log = _ConnectionErrors(), logging.getLogger("kafka.net.manager")
+    log.addHandler(logged)
     try:
         defaults = {"bootstrap_timeout_ms": CONNECT_TIMEOUT_MS, "reconnect_backoff_max_ms": 1000}
         return client(**settings.kafka_python() | defaults | options)
-    except KafkaError as error:
-        cause = next(iter(complaints.errors), error) if isinstance(error, KafkaTimeoutError) else error
+    except kafka.errors.KafkaError as error:
+        cause = next(iter(logged.errors), error) if isinstance(error, kafka.errors.KafkaTimeoutError) else error
         remedy = (
             "Check --broker, the user name and password, and the other LENDSTREAM_SASL* and LENDSTREAM_TLS* settings."
             if settings.sasl_mechanism
             else "Check --broker and the LENDSTREAM_TLS* settings, or start a local broker with `lendstream broker`."
         )
-        raise UserError(
+        raise KafkaUnavailableError(
             f"cannot connect to Kafka at {settings.broker} with {settings.security_protocol} ({cause}). {remedy}"
         ) from None
     finally:
-        log.removeHandler(complaints)
+        log.removeHandler(logged)
 
 
 @contextmanager
-def explained(settings: KafkaSettings, failure: type[Exception] = KafkaError) -> Iterator[None]:
-    """For work on a connected client, which fails when the broker goes away or refuses a request."""
+def explained(settings: KafkaSettings) -> Iterator[None]:
+    """Turns either library's errors into `KafkaUnavailableError` or, for a missing ACL, a plain `UserError`."""
     try:
         yield
-    except failure as error:
-        raise UserError(f"Kafka at {settings.broker} failed a request ({error}). Check it, and try again.") from error
+    except KAFKA_ERRORS as error:
+        if getattr(error, "errno", None) in _NOT_AUTHORIZED:
+            raise UserError(
+                f"Kafka at {settings.broker} refused a request ({error}). Grant this user the ACLs that the command "
+                "needs; `lendstream acls` lists them."
+            ) from error
+        raise KafkaUnavailableError(
+            f"Kafka at {settings.broker} failed a request ({error}). Check it, and try again."
+        ) from error
 
 
 @contextmanager
@@ -67,32 +94,41 @@ def open_admin(settings: KafkaSettings) -> Iterator[KafkaAdminClient]:
         yield admin
 
 
-@contextmanager
-def open_producer(settings: KafkaSettings, **options: Any) -> Iterator[KafkaProducer]:
-    """An idempotent producer. The caller waits for its acknowledgements: closing does not."""
-    defaults = {"max_request_size": MAX_RECORD_BYTES, "allow_auto_create_topics": False, "metrics_enabled": False}
-    producer = connect(KafkaProducer, settings, **defaults | options)
-    try:
-        with explained(settings):
-            yield producer
-    finally:
-        # `close` alone raises over unacknowledged records, before it stops the thread that would send them.
-        producer._sender.force_close()
-        producer._sender.join(CONNECT_TIMEOUT_MS / 1000)
-        with suppress(KafkaTimeoutError):
-            producer.close(timeout=0)
-
-
-def new_consumer(settings: KafkaSettings, **options: Any) -> KafkaConsumer:
-    """A consumer that sees only committed records, and commits no offset by itself."""
+@asynccontextmanager
+async def open_consumer(settings: KafkaSettings, **options: Any) -> AsyncIterator[AIOKafkaConsumer]:
+    """A consumer that sees only committed records, and neither commits nor resets an offset by itself."""
     defaults = {
         "isolation_level": "read_committed",
         "enable_auto_commit": False,
-        "auto_offset_reset": "earliest",
-        "allow_auto_create_topics": False,
-        # A poll takes all that was fetched: a partition with records left over would sit out the next long poll.
-        "max_poll_records": 1_000_000,
+        "auto_offset_reset": "none",
         "fetch_max_bytes": 4 * 2**20,
-        "metrics_enabled": False,
     }
-    return connect(KafkaConsumer, settings, **defaults | options)
+    consumer = AIOKafkaConsumer(**settings.aiokafka() | defaults | options)
+    forbid_topic_creation(consumer._client)
+    try:
+        with explained(settings):
+            await consumer.start()
+        yield consumer
+    finally:
+        # Stopping waits for a broker that may be gone.
+        with suppress(TimeoutError, aiokafka.errors.KafkaError):
+            await asyncio.wait_for(consumer.stop(), CLOSE_TIMEOUT_S)
+
+
+def forbid_topic_creation(client: AIOKafkaClient) -> None:
+    """aiokafka always asks brokers to create a missing topic, which would bring a deleted one back, empty."""
+    client._metadata_update = partial(_update_metadata, client)
+
+
+async def _update_metadata(client: AIOKafkaClient, cluster: Any, topics: Collection[str]) -> bool:
+    brokers = list(client.cluster.brokers())
+    for broker in random.sample(brokers, len(brokers)):
+        # uvloop raises RuntimeError on a connection that has just been reset.
+        with suppress(aiokafka.errors.KafkaError, RuntimeError):
+            metadata = await client.send(broker.nodeId, MetadataRequest(list(topics), allow_auto_topic_creation=False))
+            if metadata.brokers:
+                cluster.update_metadata(metadata)
+                return True
+    # Callers ask again at once.
+    await asyncio.sleep(0.1)
+    return False

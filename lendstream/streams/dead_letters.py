@@ -1,17 +1,25 @@
-"""Sends dead letters' messages back to their input topics."""
+"""Sends dead letters' messages back to their input topics, and failed interventions back to the dispatchers."""
 
 import hashlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
+import msgspec
+from pydantic import ValidationError
+
 from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
-from lendstream.events import DeadLetter
-from lendstream.events.decoding import InvalidEventError, event_decoder
-from lendstream.events.topics import DEAD_LETTERS, INPUT_TOPICS
-from lendstream.streams.publishing import Publisher, open_publisher
-from lendstream.streams.reading import Message, Reader
+from lendstream.events import DeadLetter, Intervention
+from lendstream.events.decoding import InvalidEventError, read_event
+from lendstream.events.deliveries import Receipt
+from lendstream.events.partitioning import partition_of
+from lendstream.events.topics import DEAD_LETTERS, INPUT_TOPICS, INTERVENTIONS
+from lendstream.streams.follower import Message
+from lendstream.streams.publishing import Outgoing, Publisher, open_publisher
+from lendstream.streams.reading import Reader
 from lendstream.streams.subscriber import Subscriber
+from lendstream.streams.topics import DELIVERIES, check_topics
+from lendstream.times import now_ms, to_ms
 
 
 @dataclass
@@ -30,11 +38,14 @@ def resubmit(settings: KafkaSettings, ids: Collection[str] | None, corrected: by
     if corrected is not None and (ids is None or len(ids) != 1):
         raise UserError("--corrected replaces one message. Name exactly one dead letter's id.")
     letters = _distinct_letters(settings) if ids is None else _named_letters(settings, ids)
-    outcome = Resubmission()
+    outcome, receipt_partitions = Resubmission(), check_topics(settings).topics[DELIVERIES].partition_count
     with open_publisher(settings) as publisher, Reader(settings, INPUT_TOPICS, max_partition_fetch_bytes=1) as inputs:
         for letter in letters:
             try:
-                _send(publisher, inputs, letter, corrected)
+                if letter.topic == INTERVENTIONS and corrected is None:
+                    publisher.put(_request_to_deliver(letter, receipt_partitions))
+                else:
+                    _send(publisher, inputs, letter, corrected)
                 outcome.sent.append(letter.id)
             except _UnfitError as error:
                 outcome.refused[letter.id] = str(error)
@@ -78,6 +89,19 @@ def _send(publisher: Publisher, inputs: Reader, letter: DeadLetter, corrected: b
     publisher.send(letter.topic, [(_applicant_of(letter.topic, message), message)], record.headers if record else ())
 
 
+def _request_to_deliver(letter: DeadLetter, partition_count: int) -> Outgoing:
+    """The dispatchers follow it only if the last delivery failed, and check again that the person may be contacted."""
+    try:
+        intervention = Intervention.model_validate_json(letter.original)
+    except ValidationError:
+        raise _UnfitError(f"it came from {letter.topic}, but is not an intervention") from None
+    if to_ms(intervention.expires) <= now_ms():
+        raise _UnfitError("the intervention has expired")
+    request = Receipt(intervention.id, "resubmitted", None, 0, partition=letter.partition, offset=letter.offset)
+    key = request.id.encode()
+    return Outgoing(DELIVERIES, msgspec.json.encode(request), key, partition_of(key, partition_count))
+
+
 def _original_record(inputs: Reader, letter: DeadLetter) -> Message | None:
     record = inputs.record_at(letter.topic, letter.partition, letter.offset)
     return record if record and hashlib.sha256(record.value or b"").hexdigest() == letter.sha256 else None
@@ -85,6 +109,6 @@ def _original_record(inputs: Reader, letter: DeadLetter) -> Message | None:
 
 def _applicant_of(topic: str, message: bytes) -> str:
     try:
-        return event_decoder(topic)(message).applicant_id
+        return read_event(topic, message, now_ms()).applicant_id
     except InvalidEventError as error:
         raise _UnfitError(f"still not valid ({error}); pass a mended message with --corrected") from None

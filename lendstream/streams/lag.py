@@ -38,7 +38,9 @@ class LagMeter:
         with ExitStack() as stack:
             self._admin = stack.enter_context(open_admin(settings))
             # Only the first record of a partition is wanted.
-            self._reader = stack.enter_context(Reader(settings, SOURCE_TOPICS, max_partition_fetch_bytes=2**14))
+            self._reader = stack.enter_context(
+                Reader(settings, SOURCE_TOPICS, skip_marks=False, max_partition_fetch_bytes=2**14)
+            )
             self._connections = stack.pop_all()
 
     def __enter__(self) -> Self:

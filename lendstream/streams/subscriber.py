@@ -1,87 +1,70 @@
-"""Reads Lendstream's committed outputs as typed objects. It needs only the base dependencies."""
+"""Reads a topic's committed messages, as typed objects or as JSON Lines. It needs only the base dependencies."""
 
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from typing import Any, Generic, Self, TypeVar
 
-from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
-from kafka.errors import CommitFailedError, RebalanceInProgressError
+import msgspec
+from aiokafka import TopicPartition
 from pydantic import BaseModel, ValidationError
 
-from lendstream.config.kafka import KafkaSettings
+from lendstream.config.kafka import CHANGELOG, KafkaSettings
 from lendstream.errors import UserError, describe_invalid
 from lendstream.events import OUTPUT_SCHEMAS
-from lendstream.streams.connecting import explained
-from lendstream.streams.reading import Message, Reader
+from lendstream.events.topics import BUNDLES, EXCHANGE
+from lendstream.streams.follower import GroupFollower, Message
+from lendstream.streams.reading import Reader
+from lendstream.streams.topics import ALL_TOPICS
 
 Output = TypeVar("Output", bound=BaseModel)
 # A commit takes as long as reading a thousand records.
 _COMMIT_EVERY_S = 0.25
+_JSON_TOPICS = [topic for topic in ALL_TOPICS if topic not in (CHANGELOG, EXCHANGE, BUNDLES)]
+_check_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 
-class Subscription(ConsumerRebalanceListener):  # type: ignore[misc]
-    """One topic's committed records, as they are."""
+class _Subscription(Reader):
+    """One topic's records, from its start, its end or a group's offsets."""
 
     def __init__(
         self, settings: KafkaSettings, topic: str, *, from_start: bool, follow: bool, group: str | None = None
     ) -> None:
-        self._settings = settings
+        # A member that takes five minutes over one poll's records is put out of its group.
+        membership = {"kind": GroupFollower, "group": group, "from_start": from_start, "max_poll_records": 500}
+        options: dict[str, Any] = membership if group else {}
+        super().__init__(settings, [topic], fetch_max_wait_ms=100 if follow else 10, **options)
         self._follow = follow
-        options: dict[str, object] = {"auto_offset_reset": "earliest" if from_start else "latest"}
-        if follow:
-            options["fetch_max_wait_ms"] = 100
-        if group:
-            # A member that takes five minutes over one poll's records is put out of its group.
-            options |= {"group_id": group, "max_poll_records": 500, "session_timeout_ms": 10_000}
-        self._reader = Reader(settings, [topic], **options)
-        self._consumer = self._reader.consumer
-        self._extents = self._reader.extents()
-        self._assigned = not group
-        self._handled: dict[TopicPartition, OffsetAndMetadata] = {}
+        self._extents = self.extents()
+        self._handled: dict[TopicPartition, int] = {}
         self._commit_due = time.monotonic()
         if not group:
-            self._consumer.assign(self._reader.partitions)
-            for partition, extent in self._extents.items():
-                self._consumer.seek(partition, extent.start if from_start else extent.stop)
-        else:
-            self._consumer.subscribe([settings.topic(topic)], listener=self)
-
-    def on_partitions_assigned(self, assigned: Any) -> None:
-        self._assigned = True
-        # A commit for a partition that has gone could move its new reader back.
-        self._handled = {partition: position for partition, position in self._handled.items() if partition in assigned}
-
-    def on_partitions_revoked(self, revoked: Any) -> None:
-        """The client cannot commit from here. Most partitions come back, and the new reader of another repeats."""
+            self.seek({each: extent.start if from_start else extent.stop for each, extent in self._extents.items()})
 
     def batches(self) -> Iterator[list[Message]]:
-        """Each batch is of one partition, in order."""
-        with explained(self._settings):
-            while self._follow or not self._assigned:
-                yield from self._consumer.poll(timeout_ms=500).values()
-                self._commit_if_due()
-        yield from self._reader.read_until({partition: extent.stop for partition, extent in self._extents.items()})
+        """Each batch is of one partition, in order. Asking for the next one counts it as handled."""
+        while self._follow:
+            yield from self._noting_handled(self.poll(0.5))
+            if isinstance(self.follower, GroupFollower) and time.monotonic() >= self._commit_due:
+                self._handled |= self.call(self.follower.positions)
+                self.commit()
+        yield from self._noting_handled(self.read_until({each: span.stop for each, span in self._extents.items()}))
+        self.commit()
 
     def note_handled(self, last: Message) -> None:
         """The group may go on after this record."""
-        self._handled[TopicPartition(last.topic, last.partition)] = OffsetAndMetadata(last.offset + 1, "", -1)
-        self._commit_if_due()
+        self._handled[TopicPartition(last.topic, last.partition)] = last.offset + 1
 
     def commit(self) -> None:
-        if self._handled:
-            # Refused during a rebalance, and then tried again for the partitions that come back.
-            with explained(self._settings), suppress(CommitFailedError, RebalanceInProgressError):
-                self._consumer.commit(self._handled, timeout_ms=30_000)
-                self._handled = {}
-            self._commit_due = time.monotonic() + _COMMIT_EVERY_S
+        if isinstance(self.follower, GroupFollower):
+            self.call(self.follower.commit, self._handled)
+        self._commit_due = time.monotonic() + _COMMIT_EVERY_S
 
-    def _commit_if_due(self) -> None:
-        if time.monotonic() >= self._commit_due:
-            self.commit()
-
-    def close(self) -> None:
-        self._reader.close()
+    def _noting_handled(self, batches: Iterable[list[Message]]) -> Iterator[list[Message]]:
+        for batch in batches:
+            yield batch
+            self.note_handled(batch[-1])
+            if time.monotonic() >= self._commit_due:
+                self.commit()
 
 
 class Subscriber(Generic[Output]):
@@ -114,8 +97,7 @@ class Subscriber(Generic[Output]):
             raise UserError(f"{schema.__name__} is not the schema of an output topic. Name the topic with `topic=`.")
         settings = settings or KafkaSettings.load()
         self._schema = schema
-        self._commits = bool(group)
-        self._subscription = Subscription(settings, topic, from_start=from_start, follow=follow, group=group)
+        self._subscription = _Subscription(settings, topic, from_start=from_start, follow=follow, group=group)
         self._handed_out: Message | None = None
         self._outputs = self._read()
 
@@ -125,7 +107,8 @@ class Subscriber(Generic[Output]):
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         try:
             if error_type is None:
-                self._note_handled()
+                if self._handed_out:
+                    self._subscription.note_handled(self._handed_out)
                 self._subscription.commit()
         finally:
             self._subscription.close()
@@ -146,10 +129,22 @@ class Subscriber(Generic[Output]):
                     ) from None
                 self._handed_out = record
                 yield output
-            self._note_handled()
-        self._subscription.commit()
 
-    def _note_handled(self) -> None:
-        if self._commits and self._handed_out:
-            self._subscription.note_handled(self._handed_out)
-            self._handed_out = None
+
+def json_lines(settings: KafkaSettings, topic: str, *, from_start: bool, follow: bool) -> Iterator[bytes]:
+    """A topic's messages as whole lines, many at a time. The topic may be named with its prefix or without."""
+    if (name := settings.unprefixed(topic)) not in _JSON_TOPICS:
+        raise UserError(f"cannot print the topic {topic!r}; expected one of {', '.join(_JSON_TOPICS)}.")
+    with _Subscription(settings, name, from_start=from_start, follow=follow) as subscription:
+        for batch in subscription.batches():
+            yield b"\n".join(map(_line, batch)) + b"\n"
+
+
+def _line(record: Message) -> bytes:
+    """What a producer sent to an input topic may span lines, or not be JSON at all: that is shown as a JSON string."""
+    message = record.value or b""
+    try:
+        _check_json(message)
+    except (ValueError, RecursionError):
+        return msgspec.json.encode(message.decode(errors="replace"))
+    return message.replace(b"\n", b"").replace(b"\r", b"")

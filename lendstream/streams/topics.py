@@ -1,11 +1,20 @@
 """Creates Lendstream's topics, and checks that they are safe to run on."""
 
-from dataclasses import dataclass
-from typing import Any
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource, ConfigResourceType
-from kafka.errors import NoError, TopicAlreadyExistsError, UnknownTopicOrPartitionError, for_code
+from kafka.errors import (
+    InvalidConfigurationError,
+    NoError,
+    PolicyViolationError,
+    TopicAlreadyExistsError,
+    TopicAuthorizationFailedError,
+    UnknownTopicOrPartitionError,
+    for_code,
+)
 
 from lendstream.config.kafka import CHANGELOG, KafkaSettings
 from lendstream.errors import UserError
@@ -20,18 +29,20 @@ ALIGNED_TOPICS = (*SOURCE_TOPICS, CHANGELOG)
 DELIVERIES = "deliveries"
 ALL_TOPICS = (*ALIGNED_TOPICS, *OUTPUT_TOPICS, DELIVERIES, BUNDLES)
 
-_CONFIGS: dict[str, dict[str, object]] = {
-    # A pause holds until it is lifted, however long that takes.
-    CONTROL: {"retention.ms": -1},
-    BUNDLES: {"retention.ms": -1},
+_KEEP_FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1"}
+_CONFIGS = {
+    CONTROL: _KEEP_FOR_EVER,
+    BUNDLES: _KEEP_FOR_EVER,
     # Kafka compacts only closed segments, and erased state lingers until it does.
     CHANGELOG: {
         "cleanup.policy": "compact",
-        "segment.bytes": 64 * 2**20,
-        "max.compaction.lag.ms": 7 * DAY_MS,
-        "delete.retention.ms": 7 * DAY_MS,
+        "segment.bytes": str(64 * 2**20),
+        "max.compaction.lag.ms": str(7 * DAY_MS),
+        "delete.retention.ms": str(7 * DAY_MS),
     },
 }
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -40,7 +51,8 @@ class Topic:
     id: str
     partition_count: int
     replicas: int
-    config: dict[str, str]
+    # A managed service may hide some settings.
+    config: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -59,14 +71,14 @@ class TopicLayout:
 
     @property
     def delete_retention_ms(self) -> int:
-        """How long the changelog keeps its tombstones."""
-        return int(self.topics[CHANGELOG].config["delete.retention.ms"])
+        """How long the changelog keeps its tombstones. Kafka's default is a day."""
+        return int(self.topics[CHANGELOG].config.get("delete.retention.ms", DAY_MS))
 
 
 def ensure_topics(settings: KafkaSettings, partitions: int | None = None, replicas: int | None = None) -> TopicLayout:
     """Creates the missing topics, by default in the shape of those that exist, and checks them all."""
     with open_admin(settings) as admin:
-        found = _describe(admin, settings)
+        found = describe_topics(admin, settings)
         aligned = [found[name] for name in ALIGNED_TOPICS if name in found]
         partitions = partitions or (aligned[0].partition_count if aligned else DEFAULT_PARTITIONS)
         replicas = replicas or (aligned[0].replicas if aligned else min(3, len(admin.describe_cluster()["brokers"])))
@@ -89,57 +101,76 @@ def missing_topic(settings: KafkaSettings, name: str) -> UserError:
     )
 
 
-def _describe(admin: KafkaAdminClient, settings: KafkaSettings) -> dict[str, Topic]:
-    names = {settings.topic(name): name for name in ALL_TOPICS}
-    found: dict[str, Any] = {}
-    for topic in admin.describe_topics(list(names)):
-        if (error := for_code(topic["error_code"])) is NoError:
-            found[topic["name"]] = topic
-        elif error is not UnknownTopicOrPartitionError:
-            raise error(topic["name"])
-    if not found:
-        return {}
-    resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in found]
-    configs = admin.describe_configs(resources, config_filter="all")["topic"]
-    return {
-        name: Topic(
-            id=str(topic["topic_id"]),
-            partition_count=len(topic["partitions"]),
-            replicas=min(len(partition["replica_nodes"]) for partition in topic["partitions"]),
-            config={key: entry["value"] for key, entry in configs[full_name].items()},
-        )
-        for full_name, name in names.items()
-        if (topic := found.get(full_name))
-    }
+def describe_topics(
+    admin: KafkaAdminClient, settings: KafkaSettings, names: Iterable[str] = ALL_TOPICS
+) -> dict[str, Topic]:
+    """Those of the topics that exist, by name without the prefix. Their settings are left out."""
+    names = list(names)
+    found = {}
+    for topic in admin.describe_topics([settings.topic(name) for name in names]):
+        if (error := for_code(topic["error_code"])) is UnknownTopicOrPartitionError:
+            continue
+        if error is not NoError:
+            raise error(f"Describe on topic {topic['name']}")
+        if not topic.get("topic_id"):
+            raise UserError(
+                f"Kafka at {settings.broker} gives its topics no ids, so a replaced topic would go unnoticed. "
+                "Lendstream needs Kafka 2.8 or later."
+            )
+        replicas = min(len(partition["replica_nodes"]) for partition in topic["partitions"])
+        found[settings.unprefixed(topic["name"])] = Topic(str(topic["topic_id"]), len(topic["partitions"]), replicas)
+    return {name: found[name] for name in names if name in found}
 
 
 def _create(admin: KafkaAdminClient, settings: KafkaSettings, names: list[str], partitions: int, replicas: int) -> None:
     common = {
         "cleanup.policy": "delete",
-        "max.message.bytes": MAX_RECORD_BYTES,
-        "min.insync.replicas": max(1, replicas - 1),
+        "max.message.bytes": str(MAX_RECORD_BYTES),
+        "min.insync.replicas": str(_least_in_sync(replicas)),
+        "unclean.leader.election.enable": "false",
     }
-    wanted = {
-        settings.topic(name): {
-            "num_partitions": partitions,
-            "replication_factor": replicas,
-            "configs": {key: str(value) for key, value in (common | _CONFIGS.get(name, {})).items()},
-        }
-        for name in names
-    }
-    for topic in admin.create_topics(wanted, raise_errors=False)["topics"]:
-        if for_code(topic["error_code"]) not in (NoError, TopicAlreadyExistsError):
-            raise UserError(f"Kafka refused to create {topic['name']}: {topic['error_message']}")
+    wanted = {settings.topic(name): common | _CONFIGS.get(name, {}) for name in names}
+
+    def refusals(configs: dict[str, dict[str, str]], *, validate_only: bool = False) -> dict[str, str]:
+        """Asks for those topics. Returns the reason for each whose settings were refused."""
+        shape = {"num_partitions": partitions, "replication_factor": replicas}
+        topics = {name: shape | {"configs": config} for name, config in configs.items()}
+        refused = {}
+        for topic in admin.create_topics(topics, validate_only=validate_only, raise_errors=False)["topics"]:
+            if (error := for_code(topic["error_code"])) in (InvalidConfigurationError, PolicyViolationError):
+                refused[topic["name"]] = topic["error_message"]
+            elif error is TopicAuthorizationFailedError:
+                raise error(f"Create on topic {topic['name']}")
+            elif error not in (NoError, TopicAlreadyExistsError):
+                raise UserError(f"Kafka refused to create {topic['name']}: {topic['error_message']}")
+        return refused
+
+    # A managed service fixes some settings itself. They are left to it, and the checks then judge its values.
+    for name in refusals(wanted):
+        config = wanted[name]
+        allowed = {key: config[key] for key in config if not refusals({name: {key: config[key]}}, validate_only=True)}
+        if refused := refusals({name: allowed}):
+            raise UserError(f"Kafka refused to create {name}: {refused[name]}")
+        log.warning("Kafka does not let %s be set on %s.", ", ".join(sorted(config.keys() - allowed.keys())), name)
     admin.wait_for_topics(list(wanted), timeout_ms=30_000)
 
 
 def _checked_layout(admin: KafkaAdminClient, settings: KafkaSettings) -> TopicLayout:
-    topics = _describe(admin, settings)
+    topics = describe_topics(admin, settings)
     if missing := [name for name in ALL_TOPICS if name not in topics]:
         raise missing_topic(settings, missing[0])
+    resources = [ConfigResource(ConfigResourceType.TOPIC, settings.topic(name)) for name in topics]
+    configs = admin.describe_configs(resources, config_filter="all").get("topic", {})
+    for name, topic in topics.items():
+        # kafka-python drops the error, and gives no settings.
+        if not (config := configs.get(settings.topic(name))):
+            raise TopicAuthorizationFailedError(f"DescribeConfigs on topic {settings.topic(name)}")
+        values = {key: entry["value"] for key, entry in config.items() if entry["value"] is not None}
+        topics[name] = replace(topic, config=values)
     _check_partition_counts(settings, topics, topics[INPUT_TOPICS[0]].partition_count)
-    _check_cleanup(settings, topics)
-    _check_internal_topics(settings, topics)
+    _check_replicas(settings, topics)
+    for name, topic in topics.items():
+        check_settings(settings, name, topic)
     return TopicLayout(admin.describe_cluster()["cluster_id"], topics)
 
 
@@ -154,21 +185,7 @@ def _check_partition_counts(settings: KafkaSettings, topics: dict[str, Topic], e
             )
 
 
-def _check_cleanup(settings: KafkaSettings, topics: dict[str, Topic]) -> None:
-    for name, topic in topics.items():
-        expected, harm = (
-            ("compact", "state would be lost when the log is trimmed")
-            if name == CHANGELOG
-            else ("delete", "compaction would keep only each applicant's last message")
-        )
-        if (policy := topic.config["cleanup.policy"]) != expected:
-            raise UserError(
-                f"{settings.topic(name)} has cleanup.policy={policy}; expected {expected} alone, or {harm}. "
-                f"Set cleanup.policy={expected} on that topic."
-            )
-
-
-def _check_internal_topics(settings: KafkaSettings, topics: dict[str, Topic]) -> None:
+def _check_replicas(settings: KafkaSettings, topics: dict[str, Topic]) -> None:
     replicas = min(topics[name].replicas for name in INPUT_TOPICS)
     for name in (CHANGELOG, EXCHANGE, CONTROL):
         if topics[name].replicas < replicas:
@@ -176,9 +193,33 @@ def _check_internal_topics(settings: KafkaSettings, topics: dict[str, Topic]) ->
                 f"{settings.topic(name)} has {topics[name].replicas} replicas; expected {replicas}, like the input "
                 "topics, or losing one broker could lose state. Raise its replication factor."
             )
-    for name in (CHANGELOG, EXCHANGE, *OUTPUT_TOPICS):
-        if (limit := int(topics[name].config["max.message.bytes"])) < MAX_RECORD_BYTES:
+
+
+def _least_in_sync(replicas: int) -> int:
+    """Two copies of every write, unless that would stop all writes while one broker is down."""
+    return 2 if replicas > 2 else 1
+
+
+def check_settings(settings: KafkaSettings, name: str, topic: Topic) -> None:
+    """Raises `UserError` for the first of a topic's settings that could lose data. Hidden ones pass."""
+
+    def require(key: str, expected: object, harm: str, *, or_more: bool = False) -> None:
+        found = topic.config.get(key, str(expected))
+        if int(found) < int(str(expected)) if or_more else found != expected:
             raise UserError(
-                f"{settings.topic(name)} has max.message.bytes={limit}; expected at least {MAX_RECORD_BYTES}, or one "
-                "large event could stop the workers. Raise that setting on the topic."
+                f"{settings.topic(name)} has {key}={found}; expected {'at least ' if or_more else ''}{expected}, or "
+                f"{harm}. Set {key}={expected} on that topic."
             )
+
+    if name == CHANGELOG:
+        require("cleanup.policy", "compact", "state would be lost when the log is trimmed")
+    else:
+        require("cleanup.policy", "delete", "compaction would keep only each applicant's last message")
+    require("unclean.leader.election.enable", "false", "a change of leader could lose acknowledged records")
+    in_sync = _least_in_sync(topic.replicas)
+    require("min.insync.replicas", in_sync, "losing one broker could lose acknowledged records", or_more=True)
+    if name in (CHANGELOG, EXCHANGE, *OUTPUT_TOPICS):
+        require("max.message.bytes", MAX_RECORD_BYTES, "one large event could stop the workers", or_more=True)
+    if name in (CONTROL, BUNDLES):
+        for key, value in _KEEP_FOR_EVER.items():
+            require(key, value, "Kafka would in time delete the deployment, its bundles or a pause")

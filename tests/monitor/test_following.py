@@ -7,8 +7,8 @@ from kafka import TopicPartition
 
 from lendstream.errors import UserError
 from lendstream.events.control import MARK_HEADER, WARM_HEADER
+from lendstream.http_server import Listener
 from lendstream.models.bundle import Bundle
-from lendstream.services.http import Listener
 from lendstream.services.monitor.hosts import live_page
 from lendstream.services.monitor.store import export_person
 from lendstream.streams.bundles import publish_bundle

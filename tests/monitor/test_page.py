@@ -6,9 +6,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from lendstream.errors import UserError
+from lendstream.http_server import Listener, serving_in_thread
 from lendstream.models.bundle import Bundle
-from lendstream.services.http import Listener
-from lendstream.services.monitor.hosts import live_page, replay_page, served
+from lendstream.services.monitor.hosts import live_page, replay_page
 from lendstream.services.monitor.page import page_app
 from tests.support.kafka import produce
 from tests.support.monitoring import Loan, feed, plain_bundle, program
@@ -78,7 +78,7 @@ def test_event_text_is_shown_as_text(visit, new_monitor):
     pairs += loan.steps(action=MARKUP, bundle=MARKUP)
     pairs.append(loan.score(bundle=MARKUP, reasons=reasons, decision="refer", rule=MARKUP, input_issues=issues))
     feed(monitor, [*pairs, loan.intervention(rule=MARKUP, channel=MARKUP, reason=MARKUP)])
-    with served(page_app(monitor, None), Listener(port=0)) as url:
+    with serving_in_thread(page_app(monitor, None), Listener(port=0)) as url:
         page = visit(url)
         sections = "#context", "#findings", "#interventions", "#issues", "#drift .bin", "#applicant h3"
         for part in *sections, ".reason", ".issue", ".timeline":
@@ -139,7 +139,7 @@ def test_input_issues_are_counted_and_the_standing_revision_is_shown(visit, new_
 
 def test_a_token_guards_everything_but_health(visit, new_monitor):
     feed(monitor := new_monitor(), Loan(0).story())
-    with served(page_app(monitor, None), Listener(port=0, token=TOKEN)) as url:
+    with serving_in_thread(page_app(monitor, None), Listener(port=0, token=TOKEN)) as url:
         paths = "/", "/page.js", "/api/overview", "/api/applicant?id=person-0", "/metrics", "/healthz"
         assert [httpx.get(url + path, trust_env=False).status_code for path in paths] == [401] * 5 + [200]
         page = visit(url, http_credentials={"username": "anyone", "password": TOKEN})
@@ -148,8 +148,8 @@ def test_a_token_guards_everything_but_health(visit, new_monitor):
 
 def test_a_port_in_use_is_a_clear_error(new_monitor):
     app = page_app(new_monitor(), None)
-    with served(app, Listener(port=0)) as url, pytest.raises(UserError, match="cannot listen"):
-        served(app, Listener(port=httpx.URL(url).port)).__enter__()
+    with serving_in_thread(app, Listener(port=0)) as url, pytest.raises(UserError, match="cannot listen"):
+        serving_in_thread(app, Listener(port=httpx.URL(url).port)).__enter__()
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from lendstream.streams.connecting import open_producer
 from tests.support.engines import Record
+from tests.support.kafka import open_producer
 
 ARCHIVE = Path(__file__).with_name("afcddbc.tar.xz")
 CONFIG_FILE = Path(__file__).with_name("lendstream.toml")

@@ -99,8 +99,8 @@ def test_retries_honour_retry_after_and_failures_become_dead_letters(bench):
     bench.webhook.script |= {
         "flaky": [503, (429, {"Retry-After": "1"})],
         "down": [500] * 9,
-        "refused": [400],
-        "moved": [(307, {"Location": "/elsewhere"})],
+        "refused": [400] * 9,
+        "moved": [(307, {"Location": "/elsewhere"})] * 9,
         "later": [(503, {"Retry-After": "86400"})],
     }
     messages = {name: as_bytes(intervention(name)) for name in ("flaky", "down", "refused", "moved", "later", "a\nb")}
@@ -109,13 +109,13 @@ def test_retries_honour_retry_after_and_failures_become_dead_letters(bench):
     assert bench.receipts(*messages) == [
         ("delivered", None, 3),
         ("failed", "HTTP 500", 3),
-        ("failed", "HTTP 400", 1),
-        ("failed", "HTTP 307, and redirects are not followed", 1),
+        ("failed", "HTTP 400", 3),
+        ("failed", "HTTP 307, and redirects are not followed", 3),
         ("failed", "HTTP 503, and it expires before the next attempt", 1),
         ("failed", "its id cannot go in an HTTP header", 0),
     ]
     assert bench.webhook.calls["flaky"][2].at - bench.webhook.calls["flaky"][1].at >= 1
-    assert [call.path for call in bench.webhook.calls["moved"]] == ["/hook"]
+    assert [call.path for call in bench.webhook.calls["moved"]] == ["/hook"] * 3
     letters = bench.dead_letters()
     assert letters.keys() == {b"not json", *messages.values()} - {messages["flaky"]}
     assert (letters[messages["down"]].topic, letters[messages["down"]].applicant_id) == ("interventions", "u1")
@@ -130,19 +130,19 @@ def test_a_slow_call_holds_up_no_other(bench):
 
 
 @pytest.mark.parametrize(
-    ("topic", "news", "reason"),
+    ("topic", "fields", "reason"),
     [
         ("applicants", {"consent": {"sms": False}}, "opted out"),
         ("applicants", {"erase": True}, "erased"),
         ("applications", {"application_id": "a1"}, "submitted"),
     ],
 )
-def test_news_between_two_attempts_stops_the_second(bench, topic, news, reason):
+def test_an_event_between_two_attempts_stops_the_second(bench, topic, fields, reason):
     name = reason.replace(" ", "-")
     release = bench.hold(name, answer=503)
     bench.issue(intervention(name, applicant_id=name))
     bench.wait_for_call(name)
-    produce(bench.settings, topic, event(applicant_id=name, **news), partition=1)
+    produce(bench.settings, topic, event(applicant_id=name, **fields), partition=1)
     release.set()
     assert bench.receipts(name) == [("skipped", reason, 1)]
 

@@ -7,7 +7,8 @@ from fastapi import Request
 from prometheus_client import CollectorRegistry
 
 from lendstream.errors import UserError
-from lendstream.services.http import Listener, new_app, serving
+from lendstream.http_server import Listener, serving
+from lendstream.services.runtime import new_app
 
 TOKEN = "0123456789abcdef"
 BEARER = {"authorization": f"Bearer {TOKEN}"}

@@ -38,7 +38,7 @@ def test_a_broker_outage_fails_a_publisher_and_only_delays_the_services(tmp_path
                 wait_until(lambda: webhook.calls["nudge"], "the first call")
                 broker.kill()
                 down.set()
-                monkeypatch.setattr(publishing, "_CONFIRM_TIMEOUT_S", 1)
+                monkeypatch.setattr(publisher._producer, "timeout_s", 1)
                 publisher.send("interventions", [("u1", b"lost")])
             assert client.post("/applications", json=application).status_code == 503
             wait_until(lambda: client.get("/healthz").status_code == 503, "the gateway to notice")

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lendstream.errors import UserError
-from lendstream.services.dispatcher.webhook import Refusal, Webhook, retry_after_s
+from lendstream.services.dispatcher.webhook import FailedCall, Webhook, retry_after_s
 from tests.support.services import WEBHOOK_SECRET
 
 URL = "https://crm.example.com/hook?key=hidden"
@@ -30,9 +30,10 @@ def test_unsafe_settings_are_refused_without_quoting_secrets(url, secret, compla
 
 def test_waits_double_up_to_five_minutes_and_yield_to_retry_after():
     webhook = Webhook(url=URL, secret=WEBHOOK_SECRET)
-    waits = [webhook.pause_s(attempt, Refusal("")) for attempt in (1, 2, 3, 5000)]
+    waits = [webhook.pause_s(attempt, FailedCall(""), 86_400) for attempt in (1, 2, 3, 5000)]
     assert waits == pytest.approx([1, 2, 4, 300], rel=0.25)
-    assert webhook.pause_s(1, Refusal("", retry_after_s=900)) == 900
+    assert webhook.pause_s(1, FailedCall("", retry_after_s=900), 60) == 900
+    assert webhook.pause_s(5000, FailedCall(""), 60) == pytest.approx(30, rel=0.25)
 
 
 def test_retry_after_may_be_a_date():

@@ -15,7 +15,7 @@ VALID = as_bytes(event(action="login"))
 LARGE = as_bytes(event("e2", action="upload", attributes={"text": "x" * 100_000}))
 
 
-def bury(settings, letter_id, message, **options):
+def add_dead_letter(settings, letter_id, message, **options):
     [offset] = produce(settings, "activity", message, **options)
     produce(settings, "dead-letters", dead_letter(letter_id, "activity", message, offset))
 
@@ -25,10 +25,10 @@ def resubmitted(settings):
 
 
 def test_all_sends_each_valid_message_once_and_says_why_not_the_rest(kafka_settings, capsys):
-    bury(kafka_settings, "valid", VALID, headers=[REPLAYED_HEADER])
-    bury(kafka_settings, "again", VALID)
-    bury(kafka_settings, "broken", b"{")
-    bury(kafka_settings, "truncated", LARGE)
+    add_dead_letter(kafka_settings, "valid", VALID, headers=[REPLAYED_HEADER])
+    add_dead_letter(kafka_settings, "again", VALID)
+    add_dead_letter(kafka_settings, "broken", b"{")
+    add_dead_letter(kafka_settings, "truncated", LARGE)
     produce(kafka_settings, "dead-letters", dead_letter("webhook", "interventions", b"{}"))
 
     main(["resubmit", "--all", *kafka_arguments(kafka_settings)])
@@ -37,14 +37,14 @@ def test_all_sends_each_valid_message_once_and_says_why_not_the_rest(kafka_setti
     assert out.split() == ["valid", "truncated"]
     assert "broken: still not valid" in err
     assert "webhook: it came from interventions" in err
-    assert [(r.key, r.partition, r.value, r.headers) for r in resubmitted(kafka_settings)] == [
+    assert [(r.key, r.partition, r.value, list(r.headers)) for r in resubmitted(kafka_settings)] == [
         (b"u1", partition_of(b"u1", 2), VALID, [REPLAYED_HEADER]),
         (b"u1", partition_of(b"u1", 2), LARGE, []),
     ]
 
 
 def test_a_corrected_message_replaces_the_original(kafka_settings, tmp_path):
-    bury(kafka_settings, "broken", b"{")
+    add_dead_letter(kafka_settings, "broken", b"{")
     with pytest.raises(SystemExit, match="0 resubmitted, 1 not sent"):
         main(["resubmit", "broken", *kafka_arguments(kafka_settings)])
 
@@ -64,7 +64,7 @@ def test_a_truncated_letter_whose_original_is_gone_is_refused(kafka_settings):
 
 
 def test_an_unknown_id_sends_nothing(kafka_settings):
-    bury(kafka_settings, "valid", VALID)
+    add_dead_letter(kafka_settings, "valid", VALID)
     with pytest.raises(UserError, match="no dead letter with id 'typo'"):
         resubmit(kafka_settings, ["valid", "typo"])
     assert resubmitted(kafka_settings) == []

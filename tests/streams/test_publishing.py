@@ -2,7 +2,6 @@ import json
 from contextlib import suppress
 
 import pytest
-from aiokafka.errors import KafkaError
 from kafka.admin import ConfigResource, ConfigResourceType
 
 from lendstream.cli import main
@@ -31,7 +30,7 @@ def test_messages_keep_their_order_across_batches_whatever_their_size(kafka_sett
         publisher.broadcast("activity", Pause(paused=True))
     records = [record for record in records_of(kafka_settings, "activity") if record.partition == route("u1", 2)[1]]
     assert [record.value for record in records] == [*messages, b'{"command":"pause","paused":true}']
-    assert all((record.key, record.headers) == (b"u1", [("kind", b"test")]) for record in records[:-1])
+    assert all((record.key, record.headers) == (b"u1", (("kind", b"test"),)) for record in records[:-1])
 
 
 def test_a_message_that_kafka_refuses_is_an_error_and_nothing_follows_it(kafka_settings):
@@ -42,7 +41,7 @@ def test_a_message_that_kafka_refuses_is_an_error_and_nothing_follows_it(kafka_s
 
     with pytest.raises(UserError, match="TooLarge"), open_publisher(kafka_settings) as publisher:
         publisher.send("activity", [("u1", b"x" * 2000)])
-        with suppress(KafkaError):
+        with suppress(UserError):
             publisher.confirm()
         publisher.send("outcomes", [("u1", b"x")])
     assert records_of(kafka_settings, "activity", "outcomes") == []

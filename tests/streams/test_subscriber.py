@@ -9,9 +9,9 @@ import pytest
 from lendstream.cli import main
 from lendstream.errors import UserError
 from lendstream.events import CreditScore, DropoffScore
-from lendstream.streams.connecting import open_admin, open_producer
+from lendstream.streams.connecting import open_admin
 from lendstream.streams.subscriber import Subscriber
-from tests.support.kafka import as_bytes, eventually, kafka_arguments, produce, transactions
+from tests.support.kafka import as_bytes, eventually, kafka_arguments, open_producer, produce, transactions
 from tests.support.messages import credit_score, dropoff_score
 
 pytestmark = pytest.mark.kafka
@@ -82,7 +82,7 @@ def test_every_codec_is_read(kafka_settings):
     codecs = ["gzip", "snappy", "lz4", "zstd"]
     for codec in codecs:
         with open_producer(kafka_settings, compression_type=codec) as producer:
-            message = as_bytes(dropoff_score(codec, bundle="b" * 1000))
+            message = as_bytes(dropoff_score(codec)) + b" " * 1000
             producer.send(kafka_settings.topic(TOPIC), message, partition=0).get(30)
     assert ids(kafka_settings) == codecs
 
@@ -102,7 +102,7 @@ def test_tail_prints_one_json_line_for_each_message(kafka_settings, capsysbinary
 
 def test_tail_follows_and_loads_no_worker_library(kafka_settings):
     script = (
-        "import sys; sys.modules.update(dict.fromkeys(['torch', 'faust', 'aiokafka', 'numpy', 'polars', 'numba']));"
+        "import sys; sys.modules.update(dict.fromkeys(['torch', 'faust', 'numpy', 'polars', 'numba']));"
         "import lendstream.streams.subscriber, lendstream.cli; lendstream.cli.main()"
     )
     command = [sys.executable, "-c", script, "tail", TOPIC, *kafka_arguments(kafka_settings)]

@@ -52,9 +52,12 @@ def test_unequal_partition_counts_are_refused_before_anything_is_created(bare_se
 @pytest.mark.parametrize(
     ("name", "configs", "complaint"),
     [
-        ("changelog", {"cleanup_policy": "compact,delete"}, "cleanup.policy=compact,delete; expected compact alone"),
+        ("changelog", {"cleanup_policy": "compact,delete"}, "cleanup.policy=compact,delete; expected compact, or"),
         ("activity", {"cleanup_policy": "compact"}, "cleanup.policy=compact; expected delete"),
         ("exchange", {"max_message_bytes": "1000000"}, "max.message.bytes=1000000; expected at least"),
+        ("outcomes", {"unclean_leader_election_enable": "true"}, "unclean.leader.election.enable=true; expected false"),
+        ("control", {}, "control has retention.ms=604800000; expected -1"),
+        ("bundles", {"retention_ms": "-1", "retention_bytes": "1000000"}, "retention.bytes=1000000; expected -1"),
     ],
 )
 def test_unsafe_settings_are_named(bare_settings, name, configs, complaint):
@@ -72,7 +75,7 @@ def test_a_changelog_with_fewer_replicas_than_the_inputs_is_refused(kafka_settin
     found = check_topics(kafka_settings).topics
     replicated = {name: replace(topic, replicas=1 if name == "changelog" else 3) for name, topic in found.items()}
     with pytest.raises(UserError, match="changelog has 1 replicas; expected 3"):
-        topics._check_internal_topics(kafka_settings, replicated)
+        topics._check_replicas(kafka_settings, replicated)
 
 
 def test_a_missing_broker_gives_one_line():

@@ -3,7 +3,7 @@
 import json
 import os
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
 import pytest
@@ -69,10 +69,28 @@ def kafka_arguments(settings):
     return ["--broker", settings.broker, "--prefix", settings.prefix]
 
 
+@contextmanager
+def open_producer(settings, **options):
+    """kafka-python's producer, as a lender might use it. The caller waits for its acknowledgements."""
+    from kafka import KafkaProducer
+    from kafka.errors import KafkaTimeoutError
+
+    from lendstream.streams.connecting import MAX_RECORD_BYTES, connect
+
+    defaults = {"max_request_size": MAX_RECORD_BYTES, "allow_auto_create_topics": False, "metrics_enabled": False}
+    producer = connect(KafkaProducer, settings, **defaults | options)
+    try:
+        yield producer
+    finally:
+        # `close` alone raises over unacknowledged records, before it stops the thread that would send them.
+        producer._sender.force_close()
+        producer._sender.join(4)
+        with suppress(KafkaTimeoutError):
+            producer.close(timeout=0)
+
+
 def produce(settings, topic, *messages, partition=0, **options):
     """Writes bytes or dicts as they are, and returns their offsets."""
-    from lendstream.streams.connecting import open_producer
-
     with open_producer(settings) as producer:
         sent = [
             producer.send(settings.topic(topic), as_bytes(message), partition=partition, **options)
@@ -88,8 +106,6 @@ def as_bytes(message):
 @contextmanager
 def transactions(settings):
     """Yields `write(topic, *messages, end="commit")`. An `end` of None leaves the transaction open."""
-    from lendstream.streams.connecting import open_producer
-
     with open_producer(settings, transactional_id=uuid.uuid4().hex) as producer:
         producer.init_transactions()
 
@@ -107,7 +123,7 @@ def records_of(settings, *topics):
     """Every committed record of those topics, by partition and offset."""
     from lendstream.streams.reading import Reader
 
-    with Reader(settings, topics) as reader:
+    with Reader(settings, topics, skip_marks=False) as reader:
         records = [record for batch in reader.read(reader.extents()) for record in batch]
     return sorted(records, key=lambda record: (record.topic, record.partition, record.offset))
 

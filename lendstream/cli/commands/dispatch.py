@@ -4,23 +4,26 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from lendstream.cli.kafka_options import DEFAULT_KAFKA, KafkaOptions
+from lendstream.cli.log_options import DEFAULT_LOGS, LogOptions
 
 
 def run(
     *,
     url: Annotated[str, Parameter(env_var="LENDSTREAM_WEBHOOK_URL")],
     timeout: Annotated[float, Parameter(validator=validators.Number(gt=0, lte=30))] = 10,
-    attempts: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 10,
+    attempts: Annotated[int | None, Parameter(validator=validators.Number(gte=1))] = None,
     backoff: Annotated[float, Parameter(validator=validators.Number(gt=0, lte=300))] = 1,
     concurrency: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=512))] = 64,
     allow_http: bool = False,
     port: int | None = None,
     host: str = "127.0.0.1",
     kafka: KafkaOptions = DEFAULT_KAFKA,
+    logs: LogOptions = DEFAULT_LOGS,
 ) -> None:
     """Post each intervention to send to your webhook, signed with LENDSTREAM_WEBHOOK_SECRET.
 
     Nothing replayed or expired is sent. Pause, opt-out, erasure and submission are checked again before each call.
+    To change the secret, set both the old and the new one, with a space between, until the webhook has the new one.
 
     Parameters
     ----------
@@ -29,7 +32,7 @@ def run(
     timeout
         Seconds that one call may take.
     attempts
-        Calls to make before an intervention becomes a dead letter.
+        Calls to make before an intervention becomes a dead letter. Default: as many as fit before it expires.
     backoff
         Seconds before the second call. Each later wait is twice as long, up to five minutes.
     concurrency
@@ -41,10 +44,11 @@ def run(
     host
         The address for that port. Any but loopback needs a token in LENDSTREAM_TOKEN.
     """
+    logs.set_up()
+    from lendstream.http_server import Listener
     from lendstream.services.dispatcher.service import dispatch
     from lendstream.services.dispatcher.webhook import SECRET_VARIABLE, Webhook
-    from lendstream.services.http import Listener
-    from lendstream.services.running import run_until_stopped
+    from lendstream.services.runtime import run_until_stopped
 
     webhook = Webhook(
         url=url,

@@ -3,6 +3,7 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from lendstream.cli.kafka_options import DEFAULT_KAFKA, KafkaOptions
+from lendstream.cli.log_options import DEFAULT_LOGS, LogOptions
 
 
 def run(
@@ -12,6 +13,7 @@ def run(
     wait: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=60))] = 2,
     memory: str = "7d",
     kafka: KafkaOptions = DEFAULT_KAFKA,
+    logs: LogOptions = DEFAULT_LOGS,
 ) -> None:
     """Take events and applications over HTTP, and answer each application with its score.
 
@@ -26,10 +28,11 @@ def run(
     memory
         How long a retry, a PATCH or a GET finds an application.
     """
+    logs.set_up()
     from lendstream.errors import UserError
+    from lendstream.http_server import Listener
     from lendstream.services.gateway.api import serve_gateway
-    from lendstream.services.http import Listener
-    from lendstream.services.running import run_until_stopped
+    from lendstream.services.runtime import run_until_stopped
     from lendstream.times import HOUR_MS, parse_duration
 
     try:

@@ -6,6 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from lendstream.cli.kafka_options import DEFAULT_KAFKA, KafkaOptions
+from lendstream.cli.log_options import DEFAULT_LOGS, LogOptions
 
 
 def run(
@@ -18,6 +19,7 @@ def run(
     host: str = "127.0.0.1",
     max_rows: Annotated[int | None, Parameter(validator=validators.Number(gte=1000))] = None,
     kafka: KafkaOptions = DEFAULT_KAFKA,
+    logs: LogOptions = DEFAULT_LOGS,
 ) -> None:
     """Watch drift and accuracy, and serve the live page and /metrics, until stopped.
 
@@ -38,6 +40,7 @@ def run(
     max_rows
         The most rows to store, beyond which only a sample of the earlier applicants is kept. Default: 2,000,000.
     """
+    logs.set_up()
     from lendstream.errors import UserError
 
     on_kafka = not (history or outputs)
@@ -47,8 +50,8 @@ def run(
     with suppress(KeyboardInterrupt):
         from lendstream._util.progress import notice
         from lendstream.history.reader import History
+        from lendstream.http_server import Listener
         from lendstream.models.bundle import Bundle
-        from lendstream.services.http import Listener
         from lendstream.services.monitor.hosts import live_page, replay_page
         from lendstream.services.monitor.trimming import DEFAULT_MAX_ROWS
 

@@ -4,6 +4,7 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from lendstream.cli.kafka_options import DEFAULT_KAFKA, KafkaOptions
+from lendstream.cli.log_options import DEFAULT_LOGS, LogOptions
 
 
 def run(
@@ -15,6 +16,7 @@ def run(
     port: int | None = None,
     host: str = "127.0.0.1",
     kafka: KafkaOptions = DEFAULT_KAFKA,
+    logs: LogOptions = DEFAULT_LOGS,
 ) -> None:
     """Write all inputs and outputs into a history, exactly once, so that they outlive Kafka's retention.
 
@@ -33,10 +35,11 @@ def run(
     host
         The address for that port. Any but loopback needs a token in LENDSTREAM_TOKEN.
     """
-    from lendstream.services.http import Listener
+    logs.set_up()
+    from lendstream.http_server import Listener
     from lendstream.services.recorder.recorder import Recorder
     from lendstream.services.recorder.service import record
-    from lendstream.services.running import run_until_stopped
+    from lendstream.services.runtime import run_until_stopped
     from lendstream.times import DAY_MS
 
     hold_ms = None if hold_days is None else hold_days * DAY_MS

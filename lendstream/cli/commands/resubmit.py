@@ -14,12 +14,14 @@ def run(
 ) -> None:
     """Send dead letters' messages back to their input topics, and print the ids of those sent. Safe to repeat.
 
+    An intervention that could not be delivered goes back to the dispatchers, unless it has expired.
+
     Parameters
     ----------
     ids
         The `id` of each dead letter, as `lendstream tail dead-letters` shows it.
     everything
-        Every dead letter whose message is a valid event.
+        Every dead letter whose message is a valid event, or an intervention that has not expired.
     corrected
         A file with the JSON event to send in place of one dead letter's message.
     """

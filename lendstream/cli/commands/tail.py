@@ -25,7 +25,7 @@ def run(
     from_end
         Print only messages that arrive from now on.
     """
-    from lendstream.streams.tailing import json_lines
+    from lendstream.streams.subscriber import json_lines
 
     for chunk in json_lines(kafka.settings(), topic, from_start=not from_end, follow=follow):
         sys.stdout.buffer.write(chunk)

@@ -5,6 +5,7 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from lendstream.cli.kafka_options import DEFAULT_KAFKA, KafkaOptions
+from lendstream.cli.log_options import DEFAULT_LOGS, LogOptions
 
 
 def run(
@@ -20,6 +21,7 @@ def run(
     accept_incomplete: bool = False,
     skip_lost_input: bool = False,
     kafka: KafkaOptions = DEFAULT_KAFKA,
+    logs: LogOptions = DEFAULT_LOGS,
 ) -> None:
     """Score the events on Kafka, exactly once, until stopped. Start more workers to share the partitions.
 
@@ -46,6 +48,7 @@ def run(
     skip_lost_input
         Go on although Kafka's retention deleted messages before they were read.
     """
+    logs.set_up()
     # A stop is no failure, even during start-up.
     with suppress(KeyboardInterrupt):
         from lendstream.streams.worker.options import WorkerOptions, parse_places

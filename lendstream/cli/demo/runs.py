@@ -17,7 +17,7 @@ from lendstream.cli.demo import results
 from lendstream.cli.demo.lender import DemoLender
 from lendstream.config.kafka import KafkaSettings
 from lendstream.events import CreditScore, DropoffScore, Intervention, topics
-from lendstream.services.http import Listener
+from lendstream.http_server import Listener
 from lendstream.services.monitor.hosts import live_page, replay_page
 from lendstream.simulator.broker import LocalBroker
 from lendstream.simulator.kafka_replay import publish_history

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import random
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -11,66 +12,70 @@ import httpx
 from standardwebhooks import Webhook as Signer
 
 from lendstream.errors import UserError
-from lendstream.services.http import is_loopback
+from lendstream.http_server import is_loopback
 
 SECRET_VARIABLE = "LENDSTREAM_WEBHOOK_SECRET"
 _SHORTEST_SECRET_BYTES = 16
 _LONGEST_BACKOFF_S = 300
-_WORTH_RETRYING = {408, 425, 429, *range(500, 600)}
+_LONGEST_ANSWER_BYTES = 2**16
 
 
 @dataclass(frozen=True)
-class Refusal:
+class FailedCall:
     """Why a call did not deliver. It never quotes the URL, which may hold a secret."""
 
     text: str
-    final: bool = False
     retry_after_s: float = 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Webhook:
     url: str = field(repr=False)
+    # Several, with spaces between, while one replaces another. Each call is signed with them all.
     secret: str = field(repr=False)
     allow_http: bool = False
     timeout_s: float = 10
-    attempts: int = 10
+    # None goes on until the intervention expires.
+    attempts: int | None = None
     backoff_s: float = 1
     concurrency: int = 64
 
     def __post_init__(self) -> None:
         self._check_url()
-        self._key()
+        self._keys()
 
     def new_client(self) -> httpx.AsyncClient:
-        limits = httpx.Limits(max_connections=self.concurrency)
+        limits = httpx.Limits(max_connections=self.concurrency, keepalive_expiry=30)
         return httpx.AsyncClient(follow_redirects=False, timeout=None, limits=limits)
 
-    async def post(self, client: httpx.AsyncClient, message_id: str, body: bytes) -> Refusal | None:
+    async def post(self, client: httpx.AsyncClient, message_id: str, body: bytes) -> FailedCall | None:
+        """Returns None for a 2xx answer. Raises `UserError` for 410, by which a webhook asks for no more calls."""
         sent = datetime.now(UTC)
         headers = {
             "content-type": "application/json",
             "idempotency-key": message_id,
             "webhook-id": message_id,
             "webhook-timestamp": str(int(sent.timestamp())),
-            "webhook-signature": Signer(self._key()).sign(message_id, sent, body.decode()),
+            "webhook-signature": " ".join(Signer(key).sign(message_id, sent, body.decode()) for key in self._keys()),
         }
+        request = client.build_request("POST", self.url, content=body, headers=headers)
         try:
-            # One deadline for the whole call, and the answer's body is not read: a trickle cannot hold it open.
-            async with (
-                asyncio.timeout(self.timeout_s),
-                client.stream("POST", self.url, content=body, headers=headers) as answer,
-            ):
-                return _judge(answer)
+            async with asyncio.timeout(self.timeout_s):
+                answer = await client.send(request, stream=True)
         except TimeoutError:
-            return Refusal(f"no answer in {self.timeout_s:g} s")
+            return FailedCall(f"no answer in {self.timeout_s:g} s")
         except httpx.HTTPError as error:
-            return Refusal(f"{type(error).__name__}: {error}")
+            return FailedCall(f"{type(error).__name__}: {error}")
+        await _discard_body(answer)
+        return _judge(answer)
 
-    def pause_s(self, attempt: int, refusal: Refusal) -> float:
-        """Doubles with each attempt, with jitter so that retries after an outage do not come at once."""
-        backoff_s = min(self.backoff_s * 2.0 ** min(attempt - 1, 30), _LONGEST_BACKOFF_S)
-        return max(refusal.retry_after_s, backoff_s * random.uniform(0.75, 1.25))
+    def pause_s(self, attempt: int, failure: FailedCall, left_s: float) -> float:
+        """Doubles with each attempt, with jitter so that retries after an outage do not come at once.
+
+        It shrinks again as the time left runs out, unless the webhook asked for a wait.
+        """
+        backoff_s = min(self.backoff_s * 2.0 ** min(attempt - 1, 30), _LONGEST_BACKOFF_S, max(left_s / 2, 1))
+        return max(failure.retry_after_s, backoff_s * random.uniform(0.75, 1.25))
 
     def _check_url(self) -> None:
         try:
@@ -85,27 +90,42 @@ class Webhook:
                 "network that you trust."
             )
 
-    def _key(self) -> bytes:
+    def _keys(self) -> list[bytes]:
         try:
-            key = base64.b64decode(self.secret.strip().removeprefix("whsec_"), validate=True)
+            keys = [base64.b64decode(each.removeprefix("whsec_"), validate=True) for each in self.secret.split()]
         except ValueError:
-            key = b""
-        if len(key) < _SHORTEST_SECRET_BYTES:
+            keys = []
+        if min(map(len, keys), default=0) < _SHORTEST_SECRET_BYTES:
             raise UserError(
                 f"{SECRET_VARIABLE} is {'not usable' if self.secret else 'not set'}; expected whsec_ and at least "
                 f"{_SHORTEST_SECRET_BYTES} bytes in Base64. Make one with `echo whsec_$(openssl rand -base64 32)`, and "
                 "give the same to the webhook."
             )
-        return key
+        return keys
 
 
-def _judge(answer: httpx.Response) -> Refusal | None:
+async def _discard_body(answer: httpx.Response) -> None:
+    """A connection is used again only if its answer was read. A long or slow answer costs the connection instead."""
+    try:
+        with suppress(TimeoutError, httpx.HTTPError):
+            async with asyncio.timeout(1):
+                async for _ in answer.aiter_raw():
+                    if answer.num_bytes_downloaded > _LONGEST_ANSWER_BYTES:
+                        break
+    finally:
+        await answer.aclose()
+
+
+def _judge(answer: httpx.Response) -> FailedCall | None:
     if answer.is_success:
         return None
+    if answer.status_code == httpx.codes.GONE:
+        raise UserError(
+            "the webhook answered 410 Gone, which asks for no more calls. What was not delivered stays on Kafka until "
+            "it expires. Start the dispatcher again with a --url that is in service."
+        )
     text = f"HTTP {answer.status_code}{', and redirects are not followed' if answer.is_redirect else ''}"
-    return Refusal(
-        text, answer.status_code not in _WORTH_RETRYING, retry_after_s(answer.headers.get("retry-after", ""))
-    )
+    return FailedCall(text, retry_after_s(answer.headers.get("retry-after", "")))
 
 
 def retry_after_s(header: str) -> float:

@@ -17,12 +17,13 @@ from lendstream._util.progress import notice
 from lendstream.config.kafka import KafkaSettings
 from lendstream.events import Activity, ApplicantUpdate, Application, Attributes, CreditScore, Outcome
 from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES
-from lendstream.services.feed import open_feed
+from lendstream.http_server import Listener, serving
 from lendstream.services.gateway.bodies import MAX_BODY_BYTES, check_batch, check_event, check_patch
 from lendstream.services.gateway.index import WATCHED_TOPICS, ApplicationIndex
 from lendstream.services.gateway.scoring import ScoringService
-from lendstream.services.http import Listener, new_app, serving
-from lendstream.streams.async_clients import async_producer, started
+from lendstream.services.runtime import new_app
+from lendstream.services.views import keep_updated
+from lendstream.streams.publishing import Producer
 from lendstream.streams.reading import Reader
 from lendstream.streams.topics import check_topics
 
@@ -177,8 +178,8 @@ async def serve_gateway(settings: KafkaSettings, listener: Listener, wait_s: flo
         Reader, settings, [CREDIT_SCORES, APPLICATIONS], max_partition_fetch_bytes=1
     ) as reader:
         async with (
-            open_feed(settings, layout, [CREDIT_SCORES], index, memory_ms, unhurried=WATCHED_TOPICS) as feed,
-            started(async_producer(settings)) as producer,
+            keep_updated(settings, index, [CREDIT_SCORES], memory_ms, unhurried=WATCHED_TOPICS) as feed,
+            Producer(settings, timeout_s=4) as producer,
         ):
             service = ScoringService(settings, layout.partition_count, producer, feed, index, reader)
             async with serving(gateway_app(service, wait_s), listener, MAX_BODY_BYTES) as url:

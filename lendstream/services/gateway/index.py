@@ -14,8 +14,8 @@ from lendstream.events.encoding import output_decoder, output_id
 from lendstream.events.topics import APPLICANTS, APPLICATIONS, CREDIT_SCORES, DEAD_LETTERS
 from lendstream.events.values import fingerprint
 from lendstream.services.gateway.revisions import Patch, Position, Revisions, Score, Submission
-from lendstream.services.recent import Erasures, Recent, valid_event
-from lendstream.streams.reading import Message
+from lendstream.services.views import Erasures, Recent, valid_event
+from lendstream.streams.follower import Message
 from lendstream.times import to_ms
 
 # Besides the scores, which callers wait for.
@@ -74,7 +74,7 @@ class ApplicationIndex:
             with suppress(ValueError):
                 (self._note_score if topic == CREDIT_SCORES else self._note_letter)(record)
         elif event := valid_event(topic, record):
-            self.erasures.note(event, record.timestamp)
+            self.erasures.note(event, record)
             # Warming up emits no scores.
             if topic == APPLICATIONS and WARM_HEADER not in record.headers:
                 self.add_submission(event, record.value or b"", record.headers, position, record.timestamp)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 import msgspec
-from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError
 from fastapi import HTTPException
 
@@ -18,11 +17,11 @@ from lendstream.events import Attributes
 from lendstream.events.decoding import Event, event_decoder
 from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES
 from lendstream.events.values import fingerprint, lookup
-from lendstream.services.feed import Feed
 from lendstream.services.gateway.bodies import ValidMessage, check_event
 from lendstream.services.gateway.index import PATCH_HEADER, ApplicationIndex, Headers
 from lendstream.services.gateway.revisions import Patch, Position, Revisions, Score, Submission, with_fields
-from lendstream.streams.publishing import route
+from lendstream.services.views import ViewUpdater
+from lendstream.streams.publishing import Outgoing, Producer, route
 from lendstream.streams.reading import Reader
 from lendstream.times import now_ms
 
@@ -36,8 +35,8 @@ class ScoringService:
 
     settings: KafkaSettings
     partition_count: int
-    producer: AIOKafkaProducer
-    feed: Feed
+    producer: Producer
+    feed: ViewUpdater
     index: ApplicationIndex
     # For the scores and applications that have left the index's cache.
     reader: Reader
@@ -50,9 +49,8 @@ class ScoringService:
             sent = []
             for each in batch:
                 key, partition = route(each.event.applicant_id, self.partition_count)
-                topic = self.settings.topic(each.topic)
-                sent.append(await self.producer.send(topic, each.message, key, partition, headers=list(headers)))
-            written = [await acknowledgement for acknowledgement in sent]
+                sent.append(Outgoing(each.topic, each.message, key, partition, headers))
+            written = await self.producer.send(sent)
         return [Position(record.partition, record.offset) for record in written]
 
     async def submit(self, application: ValidMessage, wait_s: float) -> bytes | None:

@@ -7,17 +7,14 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
-from anyio.from_thread import start_blocking_portal
-from fastapi import FastAPI
-
 from lendstream._util.progress import progress
 from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
 from lendstream.events.control import REPLAYED_HEADER
 from lendstream.history.reader import History
 from lendstream.history.slices import count_rows, slices
+from lendstream.http_server import Listener, serving_in_thread
 from lendstream.models.bundle import Bundle
-from lendstream.services.http import Listener, serving
 from lendstream.services.monitor.core import Monitor
 from lendstream.services.monitor.following import Follower
 from lendstream.services.monitor.intake import INPUTS, OUTPUTS, Arrival
@@ -44,7 +41,7 @@ def live_page(
     registry = KafkaBundleRegistry(settings, data_dir / "bundles", [bundle])
     with Monitor(bundle, data_dir, max_rows, registry=registry) as monitor:
         follower = Follower(settings, monitor)
-        with served(page_app(monitor, follower), listener) as url, ThreadPoolExecutor(1) as pool:
+        with serving_in_thread(page_app(monitor, follower), listener) as url, ThreadPoolExecutor(1) as pool:
             following = pool.submit(follower.run)
             following.add_done_callback(lambda done: done.exception() and on_failure())
             try:
@@ -63,7 +60,7 @@ def replay_page(
         tempfile.TemporaryDirectory(prefix="lendstream-") as folder,
         # The store lasts only as long as the page, so nothing need expire.
         Monitor(bundle, Path(folder), max_rows, keep_ms=NEVER) as monitor,
-        served(page_app(monitor, None), listener) as url,
+        serving_in_thread(page_app(monitor, None), listener) as url,
     ):
         add_replay(monitor, history, outputs)
         yield url
@@ -91,10 +88,3 @@ def add_replay(monitor: Monitor, history: History, outputs: Path) -> None:
             advance(sum(map(len, piece.messages.values())))
     monitor.note_watched(history.complete_until_ms)
     monitor.assess()
-
-
-@contextmanager
-def served(app: FastAPI, listener: Listener) -> Iterator[str]:
-    """Serves the app from a thread during the block, and yields its URL."""
-    with start_blocking_portal() as portal, portal.wrap_async_context_manager(serving(app, listener)) as url:
-        yield url

@@ -9,11 +9,11 @@ from fastapi import FastAPI, Query, Request, Response
 from fastapi.staticfiles import StaticFiles
 
 from lendstream.events.inputs import MAX_ID_LENGTH
-from lendstream.services.http import new_app
 from lendstream.services.monitor.core import Monitor
 from lendstream.services.monitor.following import Follower
 from lendstream.services.monitor.metrics import new_registry
 from lendstream.services.monitor.store import export_person
+from lendstream.services.runtime import new_app
 
 _HEADERS = {
     # The browser itself then refuses other hosts, inline scripts, and any text turned into markup.

@@ -22,7 +22,8 @@ from lendstream.services.recorder.journal import OWN_FOLDER, Journal
 from lendstream.services.recorder.retention import HELD, erasures_in, rewrites, without_erased
 from lendstream.services.recorder.tables import as_table
 from lendstream.streams.bundles import unpack_bundle
-from lendstream.streams.reading import Message, Reader
+from lendstream.streams.follower import Message
+from lendstream.streams.reading import Reader
 from lendstream.streams.topics import check_topics
 from lendstream.times import format_time, now_ms
 

@@ -8,8 +8,9 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from lendstream._util.progress import notice
 from lendstream.errors import UserError
-from lendstream.services.http import Listener, new_app, serving
+from lendstream.http_server import Listener, serving
 from lendstream.services.recorder.recorder import TABLE_TOPICS, Recorder
+from lendstream.services.runtime import new_app
 from lendstream.times import MINUTE_MS, now_ms
 
 _STALE_AFTER_MS = 15 * MINUTE_MS

@@ -11,7 +11,7 @@ from lendstream.events.decoding import InvalidEventError, event_decoder
 from lendstream.events.inputs import MAX_AHEAD_MS
 from lendstream.history.columns import EVENT_COLUMNS
 from lendstream.history.outputs import decode_outputs
-from lendstream.streams.reading import Message
+from lendstream.streams.follower import Message
 
 _encode = msgspec.json.Encoder().encode
 

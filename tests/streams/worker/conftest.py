@@ -3,10 +3,10 @@ from functools import partial
 
 import pytest
 
-from lendstream.streams.connecting import open_producer
 from lendstream.streams.publishing import open_publisher
 from lendstream.times import now_ms
 from tests.faults.launcher import Forked
+from tests.support.kafka import open_producer
 from tests.support.workers import committed, wait_until_processed, write_feature_bundle
 
 LOGINS = {"logins": {"aggregate": "count", "window": "7d"}}

@@ -1,4 +1,4 @@
-"""What every HTTP service shares: where it listens, who may call it, a body limit, `/metrics` and `/healthz`."""
+"""The HTTP server of the workers and all services: where it listens, who may call it, and its probes."""
 
 import asyncio
 import base64
@@ -6,17 +6,19 @@ import hmac
 import ipaddress
 import os
 import socket
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
-from importlib.metadata import version
+from functools import partial
 
 import uvicorn
-from fastapi import FastAPI, Response
-from fastapi.responses import JSONResponse, PlainTextResponse
+from anyio.from_thread import start_blocking_portal
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 from starlette.datastructures import Headers
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from lendstream.errors import UserError
@@ -39,10 +41,14 @@ class Listener:
     port: int
     host: str = "127.0.0.1"
     token: str = field(default_factory=lambda: os.environ.get(TOKEN_VARIABLE, "").strip(), repr=False)
+    # Anyone may call, with no token. Only for probes and metrics.
+    public: bool = False
 
     def __post_init__(self) -> None:
         if not 0 <= self.port < 2**16:
             raise UserError(f"--port is {self.port}; expected a number from 0 to 65535.")
+        if self.public:
+            return
         remedy = f"Set {TOKEN_VARIABLE} to the output of `openssl rand -hex 24`."
         if not self.token and not is_loopback(self.host):
             raise UserError(f"--host {self.host} can be reached from other machines, so it needs a token. {remedy}")
@@ -58,29 +64,28 @@ class Listener:
             raise UserError(f"cannot listen on {self.host}:{self.port}: {reason}. Change --host or --port.") from None
 
 
-def new_app(title: str, registry: CollectorRegistry, healthy: Callable[[], bool] = lambda: True) -> FastAPI:
-    """An app with `/metrics` and `/healthz`, for the service to add its routes to."""
-    # FastAPI's documentation pages load scripts from a CDN.
-    app = FastAPI(title=title, version=version("lendstream"), docs_url=None, redoc_url=None)
+def probes(registry: CollectorRegistry, healthy: Callable[[], bool], ready: Callable[[], bool] | None = None) -> Router:
+    """An app with `/metrics`, `/healthz` and, if `ready` is given, `/readyz`."""
 
-    @app.get("/metrics", include_in_schema=False)
-    async def metrics() -> Response:
+    async def metrics(_: Request) -> Response:
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
-    @app.get("/healthz", include_in_schema=False)
-    async def healthz() -> Response:
-        return PlainTextResponse("ok\n") if healthy() else PlainTextResponse("not making progress\n", 503)
+    async def probe(passes: Callable[[], bool], failure: str, _: Request) -> Response:
+        return PlainTextResponse("ok\n") if passes() else PlainTextResponse(f"{failure}\n", 503)
 
-    return app
+    routes = [Route("/metrics", metrics), Route("/healthz", partial(probe, healthy, "not making progress"))]
+    return Router([*routes, Route("/readyz", partial(probe, ready, "not recovered"))] if ready else routes)
 
 
 @asynccontextmanager
-async def serving(app: FastAPI, listener: Listener, max_body_bytes: int = 2**16) -> AsyncIterator[str]:
+async def serving(app: ASGIApp, listener: Listener, max_body_bytes: int = 2**16) -> AsyncIterator[str]:
     """Serves the app during the block, and yields its URL. Port 0 takes any free port."""
-    guarded = _Guard(RequestBodyLimitMiddleware(app, max_body_size=max_body_bytes), listener.token)
+    limited = RequestBodyLimitMiddleware(app, max_body_size=max_body_bytes)
     config = uvicorn.Config(
-        guarded,
+        limited if listener.public else _Guard(limited, listener.token),
+        log_config=None,
         log_level="error",
+        # Paths and queries hold people's ids.
         access_log=False,
         lifespan="off",
         ws="none",
@@ -103,7 +108,16 @@ async def serving(app: FastAPI, listener: Listener, max_body_bytes: int = 2**16)
             await running
 
 
+@contextmanager
+def serving_in_thread(app: ASGIApp, listener: Listener) -> Iterator[str]:
+    """As `serving`, but from a thread of its own, which answers while the caller's is busy."""
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(serving(app, listener)) as url:
+        yield url
+
+
 class _Guard:
+    """Refuses callers without the token or, if there is none, anything but a local program or page."""
+
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app = app
         self._token = token.encode()
