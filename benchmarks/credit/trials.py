@@ -10,7 +10,7 @@ import polars as pl
 from benchmarks.credit.public import DATA_SETS, TEST_SHARE, write_public
 from lendstream.config import Config
 from lendstream.errors import UserError
-from lendstream.features.defaults import features_for
+from lendstream.features.defaults import prepare_features
 from lendstream.history.reader import History
 from lendstream.models.credit.book import Book, read_book
 from lendstream.models.credit.kernels import Floats
@@ -61,7 +61,7 @@ def make_trial(source: str, seed: int, config: Config, data: Path | None) -> Tri
 
 
 def _read(history: History, config: Config) -> Book:
-    features = features_for(history, config)
+    history, features = prepare_features(history, config)
     return read_book(history, config, features)
 
 

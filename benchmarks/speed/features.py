@@ -43,7 +43,7 @@ def compare(folder, scratch, rounds):
     features = default_features(history)
     config.write_text(config_text(features, [], {}), encoding="utf-8")
     # This also leaves the kernels compiled and the files in the page cache.
-    expected = feature_table(history, features).sort("application_id")
+    expected = feature_table(history, features).select("application_id", *features).sort("application_id")
     print(f"{folder.name}: {count_rows(history):,} events, {len(expected):,} applications, {len(features)} features")
     ours = ["lendstream", "features", folder, "--out", out]
     commands = {

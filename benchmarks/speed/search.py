@@ -16,8 +16,8 @@ import polars as pl
 import torch
 
 from lendstream.config import Config
-from lendstream.features.offline.feature_table import divide_columns
 from lendstream.features.program import PICKING_AGGREGATES
+from lendstream.features.ratios import divide_columns
 from lendstream.features.search.agent import Agent
 from lendstream.features.search.evaluator import Evaluator
 from lendstream.features.search.information import Binning

@@ -1,14 +1,15 @@
-"""The feature set that a history gets when the config names none. It never looks at labels."""
+"""Chooses a history's features: the config's, or else a default set that is derived without looking at labels."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from lendstream.config import Config
 from lendstream.config.credit import CreditSettings
 from lendstream.config.features import APPLICANT, FeatureSet, Ratio, Velocity
+from lendstream.config.fields import missing_codes
 from lendstream.events.topics import ACTIVITY, APPLICATIONS, OUTCOMES
 from lendstream.features.naming import name_for, unused
-from lendstream.features.survey import TopicProfile, shared_identifiers, survey_topic
+from lendstream.features.survey import TopicProfile, learnt_placeholders, shared_identifiers, survey_topic
 from lendstream.history.reader import History
 from lendstream.times import DAY_MS, parse_duration
 
@@ -34,8 +35,18 @@ class _Builder:
         self.features[unused(f"{recent}_share", self.features)] = Ratio(ratio=(recent, overall))
 
 
-def features_for(history: History, config: Config) -> FeatureSet:
-    return default_features(history, config.credit.excludes) if config.features is None else config.features
+class Prepared(NamedTuple):
+    # Its `missing` has the config's codes and the learnt placeholders as well as its own codes.
+    history: History
+    features: FeatureSet
+
+
+def prepare_features(history: History, config: Config, features: FeatureSet | None = None) -> Prepared:
+    """The features to compute, and the history to compute them on. `features` takes the place of the config's."""
+    history = history.with_missing(missing_codes(config.fields))
+    if features is None:
+        features = default_features(history, config.credit.excludes) if config.features is None else config.features
+    return Prepared(history.with_missing(learnt_placeholders(history, features)), features)
 
 
 def default_features(history: History, exclude: Callable[[str], bool] | None = None) -> FeatureSet:

@@ -10,7 +10,7 @@ from lendstream.config import Config
 from lendstream.config.fields import missing_codes
 from lendstream.errors import UserError
 from lendstream.events.values import fold
-from lendstream.features.defaults import features_for
+from lendstream.features.defaults import prepare_features
 from lendstream.features.offline.field_checks import check_fields
 from lendstream.features.search import SearchResult
 from lendstream.history.reader import History
@@ -35,11 +35,11 @@ def train_bundle(
         raise UserError(f"{out} already exists and is not a bundle, so it is never replaced. Name a new folder.")
     with atomic_write(out, overwrite=overwrite, may_hold=(CREDIT, DROPOFF)) as draft:
         draft.mkdir()
-        history = history.with_missing(missing_codes(config.fields))
         with progress("Choosing features"):
-            features = features_for(history, config)
+            history, features = prepare_features(history, config)
         chosen = with_searched(features, history, config, seed) if search else SearchResult(features, [], [])
-        features = chosen.features
+        if search:
+            history, features = prepare_features(history, config, chosen.features)
         with progress("Computing features"):
             check_fields(history, features)
             book = read_book(history, config, features)

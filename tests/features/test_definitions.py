@@ -40,7 +40,9 @@ def test_a_bad_definition_is_explained(tmp_path, text, message):
     [
         ({"aggregate": "sum", "field": "amuont"}, "no event on activity .* 'amuont'. Did you mean 'amount'"),
         ({"aggregate": "sum", "field": "shop"}, "needs numbers, but 'shop' holds only texts"),
-        ({"aggregate": "count", "where": {"amount": "5"}}, "can never match: 'amount' holds numbers, found '5'"),
+        ({"aggregate": "count", "where": {"amount": "five"}}, "can never match: 'amount' holds numbers, found 'five'"),
+        ({"aggregate": "count", "where": {"shop": 5}}, "can never match: 'shop' holds texts, found 5"),
+        ({"aggregate": "count", "where": {"shop": " "}}, "can never match: ' ' stands for no value"),
         ({"aggregate": "count", "by": "shop"}, "no event on applications .* 'shop'"),
     ],
 )
@@ -50,6 +52,15 @@ def test_a_feature_that_the_history_cannot_fill_is_refused(tmp_path, slots, mess
     history = as_history(tmp_path, [("activity", activity), ("applications", common | {"event_id": "2"})])
     with pytest.raises(UserError, match=f"features.mine: .*{message}"):
         feature_table(history, parse({"mine": slots | {"window": "1d"}}))
+
+
+def test_a_feature_is_accepted_in_another_spelling_than_the_history_has(tmp_path):
+    common = {"applicant_id": "u", "time": START_MS, "application_id": "a", "event_id": "1"}
+    activity = common | {"time": START_MS - 1, "action": "Buy", "attributes": {"Amount": "5", "term": 36}}
+    history = as_history(tmp_path, [("activity", activity), ("applications", common)])
+    where = {"action": "buy", "amount": 5, "TERM": "36"}
+    features = parse({"mine": {"aggregate": "sum", "field": "amount", "where": where, "window": "1d"}})
+    assert feature_table(history, features)["mine"].to_list() == [5]
 
 
 def test_features_are_described_in_plain_words():

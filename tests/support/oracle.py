@@ -1,20 +1,24 @@
-"""Velocity features the slow, obvious way, in exact arithmetic. Shares no code with the product.
+"""Velocity features the slow, obvious way, in exact arithmetic. Only the reading of one value is the product's.
 
 Events are dicts with the contract's fields and `time` in epoch milliseconds; features are as in the config file.
+The versions of an application are ordered by time, and then by their place in the list.
 """
 
 import math
 import statistics
 from fractions import Fraction
 
+from lendstream.events import values as read
+
 _OWN_FIELDS = {"activity": ["action"], "applications": [], "outcomes": ["outcome", "period"]}
+_IDS = ["applicant_id", "application_id"]
 _UNIT_MS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 
 
 def _read(topic, event, field):
-    if field in ["applicant_id", "application_id", *_OWN_FIELDS[topic]]:
+    if field in [*_IDS, *_OWN_FIELDS[topic]]:
         return event.get(field)
-    return (event.get("attributes") or {}).get(field)
+    return read.lookup(event.get("attributes") or {}, field)
 
 
 def _typed(value):
@@ -29,11 +33,47 @@ def _rounded(exact):
         return None
 
 
+def _compared(field, value):
+    return value if field in _IDS else read.comparable(value)
+
+
+def _number(value, readers):
+    for reader in readers:
+        try:
+            number = reader(value)
+        except read.UnreadableError:
+            continue
+        return None if number is None else Fraction(number)
+    return None
+
+
 def _matches(topic, event, where):
+    def is_equal(field, choice):
+        value = _read(topic, event, field)
+        return value == choice if field in _IDS else read.matches(value, choice)
+
     return all(
-        _typed(_read(topic, event, field)) in map(_typed, wanted if isinstance(wanted, list) else [wanted])
+        any(is_equal(field, choice) for choice in (wanted if isinstance(wanted, list) else [wanted]))
         for field, wanted in where.items()
     )
+
+
+def _entity(event, by):
+    return event[by] if by == "applicant_id" else read.as_identifier(_read("applications", event, by))
+
+
+def _counted(topic, events, by, application):
+    """The entity's events: one version of each application, and nothing of the application itself."""
+    named = [event for event in events if _entity(event, by) == _entity(application, by)]
+    if topic == "activity":
+        return named
+    others = [event for event in named if any(event[key] != application[key] for key in _IDS)]
+    if topic == "outcomes":
+        return others
+    firsts = {}
+    for event in sorted(others, key=lambda event: event["time"]):
+        firsts.setdefault((event["applicant_id"], event["application_id"]), event)
+    return list(firsts.values())
 
 
 def _velocity(definition, events, application):
@@ -42,15 +82,14 @@ def _velocity(definition, events, application):
         definition.get("by", "applicant_id"),
         definition["aggregate"],
     )
-    entity, now = _read("applications", application, by), application["time"]
-    if entity is None:
+    if _entity(application, by) is None:
         return None
+    now = application["time"]
     start = now - int(definition["window"][:-1]) * _UNIT_MS[definition["window"][-1]]
     window = [
         event
-        for event in events.get(topic, [])
-        if start <= event["time"] < now and _matches(topic, event, {by: entity})
-        if _matches(topic, event, definition.get("where", {}))
+        for event in _counted(topic, events.get(topic, []), by, application)
+        if start <= event["time"] < now and _matches(topic, event, definition.get("where", {}))
     ]
     window.sort(key=lambda event: (event["time"], event["event_id"]))
     if aggregate == "count":
@@ -58,13 +97,14 @@ def _velocity(definition, events, application):
     if aggregate in ("since_first", "since_last"):
         return (now - window[0 if aggregate == "since_first" else -1]["time"]) / 1000 if window else None
 
-    values = [value for event in window if (value := _read(topic, event, definition["field"])) is not None]
+    field = definition["field"]
+    values = [value for event in window if _compared(field, value := _read(topic, event, field)) is not None]
     if aggregate == "distinct":
-        return len(set(map(_typed, values)))
+        return len({_typed(_compared(field, value)) for value in values})
     if aggregate in ("first", "last"):
         return values[0 if aggregate == "first" else -1] if values else None
 
-    numbers = [Fraction(value) for value in values if not isinstance(value, str)]
+    numbers = [number for value in values if (number := _number(value, [read.as_number, read.as_flag])) is not None]
     if aggregate == "sum":
         return _rounded(sum(numbers))
     if not numbers:
@@ -80,10 +120,8 @@ def oracle_features(features, events, application):
     def value(name):
         if "ratio" not in definitions[name]:
             return _velocity(definitions[name], events, application)
-        top, bottom = map(value, definitions[name]["ratio"])
-        if any(part is None or isinstance(part, str | bool) for part in (top, bottom)) or bottom == 0:
-            return None
-        return _rounded(Fraction(top) / Fraction(bottom))
+        top, bottom = (_number(value(part), [read.as_number]) for part in definitions[name]["ratio"])
+        return None if top is None or not bottom else _rounded(top / bottom)
 
     return {name: value(name) for name in definitions}
 

@@ -22,8 +22,9 @@ def run(*history: Path, out: Path, config: Path | None = None, overwrite: bool =
     from lendstream._util.progress import notice
     from lendstream.config import load_config
     from lendstream.errors import UserError
-    from lendstream.features.defaults import features_for
+    from lendstream.features.defaults import prepare_features
     from lendstream.features.offline.feature_table import feature_table
+    from lendstream.history.labels import standing_applications
     from lendstream.history.reader import History
 
     if not history:
@@ -31,9 +32,9 @@ def run(*history: Path, out: Path, config: Path | None = None, overwrite: bool =
     atexit.register(_skip_last_collection)
     settings = load_config(config)
     with atomic_write(out, overwrite=overwrite) as draft:
-        events = History.open(*history)
-        features = features_for(events, settings)
-        table = feature_table(events, features)
+        events, features = prepare_features(History.open(*history), settings)
+        standing = standing_applications(events, ()).collect()
+        table = feature_table(events, features, applications=standing).select("application_id", *features)
         table.write_parquet(draft)
     notice(f"Wrote {len(features)} features of {table.height:,} applications to {out}")
 

@@ -1,4 +1,4 @@
-"""The compiled arithmetic behind every feature value: the offline table, the tapes and the search all end here."""
+"""The compiled code that computes every feature value, for training, the worker and the search alike."""
 
 import zlib
 from collections.abc import Callable

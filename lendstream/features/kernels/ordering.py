@@ -1,4 +1,4 @@
-"""The order of events: by time, then by `event_id` as text."""
+"""Puts events in order: by entity, then by time, then by `event_id` as text."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lendstream.features.kernels import Bytes, Ints, helper, kernel
-from lendstream.features.kernels.cells import MISSING
+from lendstream.features.kernels.cells import MISSING, filled
 
 # Row numbers at half the size of `Ints`: much of the time to load a large history goes on getting memory.
 Rows = NDArray[np.uint32]
@@ -57,6 +57,7 @@ def sort_rows(rows: Ints, keys: Ints, ids: Ids | None) -> None:
 
 @helper
 def count_up(length: int) -> Ints:
+    """`np.arange`, which Numba is slower to compile."""
     rows = np.empty(length, np.int64)
     for row in range(length):
         rows[row] = row
@@ -76,14 +77,6 @@ def first_at_or_after(times: Ints, start: int, stop: int, time_ms: int) -> int:
         else:
             stop = middle
     return start
-
-
-@helper
-def filled(length: int, value: int) -> Ints:
-    array = np.empty(length, np.int64)
-    for at in range(length):
-        array[at] = value
-    return array
 
 
 @kernel

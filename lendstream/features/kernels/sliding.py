@@ -1,17 +1,34 @@
 """`distinct` and `median`, which no summary of fixed size can give.
 
-Windows `starts[q]:stops[q]` only move forwards. Each run of overlapping windows is served by sliding one tally
+Windows only move forwards. Each run of overlapping windows is served by sliding one tally
 along it, so many applications on one busy entity do not cost its whole window each.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from lendstream.features.kernels import Ints, helper
-from lendstream.features.kernels.cells import MISSING, to_cell, to_number
-from lendstream.features.kernels.ordering import count_up, filled, sort_rows
+from lendstream.features.kernels.cells import MISSING, filled, to_cell, to_number
+from lendstream.features.kernels.ordering import count_up, sort_rows
 
 # 2^64 divided by the golden ratio, as a signed integer: multiplying by it scatters similar values.
 SCATTER = -0x61C8864680B583EB
+
+
+class Windows(NamedTuple):
+    """Query `q` reads `starts[q]:stops[q]` of a series, but for the places in `gaps[first_gap[q]:first_gap[q + 1]]`."""
+
+    starts: Ints
+    stops: Ints
+    gaps: Ints
+    first_gap: Ints
+
+
+@helper
+def size(windows: Windows, query: int) -> int:
+    gaps = windows.first_gap[query + 1] - windows.first_gap[query]
+    return windows.stops[query] - windows.starts[query] - gaps  # type: ignore[no-any-return]
 
 
 @helper
@@ -48,13 +65,14 @@ def _end_of_run(starts: Ints, stops: Ints, query: int) -> int:
 
 
 @helper
-def distinct(values: Ints, starts: Ints, stops: Ints, out: Ints) -> None:
+def distinct(values: Ints, windows: Windows, out: Ints) -> None:
+    starts, stops, gaps, first_gap = windows
     run = 0
     while run < len(starts):
         end, base = _end_of_run(starts, stops, run), starts[run]
         if stops[end - 1] - base < 2:
             for query in range(run, end):
-                out[query] = to_cell(float(stops[query] - starts[query]))
+                out[query] = to_cell(float(size(windows, query)))
         else:
             firsts = first_occurrences(values[base : stops[end - 1]])
             tally = filled(len(firsts), 0)
@@ -68,7 +86,13 @@ def distinct(values: Ints, starts: Ints, stops: Ints, out: Ints) -> None:
                     tally[firsts[left]] -= 1
                     found -= tally[firsts[left]] == 0
                     left += 1
-                out[query] = to_cell(float(found))
+                lost = 0
+                for gap in range(first_gap[query], first_gap[query + 1]):
+                    tally[firsts[gaps[gap] - base]] -= 1
+                    lost += tally[firsts[gaps[gap] - base]] == 0
+                for gap in range(first_gap[query], first_gap[query + 1]):
+                    tally[firsts[gaps[gap] - base]] += 1
+                out[query] = to_cell(float(found - lost))
         run = end
 
 
@@ -93,14 +117,15 @@ def _nth_rank(tree: Ints, nth: int) -> int:
 
 
 @helper
-def median(numbers: Ints, starts: Ints, stops: Ints, out: Ints) -> None:
+def median(numbers: Ints, windows: Windows, out: Ints) -> None:
+    starts, stops, gaps, first_gap = windows
     run = 0
     while run < len(starts):
         end, base = _end_of_run(starts, stops, run), starts[run]
         length = stops[end - 1] - base
         if length < 2:
             for query in range(run, end):
-                out[query] = numbers[base] if stops[query] > starts[query] else MISSING
+                out[query] = numbers[base] if size(windows, query) else MISSING
             run = end
             continue
         by_size, ranks, tree = count_up(length), np.empty(length, np.int64), filled(length + 1, 0)
@@ -117,10 +142,15 @@ def median(numbers: Ints, starts: Ints, stops: Ints, out: Ints) -> None:
             for row in range(left, starts[query]):
                 _tally_rank(tree, ranks[row - base], -1)
             left, right = starts[query], stops[query]
-            if left == right:
+            count = size(windows, query)
+            if count == 0:
                 out[query] = MISSING
                 continue
-            low = to_number(numbers[base + by_size[_nth_rank(tree, (right - left - 1) >> 1)]])
-            high = to_number(numbers[base + by_size[_nth_rank(tree, (right - left) >> 1)]])
+            for gap in range(first_gap[query], first_gap[query + 1]):
+                _tally_rank(tree, ranks[gaps[gap] - base], -1)
+            low = to_number(numbers[base + by_size[_nth_rank(tree, (count - 1) >> 1)]])
+            high = to_number(numbers[base + by_size[_nth_rank(tree, count >> 1)]])
+            for gap in range(first_gap[query], first_gap[query + 1]):
+                _tally_rank(tree, ranks[gaps[gap] - base], 1)
             out[query] = to_cell((low + high) / 2 if np.isfinite(low + high) else low / 2 + high / 2)
         run = end

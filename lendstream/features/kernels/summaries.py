@@ -1,4 +1,4 @@
-"""What stands in for a sealed stretch of a tape when a window holds all of it.
+"""Summaries of archived events, which are read in their place when a window holds all of them.
 
 A summary keeps a few of the events themselves, its witnesses: each series' first and last, and one for each distinct
 value. The other events are reduced to moments. Reading witnesses like any other event then gives exact answers.
@@ -7,8 +7,19 @@ value. The other events are reduced to moments. Reading witnesses like any other
 import numpy as np
 
 from lendstream.features.kernels import Floats, Ints, kernel, moments, sliding
-from lendstream.features.kernels.ordering import filled
-from lendstream.features.kernels.windows import DISTINCT, FIRST, MEDIAN, Program, empty_series, select
+from lendstream.features.kernels.cells import filled
+from lendstream.features.kernels.windows import (
+    AGGREGATE,
+    DISTINCT,
+    FIRST,
+    IS_NUMERIC,
+    MEDIAN,
+    SERIES,
+    WINDOW,
+    Program,
+    empty_series,
+    select,
+)
 
 
 @kernel
@@ -20,8 +31,11 @@ def summarise(program: Program, cells: Ints, parts: Floats, most_distinct: int) 
     packed, witnesses, unserved_ms = empty_series(cells.shape[1]), filled(cells.shape[1], 0), 0
     rows, values, _ = packed
     for feature in range(len(program.features)):
-        aggregate, window_ms = program.features[feature, 1], program.windows_ms[program.features[feature, 2]]
-        found = select(program, program.features[feature, 0], cells, 0, packed) if aggregate >= MEDIAN else 0
+        aggregate, window_ms = (
+            program.features[feature, AGGREGATE],
+            program.windows_ms[program.features[feature, WINDOW]],
+        )
+        found = select(program, program.features[feature, SERIES], cells, 0, packed) if aggregate >= MEDIAN else 0
         if found == 0:
             continue
         if aggregate >= FIRST:
@@ -44,7 +58,7 @@ def summarise(program: Program, cells: Ints, parts: Floats, most_distinct: int) 
     for series in range(series_count):
         others = 0
         for at in range(select(program, series, cells, 0, packed)):
-            values[others] = values[at] if program.series[series, 1] else 0
+            values[others] = values[at] if program.series[series, IS_NUMERIC] else 0
             others += witnesses[rows[at]] == 0
         merged = moments.measure(values, 0, others, True)
         for part in range(series, len(parts) // moments.WIDTH, series_count):
@@ -58,7 +72,7 @@ def sealed_moments(program: Program, parts: Floats, ages_ms: Ints) -> Floats:
     """Each feature's moments over the summaries in its window. A summary's age is that of its oldest event."""
     sealed = np.empty(len(program.features) * moments.WIDTH, np.float64)
     for feature in range(len(program.features)):
-        series, window_ms = program.features[feature, 0], program.windows_ms[program.features[feature, 2]]
+        series, window_ms = program.features[feature, SERIES], program.windows_ms[program.features[feature, WINDOW]]
         merged = moments.NOTHING
         for part in range(len(ages_ms)):
             if ages_ms[part] <= window_ms:

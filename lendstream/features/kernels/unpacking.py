@@ -1,13 +1,13 @@
-"""Turns a tape's MessagePack entries (see `features.rows`) straight into sorted columns, with no Python objects."""
+"""Turns stored entries (see `online.rows`) straight into sorted columns, with no Python objects."""
 
 import numpy as np
 
 from lendstream.features.kernels import Bytes, Ints, helper, kernel
-from lendstream.features.kernels.cells import FALSE, MISSING, TEXT, TRUE, to_cell, to_number
-from lendstream.features.kernels.ordering import Ids, count_up, filled, sort_rows
+from lendstream.features.kernels.cells import FALSE, MISSING, TEXT, TRUE, filled, to_cell, to_number
+from lendstream.features.kernels.ordering import Ids, count_up, sort_rows
 from lendstream.features.kernels.sliding import SCATTER, table_bits
 
-# The first columns of every tape. The topic's holds its index in INPUT_TOPICS.
+# The first columns, whatever the features. The topic's column holds the row's kind.
 TOPIC_COLUMN, ACTION_COLUMN, OUTCOME_COLUMN = range(3)
 _NIL, _FALSE, _TRUE, _FLOAT, _UINT8, _INT8, _STR8, _MAP16 = 0xC0, 0xC2, 0xC3, 0xCB, 0xCC, 0xD0, 0xD9, 0xDE
 _WHOLE, _REAL, _STRING, _MAP, _CELL = range(5)
@@ -47,7 +47,7 @@ def _code(data: Bytes, start: int, length: int, slots: Ints, texts: Ints, new_co
     slot = (hashed * SCATTER >> 32) & mask
     while slots[slot] >= 0:
         code = slots[slot]
-        if texts[code, 1] == length:
+        if texts[code, 1] - texts[code, 0] == length:
             same, known = 0, texts[code, 0]
             while same < length and data[known + same] == data[start + same]:
                 same += 1
@@ -55,13 +55,13 @@ def _code(data: Bytes, start: int, length: int, slots: Ints, texts: Ints, new_co
                 return code  # type: ignore[no-any-return]
         slot = (slot + 1) & mask
     if new_code >= 0:
-        slots[slot], texts[new_code, 0], texts[new_code, 1] = new_code, start, length
+        slots[slot], texts[new_code, 0], texts[new_code, 1] = new_code, start, start + length
     return new_code
 
 
 @kernel
 def unpack(data: Bytes, known_texts: int, columns: int, entries: int) -> tuple[Ints, Ints, Ints, Ints]:
-    """Times, cells, each text code's (start, length) in the data, and each entry's (start, stop).
+    """Times, cells, and the (start, stop) in the data of each text code and of each entry.
 
     `data` opens with the known texts, of which the first name the columns.
     """
@@ -117,4 +117,4 @@ def unpack(data: Bytes, known_texts: int, columns: int, entries: int) -> tuple[I
         sorted_times[row], extents[row, 0], extents[row, 1] = times[entry], offsets[entry], offsets[entry + 1]
         for column in range(columns):
             cells[column, row] = arrived[entry * columns + column]
-    return sorted_times, cells, texts, extents
+    return sorted_times, cells, texts[:codes], extents

@@ -7,22 +7,14 @@ from functools import cache, partial
 from lendstream.config.features import APPLICANT, NUMERIC_AGGREGATES, FeatureSet, Velocity, velocities
 from lendstream.errors import UserError
 from lendstream.events.topics import APPLICATIONS
-from lendstream.events.values import Scalar
-from lendstream.features.fields import OWN_FIELDS
-from lendstream.features.offline.entity_events import field_columns
+from lendstream.events.values import Scalar, comparable
+from lendstream.features.fields import ID_FIELDS, OWN_FIELDS
+from lendstream.features.offline.field_values import field_columns, field_kinds, scan_fields
+from lendstream.features.program import matching_values, quantity
 from lendstream.history.columns import Kind
 from lendstream.history.reader import History
 
 _NOUNS: dict[Kind, str] = {"number": "numbers", "text": "texts", "flag": "booleans"}
-
-
-def field_kinds(history: History, topic: str, field: str) -> set[Kind]:
-    """Reads only as far as the first value of each kind."""
-    events = history.scan(topic)
-    columns = field_columns(topic, field, events.collect_schema())
-    if field in OWN_FIELDS[topic]:
-        return set(columns)
-    return {kind for kind, column in columns.items() if len(events.select(column).drop_nulls().head(1).collect())}
 
 
 def check_fields(history: History, features: FeatureSet) -> None:
@@ -40,21 +32,38 @@ def _problem(history: History, feature: Velocity, kinds_of: Callable[[str, str],
     for topic, field in needed:
         if not kinds_of(topic, field):
             # An empty topic says nothing about which fields exist.
-            if history.scan(topic).head(1).collect().is_empty():
+            if history.scan(topic, ()).head(1).collect().is_empty():
                 return None
             known = [*history.attributes(topic), *OWN_FIELDS[topic]]
             return f"no event on {topic} in this history has {field!r}. {_suggest(field, known)}"
-    if feature.aggregate in NUMERIC_AGGREGATES and kinds_of(feature.on, feature.field or "") == {"text"}:
+    field = feature.field or ""
+    if (
+        feature.aggregate in NUMERIC_AGGREGATES
+        and kinds_of(feature.on, field) == {"text"}
+        and all(quantity(text) is None for text in _texts(history, feature.on, field))
+    ):
         return (
-            f"`{feature.aggregate}` needs numbers, but {feature.field!r} holds only texts. "
+            f"`{feature.aggregate}` needs numbers, but {field!r} holds only texts. "
             "Use distinct, first or last, or import the field as a number."
         )
     for field, choices in feature.choices.items():
-        kinds = kinds_of(feature.on, field)
-        if kinds.isdisjoint(map(_kind, choices)):
-            holds = " and ".join(_NOUNS[kind] for kind in sorted(kinds))
-            return f"`where` can never match: {field!r} holds {holds}, found {choices[0]!r}. Write the value that way."
+        kinds, wanted = kinds_of(feature.on, field), set(map(_kind, matching_values(field, choices)))
+        if not wanted:
+            return f"`where` can never match: {choices[0]!r} stands for no value. Name a value that {field!r} has."
+        if kinds.isdisjoint(wanted):
+            texts = _texts(history, feature.on, field) if "text" in kinds and field not in ID_FIELDS else ()
+            if wanted.isdisjoint(_kind(meaning) for meaning in map(comparable, texts) if meaning is not None):
+                holds = " and ".join(_NOUNS[kind] for kind in sorted(kinds))
+                return (
+                    f"`where` can never match: {field!r} holds {holds}, found {choices[0]!r}. Write the value that way."
+                )
     return None
+
+
+def _texts(history: History, topic: str, field: str) -> Iterable[str]:
+    events = scan_fields(history, topic, [field])
+    texts = field_columns(topic, field, events.collect_schema())["text"]
+    return events.select(texts.drop_nulls().unique()).collect().to_series()
 
 
 def _kind(value: Scalar) -> Kind:

@@ -1,7 +1,9 @@
-"""Computes one entity's features, and the summaries that make that quick, from a tape's entries."""
+"""Computes one entity's features from its stored entries, and the summaries that make that quick."""
 
 import hashlib
-from collections.abc import Sequence
+import struct
+from collections.abc import Mapping, Sequence
+from itertools import count
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,16 +11,25 @@ import numpy as np
 
 from lendstream.config.features import Velocity
 from lendstream.events.values import Scalar
-from lendstream.features.fields import EVENT, shorten
+from lendstream.features.fields import EVENT
 from lendstream.features.kernels import Floats, Ints, moments
-from lendstream.features.kernels.cells import MISSING, TEXT, TRUE
+from lendstream.features.kernels.cells import AS_NUMBER, COMPARABLE, MISSING, TEXT, TRUE, read_texts, texts_to_read
 from lendstream.features.kernels.summaries import sealed_moments, summarise
 from lendstream.features.kernels.unpacking import unpack
 from lendstream.features.kernels.windows import evaluate
 from lendstream.features.online.rows import encode
-from lendstream.features.program import PICKING_AGGREGATES, WHOLE_AGGREGATES, build_program
+from lendstream.features.program import (
+    PICKING_AGGREGATES,
+    TOPIC,
+    WHOLE_AGGREGATES,
+    build_program,
+    columns_of,
+    text_cell,
+)
 
 MAX_WITNESS_BYTES = 48_000
+_MAX_CACHED_TEXTS = 2**15
+_NO_ROWS = np.empty(0, np.int64)
 
 
 class Summary(msgspec.Struct, array_like=True, gc=False):
@@ -39,20 +50,49 @@ class View(NamedTuple):
     parts: list[tuple[int, Summary]]
 
 
+class _Unpacked(NamedTuple):
+    data: bytes
+    times: Ints
+    cells: Ints
+    # The (start, stop) in the data of each text as it was sent, and of each entry.
+    texts: Ints
+    entries: Ints
+
+
+class _TextCache(dict[bytes, bytes]):
+    """Each stored text's two cells, packed for `read_texts`. The texts that the program names keep their codes."""
+
+    def __init__(self, known: Mapping[str, int]) -> None:
+        self._codes, self._unused = dict(known), count(len(known))
+
+    def __missing__(self, stored: bytes) -> bytes:
+        cells = (text_cell(stored.decode(), reading, self._code) for reading in (COMPARABLE, AS_NUMBER))
+        packed = self[stored] = struct.pack("2q", *cells)
+        return packed
+
+    def _code(self, text: str) -> int:
+        return self._codes.setdefault(text, next(self._unused))
+
+
 class Reader:
     def __init__(self, features: dict[str, Velocity], most_distinct: int) -> None:
         self._names, definitions = list(features), list(features.values())
         self._most_distinct = most_distinct
-        # The first three are the columns that `unpack` fills by itself.
-        columns = list(dict.fromkeys([EVENT, "action", "outcome", *(name for f in definitions for name in f.fields)]))
-        codes = {name: code for code, name in enumerate(columns)}
-        self._program = build_program(definitions, columns, lambda text: codes.setdefault(shorten(text), len(codes)))
-        self._known_texts, self._counts = b"".join(map(encode, codes)), (len(codes), len(columns))
+        columns = [TOPIC, *columns_of(definitions)]
+        # The first three are the fields that `unpack` fills by itself.
+        fields = list(dict.fromkeys([EVENT, "action", "outcome", *(column.field for column in columns)]))
+        self._plan = np.array([(fields.index(column.field), column.reading) for column in columns], np.int64)
+        self._codes = codes = {name: code for code, name in enumerate(fields)}
+        rows = {column: row for row, column in enumerate(columns)}
+        self._program = build_program(definitions, rows, lambda text: codes.setdefault(text, len(codes)))
+        self._known_texts, self._counts = b"".join(map(encode, codes)), (len(codes), len(fields))
+        self._cache = _TextCache(codes)
         self._nothing_sealed = np.zeros(len(definitions) * moments.WIDTH)
         self._whole = [at for at, f in enumerate(definitions) if f.aggregate in WHOLE_AGGREGATES]
         self._picked = [at for at, f in enumerate(definitions) if f.aggregate in PICKING_AGGREGATES]
         self.windows_ms: list[int] = self._program.windows_ms.tolist()
-        identity = encode([self._known_texts, *(table.tolist() for table in self._program)])
+        identity = encode([self._known_texts, *(table.tolist() for table in (self._plan, *self._program))])
+        # Stored with each summary, which serves only a reader with the same one.
         self.fingerprint = hashlib.blake2b(identity, digest_size=12).digest()
 
     def load_kernels(self) -> None:
@@ -60,35 +100,43 @@ class Reader:
         self.read(View(0, [(0, self.summarise([]))]))
 
     def read(self, view: View) -> dict[str, Scalar | None]:
-        data, (times, cells, texts, _) = self._unpack([part for _, part in view.parts])
+        data, times, cells, texts, _ = self._unpack([part for _, part in view.parts])
         sealed = self._nothing_sealed
         if summarised := [(oldest_ms, part) for oldest_ms, part in view.parts if part.moments]:
             ages_ms = np.array([view.time_ms - oldest_ms for oldest_ms, _ in summarised], np.int64)
             sealed = sealed_moments(self._program, _moments_of([part for _, part in summarised]), ages_ms)
-        found = evaluate(self._program, times, cells, np.array([(0, len(times), view.time_ms)]), sealed).ravel()
+        query = np.array([(0, len(times), view.time_ms, 0, 0)])
+        found = evaluate(self._program, times, cells, query, _NO_ROWS, sealed).ravel()
         values: list[Any] = [number if number == number else None for number in found.view(np.float64).tolist()]
         for at in self._whole:
             values[at] = int(values[at])
         for at in self._picked:
             if (cell := found.item(at)) >= TEXT:
-                start, length = texts[cell - TEXT].tolist()
-                values[at] = data[start : start + length].decode()
+                start, stop = texts[cell - TEXT].tolist()
+                values[at] = data[start:stop].decode()
             elif cell > MISSING:
                 values[at] = cell == TRUE
         return dict(zip(self._names, values, strict=True))
 
     def summarise(self, parts: Sequence[Summary]) -> Summary:
-        data, (_, cells, _, extents) = self._unpack(parts)
-        chosen, reduced, unserved_ms = summarise(self._program, cells, _moments_of(parts), self._most_distinct)
-        witnesses = [data[start:stop] for start, stop in extents[chosen != 0].tolist()]
+        events = self._unpack(parts)
+        chosen, reduced, unserved_ms = summarise(self._program, events.cells, _moments_of(parts), self._most_distinct)
+        witnesses = [events.data[start:stop] for start, stop in events.entries[chosen != 0].tolist()]
         if sum(map(len, witnesses)) > MAX_WITNESS_BYTES:
             return Summary(b"", 0, unserved_ms=self.windows_ms[-1])
         unserved_ms = max([unserved_ms, *(part.unserved_ms for part in parts)])
         return Summary(b"".join(witnesses), len(witnesses), reduced.tobytes(), unserved_ms)
 
-    def _unpack(self, parts: Sequence[Summary]) -> tuple[bytes, tuple[Ints, Ints, Ints, Ints]]:
+    def _unpack(self, parts: Sequence[Summary]) -> _Unpacked:
         data = b"".join([self._known_texts, *[part.witnesses for part in parts]])
-        return data, unpack(np.frombuffer(data, np.uint8), *self._counts, sum([part.count for part in parts]))
+        entry_count = sum([part.count for part in parts])
+        times, sent, texts, entries = unpack(np.frombuffer(data, np.uint8), *self._counts, entry_count)
+        places, extents = texts_to_read(sent, self._plan, texts)
+        # Codes have to agree only within one read, so the cache can start again between two.
+        if len(cache := self._cache) > _MAX_CACHED_TEXTS:
+            cache = self._cache = _TextCache(self._codes)
+        readings = np.frombuffer(b"".join([cache[data[start:stop]] for start, stop in extents.tolist()]), np.int64)
+        return _Unpacked(data, times, read_texts(sent, self._plan, places, readings), texts, entries)
 
 
 def _moments_of(parts: Sequence[Summary]) -> Floats:

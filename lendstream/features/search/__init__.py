@@ -9,7 +9,7 @@ from lendstream._util.progress import progress
 from lendstream._util.threads import one_thread
 from lendstream.config import Config
 from lendstream.config.features import FeatureSet
-from lendstream.features.defaults import default_features
+from lendstream.features.defaults import default_features, prepare_features
 from lendstream.features.search import report
 from lendstream.features.search.agent import Agent
 from lendstream.features.search.boosting import Judge
@@ -17,7 +17,7 @@ from lendstream.features.search.evaluator import Evaluator
 from lendstream.features.search.loans import split_loans, thinned
 from lendstream.features.search.measuring import feature_matrix, measure
 from lendstream.features.search.output import named_features
-from lendstream.features.search.screening import screen, survey_sources
+from lendstream.features.search.screening import screen, survey_sources, without_placeholders
 from lendstream.features.search.selection import choose, confirm, finalists
 from lendstream.features.search.space import Space
 from lendstream.features.search.trial import BATCH, RandomSearch, Strategy, Trial, advance
@@ -62,8 +62,10 @@ def search_features(
         return bool(stop and stop.is_set()) or (budget is not None and time.monotonic() - started > budget * share)
 
     with progress("Screening columns"):
-        split = split_loans(history, config.labels, seed, target, applications_before_ms)
+        history = prepare_features(history, config, {}).history
         survey = survey_sources(history, config)
+        history = without_placeholders(history, survey)
+        split = split_loans(history, config.labels, seed, target, applications_before_ms)
         searched = Evaluator(history, thinned(split.loans.only(split.searched), seed), survey.catalogue)
         space = screen(searched, survey, seed)
     # The baseline's finds are as good as any, so they join the pool.

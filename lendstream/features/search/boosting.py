@@ -5,7 +5,7 @@ import xgboost
 from numpy.typing import NDArray
 
 from lendstream.features.kernels import Floats, Ints
-from lendstream.features.offline.parallel import in_threads
+from lendstream.features.offline import in_threads
 from lendstream.features.search.loans import Flags, Split, rarer_class
 
 Inputs = NDArray[np.float32]

@@ -1,15 +1,17 @@
 """Computes candidates' values for some loans, through the kernels that will serve them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache, lru_cache
 
 import numpy as np
 
+from lendstream.events.values import comparable
 from lendstream.features.kernels import Floats, Ints
 from lendstream.features.kernels.cells import FALSE, MISSING, TRUE
 from lendstream.features.offline.entity_events import EntityEvents, load_events
-from lendstream.features.offline.feature_table import divide_columns
-from lendstream.features.program import PICKING_AGGREGATES, cell_of
+from lendstream.features.program import PICKING_AGGREGATES, Column, aggregated_column, cell_of, compared_column
+from lendstream.features.ratios import divide_columns
 from lendstream.features.search.loans import Loans
 from lendstream.features.search.space import Candidate, Filter, Part, Source
 from lendstream.features.survey import FieldProfile
@@ -17,6 +19,11 @@ from lendstream.history.reader import History
 
 Catalogue = Mapping[Source, Sequence[FieldProfile]]
 _CACHED_VALUES = 20_000_000
+
+
+def value_column(profile: FieldProfile) -> Column:
+    """The column that holds a field as a model would read it: as numbers, or as categories in any spelling."""
+    return aggregated_column(profile.name, "sum" if profile.numeric else "distinct")
 
 
 class Evaluator:
@@ -40,9 +47,12 @@ class Evaluator:
         if where:
             return self.events(source, where[:-1]).matching(*where[-1])
         profiles = self.catalogue[source]
-        picked = [profile.name for profile in profiles if profile.numeric or profile.categories]
-        fields = [profile.name for profile in profiles]
-        return load_events(self._history, self.loans.applications, *source, fields, picked)
+        picked = [value_column(profile) for profile in profiles if profile.numeric or profile.categories]
+        columns = [column for profile in profiles for column in (compared_column(profile.name), value_column(profile))]
+        events = load_events(self._history, self.loans.applications, *source, columns, picked)
+        # The search has no use for the spelling that a `first` or a `last` was sent in.
+        as_read = {aggregated_column(each.name, "last"): events.rows[value_column(each)] for each in profiles}
+        return replace(events, rows={**events.rows, **as_read})
 
     def _compute(self, part: Part) -> Floats:
         events = self.events(part.source, part.where)
@@ -55,5 +65,5 @@ class Evaluator:
             return np.where((cells == FALSE) | (cells == TRUE), cells == TRUE, cells.view(np.float64))
         numbers = np.where(cells == MISSING, np.nan, len(profile.categories))
         for number, (category, _) in enumerate(profile.categories):
-            numbers[cells == cell_of(category, self.events(part.source, ()).dictionary.code)] = number
+            numbers[cells == cell_of(comparable(category), self.events(part.source, ()).dictionary.code)] = number
         return numbers

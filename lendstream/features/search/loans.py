@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from lendstream.config.labels import LabelSettings
 from lendstream.errors import UserError
+from lendstream.events.topics import APPLICATIONS
 from lendstream.features.kernels import Floats
-from lendstream.history.columns import attribute_column, attributes_among
+from lendstream.features.offline.field_values import as_commonest_kind, sent_values
+from lendstream.history.columns import attributes_among
 from lendstream.history.labels import credit_labels, standing_applications
 from lendstream.history.reader import History
 from lendstream.times import NEVER, format_time
@@ -33,7 +35,7 @@ _MOST_LOANS = 200_000
 
 @dataclass(frozen=True)
 class Loans:
-    # Scanned applications, in time order.
+    # Standing applications, in time order.
     applications: pl.DataFrame
     # The target: for the default targets, whether the loan went overdue.
     bad: Flags
@@ -47,10 +49,10 @@ class Loans:
     def fields(self, exclude: Callable[[str], bool]) -> Floats:
         """The applications' own attributes, as a tree model's inputs. The first column is a constant."""
         columns = [np.zeros(len(self))]
-        for kind, name in attributes_among(self.applications.columns):
-            column = self.applications[attribute_column(kind, name)]
-            if not exclude(name) and (kind != "text" or column.n_unique() <= _MOST_CATEGORIES):
-                columns.append((column.rank("dense") if kind == "text" else column).cast(pl.Float64).to_numpy())
+        for name in dict.fromkeys(name for _, name in attributes_among(self.applications.columns)):
+            column = as_commonest_kind(sent_values(self.applications, APPLICATIONS, name))
+            if not exclude(name) and (column.dtype != pl.String or column.n_unique() <= _MOST_CATEGORIES):
+                columns.append(as_model_input(column))
         return np.column_stack(columns)
 
 
@@ -83,9 +85,8 @@ def split_loans(
             f"found {found}{when}. Give it a longer history, with outcomes."
         )
     label = labels[usable[0]]
-    applications = (
-        standing_applications(history).filter(pl.col("time") < before_ms).collect().filter(label.is_not_null())
-    )
+    standing = standing_applications(history, list(history.common_attributes(APPLICATIONS)))
+    applications = standing.filter(pl.col("time") < before_ms).collect().filter(label.is_not_null())
     loans = Loans(applications.tail(_MOST_LOANS), label.drop_nulls().tail(_MOST_LOANS).to_numpy() == 1)
 
     tested = np.arange(len(loans)) >= len(loans) * (1 - _TEST_SHARE)
@@ -101,6 +102,11 @@ def thinned(loans: Loans, seed: int) -> Loans:
     for rows in (loans.bad, ~loans.bad):
         wanted |= rows & (lots * rows.sum() < _MOST_OF_A_CLASS)
     return loans.only(wanted)
+
+
+def as_model_input(column: pl.Series) -> Floats:
+    """Numbers for a tree model, with NaN for null. Categories are numbered."""
+    return (column.rank("dense") if column.dtype == pl.String else column).cast(pl.Float64).to_numpy()
 
 
 def rarer_class(bad: Flags) -> int:

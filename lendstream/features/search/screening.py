@@ -7,15 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from lendstream.config import Config
-from lendstream.config.features import APPLICANT, FIELDLESS_AGGREGATES, NUMERIC_AGGREGATES
+from lendstream.config.features import APPLICANT, FIELDLESS_AGGREGATES, NUMERIC_AGGREGATES, FeatureSet
 from lendstream.events.topics import ACTIVITY, APPLICATIONS, OUTCOMES
+from lendstream.events.values import fold
 from lendstream.features.kernels.cells import MISSING
-from lendstream.features.offline.parallel import in_threads
+from lendstream.features.offline import in_threads
 from lendstream.features.program import PICKING_AGGREGATES
 from lendstream.features.search import boosting
-from lendstream.features.search.evaluator import Catalogue, Evaluator
+from lendstream.features.search.evaluator import Catalogue, Evaluator, value_column
 from lendstream.features.search.space import Candidate, Filter, Offer, Part, Source, Space
-from lendstream.features.survey import FieldProfile, shared_identifiers, survey_topic
+from lendstream.features.survey import FieldProfile, learnt_placeholders, shared_identifiers, survey_topic
 from lendstream.history.reader import History
 
 _MOST_IDENTIFIERS, _MOST_SURVEYED_FIELDS, _MOST_PROBED_FILTERS = 4, 60, 400
@@ -41,13 +42,20 @@ def survey_sources(history: History, config: Config) -> Survey:
     catalogue, windows = {}, {}
     for topic in (APPLICATIONS, OUTCOMES) if config.credit.exclude_clickstream else (ACTIVITY, APPLICATIONS, OUTCOMES):
         profile = survey_topic(history, topic, exclude)
-        for by in [APPLICANT] * bool(profile.events) + [
-            name for name in identifiers if name in history.attributes(topic)
-        ]:
-            fields = [field for field in profile.fields[:_MOST_SURVEYED_FIELDS] if field.name != by]
+        carried = set(map(fold, history.attributes(topic)))
+        for by in [APPLICANT] * bool(profile.events) + [name for name in identifiers if fold(name) in carried]:
+            fields = [field for field in profile.fields[:_MOST_SURVEYED_FIELDS] if fold(field.name) != fold(by)]
             catalogue[Source(topic, by)] = fields + [_PERSON] * (by != APPLICANT)
             windows[Source(topic, by)] = profile.windows if topic == ACTIVITY else _SLOW_WINDOWS
     return Survey(catalogue, windows)
+
+
+def without_placeholders(history: History, survey: Survey) -> History:
+    """Any entity of the survey may be in the result, so each loses the placeholders that training would then learn."""
+    counts: FeatureSet = {
+        str(source): Part(source, (), None, "count", "1d").definition() for source in survey.catalogue
+    }
+    return history.with_missing(learnt_placeholders(history, counts))
 
 
 def screen(evaluator: Evaluator, survey: Survey, seed: int) -> Space:
@@ -125,7 +133,7 @@ def _aggregates(
     events = evaluator.events(source, where)
     allowed: dict[str | None, Sequence[str]] = {None: FIELDLESS_AGGREGATES}
     for profile in profiles:
-        cells = events.cells[events.fields.index(profile.name)]
+        cells = events.cells[events.rows[value_column(profile)]]
         cells = cells[cells != MISSING]
         if len(cells) < _FEWEST_LOANS or cells.min() == cells.max():
             continue

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lendstream.config.features import APPLICANT
-from lendstream.features.offline.parallel import in_threads
+from lendstream.features.offline import in_threads
 from lendstream.features.search.boosting import Judge
 from lendstream.features.search.evaluator import Evaluator
 from lendstream.features.search.information import Binning

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lendstream.features.kernels import Floats
-from lendstream.features.offline.parallel import in_threads
+from lendstream.features.offline import in_threads
 from lendstream.features.search.evaluator import Evaluator
 from lendstream.features.search.information import Binning
 from lendstream.features.search.space import Candidate, Space
