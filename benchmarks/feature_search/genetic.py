@@ -2,7 +2,7 @@
 
 from random import Random
 
-from lendstream.features.search.trial import BATCH
+from lendstream.features.search.search_run import BATCH
 
 POPULATION, TOURNAMENT, MUTATION = 96, 3, 0.5
 
@@ -16,19 +16,19 @@ class GeneticSearch:
         children = [self.space.draw(self.chance) if founding else self.breed() for _ in range(BATCH)]
         self.trial.evaluate(children)
         everyone = dict.fromkeys(self.population + children)
-        self.population = sorted(everyone, key=self.trial.worth.get, reverse=True)[:POPULATION]
+        self.population = sorted(everyone, key=self.trial.rewards.get, reverse=True)[:POPULATION]
 
     def moved(self, candidate, move):
         return self.space.neighbours(candidate)[self.space.moves.index(move)] or candidate
 
     def breed(self):
-        child, other = (max(self.chance.sample(self.population, TOURNAMENT), key=self.trial.worth.get) for _ in "ab")
+        child, other = (max(self.chance.sample(self.population, TOURNAMENT), key=self.trial.rewards.get) for _ in "ab")
         for move in [*other.part._asdict().items(), ("versus", other.versus)]:
             if self.chance.random() < 0.5:
                 child = self.moved(child, move)
         # A child that is already known is mutated further.
         for _ in range(20):
-            if child not in self.trial.worth and self.chance.random() > MUTATION:
+            if child not in self.trial.rewards and self.chance.random() > MUTATION:
                 break
             slot = self.chance.choice([*child.part._fields, "versus"])
             move = self.chance.choice([move for move in self.space.moves if move[0] == slot])

@@ -19,9 +19,9 @@ from lendstream.config import Config
 from lendstream.config.features import NUMERIC_AGGREGATES, Velocity
 from lendstream.features.defaults import default_features
 from lendstream.features.search import search_features
+from lendstream.features.search.cross_validation import feature_matrix
 from lendstream.features.search.information import Binning
-from lendstream.features.search.loans import split_loans
-from lendstream.features.search.measuring import feature_matrix
+from lendstream.features.search.loan_split import split_loans
 from lendstream.features.survey import survey_topic
 from lendstream.history.reader import History
 

@@ -9,12 +9,12 @@ import numpy as np
 from lendstream.config import Config
 from lendstream.features.search import search_features
 from lendstream.features.search.agent import Agent
+from lendstream.features.search.cross_validation import feature_matrix
 from lendstream.features.search.evaluator import Evaluator
-from lendstream.features.search.loans import Loans, split_loans, thinned
-from lendstream.features.search.measuring import feature_matrix
+from lendstream.features.search.loan_split import Loans, split_loans, thinned
 from lendstream.features.search.screening import screen, survey_sources
+from lendstream.features.search.search_run import RandomSearch, SearchRun, advance, unit_ranks
 from lendstream.features.search.selection import confirm, finalists
-from lendstream.features.search.trial import RandomSearch, Trial, advance, unit_ranks
 from lendstream.history.reader import History
 from lendstream.simulator.lender.accounts import DRIVERS
 
@@ -36,11 +36,11 @@ def is_false_alarm(history, config, survey, seed):
     split = split_loans(history, config.labels, seed)
     loans = Loans(split.loans.applications, np.random.default_rng(seed).permutation(split.loans.bad))
     split = dataclasses.replace(split, loans=loans)
-    searched = Evaluator(history, thinned(loans.only(split.searched), seed), survey.catalogue)
-    space, trials = screen(searched, survey, seed), [Trial(searched, 20), Trial(searched, 20)]
+    searched = Evaluator(history, thinned(loans.only(split.searched), seed), survey.fields)
+    space, trials = screen(searched, survey, seed), [SearchRun(searched, 20), SearchRun(searched, 20)]
     for kind, trial in zip([Agent, RandomSearch], trials, strict=True):
         advance(kind(space, trial, seed), trial, 1000)
-    return bool(confirm(finalists(trials, searched), Evaluator(history, loans, survey.catalogue), split))
+    return bool(confirm(finalists(trials, searched), Evaluator(history, loans, survey.fields), split))
 
 
 def main():

@@ -15,9 +15,9 @@ from lendstream.config import Config
 from lendstream.features.search.agent import Agent
 from lendstream.features.search.evaluator import Evaluator
 from lendstream.features.search.information import Binning
-from lendstream.features.search.loans import split_loans, thinned
+from lendstream.features.search.loan_split import split_loans, thinned
 from lendstream.features.search.screening import screen, survey_sources
-from lendstream.features.search.trial import RandomSearch, Trial, advance
+from lendstream.features.search.search_run import RandomSearch, SearchRun, advance
 from lendstream.history.reader import History
 
 TOP = 20
@@ -45,9 +45,9 @@ def compare(folder, seeds, evaluations):
     rows = {name: [] for name in STRATEGIES}
     for seed in range(1, seeds + 1):
         split = split_loans(history, config.labels, seed)
-        searched = Evaluator(history, thinned(split.loans.only(split.searched), seed), survey.catalogue)
-        space, everyone = screen(searched, survey, seed), Evaluator(history, split.loans, survey.catalogue)
-        trials = {name: Trial(searched, TOP) for name in STRATEGIES}
+        searched = Evaluator(history, thinned(split.loans.only(split.searched), seed), survey.fields)
+        space, everyone = screen(searched, survey, seed), Evaluator(history, split.loans, survey.fields)
+        trials = {name: SearchRun(searched, TOP) for name in STRATEGIES}
         for name, trial in trials.items():
             advance(STRATEGIES[name](space, trial, seed), trial, evaluations)
             needed = trial.evaluations_to_reach(trials["random"].curve[-1][1]) or np.inf

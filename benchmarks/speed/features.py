@@ -19,7 +19,7 @@ from polars.testing import assert_frame_equal
 from benchmarks.speed import range_joins
 from lendstream.features.defaults import default_features
 from lendstream.features.offline.feature_table import feature_table
-from lendstream.features.search.output import config_text
+from lendstream.features.search.config_file import config_text
 from lendstream.history.reader import History
 from lendstream.history.slices import count_rows
 from lendstream.simulator.lender import simulate

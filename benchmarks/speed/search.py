@@ -21,9 +21,9 @@ from lendstream.features.ratios import divide_columns
 from lendstream.features.search.agent import Agent
 from lendstream.features.search.evaluator import Evaluator
 from lendstream.features.search.information import Binning
-from lendstream.features.search.loans import split_loans, thinned
+from lendstream.features.search.loan_split import split_loans, thinned
 from lendstream.features.search.screening import screen, survey_sources
-from lendstream.features.search.trial import Trial, advance
+from lendstream.features.search.search_run import SearchRun, advance
 from lendstream.history.reader import History
 from lendstream.history.writer import write_history
 from lendstream.times import DAY_MS, parse_duration
@@ -96,18 +96,18 @@ def run_polars(history, loans, candidates):
 def measure(history):
     config, started = Config(), time.perf_counter()
     split, survey = split_loans(history, config.labels, 0), survey_sources(history, config)
-    evaluator = Evaluator(history, thinned(split.loans.only(split.searched), 0), survey.catalogue)
-    space, loans, trial = screen(evaluator, survey, 0), evaluator.loans, Trial(evaluator, 20)
+    evaluator = Evaluator(history, thinned(split.loans.only(split.searched), 0), survey.fields)
+    space, loans, trial = screen(evaluator, survey, 0), evaluator.loans, SearchRun(evaluator, 20)
     agent = Agent(space, trial, 0)
     print(
         f"{len(split.loans):,} loans, {len(loans):,} searched; {time.perf_counter() - started:.1f} s to load and screen"
     )
     started = time.perf_counter()
     advance(agent, trial, EVALUATIONS)
-    rate = len(trial.worth) / (time.perf_counter() - started)
+    rate = len(trial.rewards) / (time.perf_counter() - started)
 
     print(f"{'lendstream, agent included':<28}{rate:7.0f} candidates/s")
-    sample = Random(0).sample(list(trial.worth), PEER_SAMPLE)
+    sample = Random(0).sample(list(trial.rewards), PEER_SAMPLE)
     for name, rows in [("polars, every loan", split.loans), ("polars, the searched loans", loans)]:
         peer_rate, peer_values = run_polars(history, rows, sample)
         print(f"{name:<28}{peer_rate:7.0f} candidates/s  {rate / peer_rate:.1f}x")

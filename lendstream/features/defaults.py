@@ -50,7 +50,7 @@ def prepare_features(history: History, config: Config, features: FeatureSet | No
 
 
 def default_features(history: History, exclude: Callable[[str], bool] | None = None) -> FeatureSet:
-    """`exclude` says which attributes no feature may read; by default, the protected ones."""
+    """Derives a feature set. `exclude` says which attributes no feature may read; by default, the protected ones."""
     exclude = exclude or CreditSettings().excludes
     builder = _Builder()
     activity = survey_topic(history, ACTIVITY, exclude)

@@ -29,7 +29,7 @@ _PHRASES = {
 
 
 def name_for(feature: Velocity) -> str:
-    """Such as `purchase_amount_sum_7d` or `applications_applicant_id_distinct_30d_by_device_id`."""
+    """A name such as `purchase_amount_sum_7d` or `applications_applicant_id_distinct_30d_by_device_id`."""
     words: list[str] = [] if feature.on == "activity" and (feature.where or feature.field) else [feature.on]
     for field, values in feature.choices.items():
         texts = [str(value) if isinstance(value, str) else str(value).replace("-", "minus") for value in values]
@@ -50,13 +50,13 @@ def unused(name: str, taken: Container[str]) -> str:
 
 
 def ratio_name(numerator: str, denominator: str) -> str:
-    """Says only how the denominator differs: `purchase_count_7d_over_30d`."""
+    """A ratio's name, which says only how the denominator differs: `purchase_count_7d_over_30d`."""
     words = [word for word in denominator.split("_") if word not in numerator.split("_")]
     return f"{numerator}_over_{'_'.join(words) or 'all'}"
 
 
 def describe(name: str, features: FeatureSet) -> str:
-    """Such as "total amount of purchase actions in the last 7 days"."""
+    """What a feature is, such as "total amount of purchase actions in the last 7 days"."""
     feature = features[name]
     if not isinstance(feature, Ratio):
         return _describe_velocity(feature)

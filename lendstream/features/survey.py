@@ -57,7 +57,7 @@ class TopicProfile:
 
 
 def survey_topic(history: History, topic: str, exclude: Callable[[str], bool]) -> TopicProfile:
-    """Looks only at events that some application of the same applicant can see."""
+    """Profiles a sample of a topic's events: those that an application of the same applicant can see."""
     asked = standing_applications(history, ()).group_by(APPLICANT).agg(asked=pl.col("time").max())
     latest = asked.sort(APPLICANT).collect()
     sample = latest.gather_every(len(latest) // _SAMPLED_APPLICANTS + 1).lazy()
@@ -167,7 +167,7 @@ def _profile(
 
 
 def _commonest(values: pl.Series, exclude: Callable[[str], bool]) -> list[tuple[Scalar, int]]:
-    """An action such as `enter_spouse_name` gives away as much as the attribute would, so values are excluded too."""
+    """The commonest values with their counts. `exclude` applies to them too, for actions like `enter_spouse_name`."""
     return [
         (_plain(value), count)
         for value, count in commonest_first(values).head(_MOST_CATEGORIES).iter_rows()

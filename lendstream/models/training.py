@@ -7,7 +7,6 @@ import polars as pl
 from lendstream._util.atomic_write import atomic_write
 from lendstream._util.progress import progress
 from lendstream.config import Config
-from lendstream.config.fields import missing_codes
 from lendstream.errors import UserError
 from lendstream.events.values import fold
 from lendstream.features.defaults import prepare_features

@@ -10,14 +10,14 @@ from lendstream.config.features import velocities
 from lendstream.errors import UserError
 from lendstream.features.search import search_features
 from lendstream.features.search.agent import Agent
+from lendstream.features.search.config_file import config_text, named_features
+from lendstream.features.search.cross_validation import feature_matrix
 from lendstream.features.search.evaluator import Evaluator
 from lendstream.features.search.information import Binning
-from lendstream.features.search.loans import split_loans
-from lendstream.features.search.measuring import feature_matrix
-from lendstream.features.search.output import config_text, named_features
+from lendstream.features.search.loan_split import split_loans
 from lendstream.features.search.screening import screen, survey_sources
-from lendstream.features.search.space import Offer, Source, Space
-from lendstream.features.search.trial import BATCH, unit_ranks
+from lendstream.features.search.search_run import BATCH, unit_ranks
+from lendstream.features.search.space import Source, SourceOptions, Space
 from tests.features.bank import bank_history
 from tests.features.cases import parse
 
@@ -81,7 +81,7 @@ def test_too_few_labels_are_explained(tmp_path):
 
 def test_what_the_search_scores_is_what_its_config_file_computes(bank, tmp_path):
     survey, loans, chance = survey_sources(bank, CONFIG), split_loans(bank, CONFIG.labels, 0).loans, Random(0)
-    evaluator = Evaluator(bank, loans, survey.catalogue)
+    evaluator = Evaluator(bank, loans, survey.fields)
     space = screen(evaluator, survey, 0)
     drawn = [space.draw(chance) for _ in range(100)]
     reached = [chance.choice(list(filter(None, space.neighbours(candidate)))) for candidate in drawn]
@@ -116,10 +116,10 @@ def test_a_common_value_leaves_the_rest_their_bins(common):
 
 
 class WindowLover:
-    """A trial in which only one window is worth anything, and nothing is remembered."""
+    """A trial in which only one window is rewards anything, and nothing is remembered."""
 
     def __init__(self):
-        self.worth, self.leaders, self.curve, self.batches = {}, [], [], []
+        self.rewards, self.leaders, self.curve, self.batches = {}, [], [], []
 
     def evaluate(self, candidates):
         self.curve.append(None)
@@ -129,7 +129,7 @@ class WindowLover:
 
 def test_the_agent_learns_which_move_pays():
     filters = {(("action", (f"verb{number}",)),): {None: ["count", "since_last"]} for number in range(8)}
-    offer = Offer([f"{days}d" for days in range(1, 11)], filters)
+    offer = SourceOptions([f"{days}d" for days in range(1, 11)], filters)
     trial = WindowLover()
     agent = Agent(Space({Source("activity", "applicant_id"): offer}), trial, 0)
     for _ in range(59):

@@ -70,7 +70,7 @@ def run(
 
     with atomic_write(out, overwrite=overwrite) as draft, atomic_write(report, overwrite=overwrite) as report_draft:
         from lendstream.features.search import search_features
-        from lendstream.features.search.output import config_text
+        from lendstream.features.search.config_file import config_text
         from lendstream.history.reader import History
         from lendstream.reports import write_report
 

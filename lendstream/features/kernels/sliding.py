@@ -10,7 +10,7 @@ import numpy as np
 
 from lendstream.features.kernels import Ints, helper
 from lendstream.features.kernels.cells import MISSING, filled, to_cell, to_number
-from lendstream.features.kernels.ordering import count_up, sort_rows
+from lendstream.features.kernels.sorting import count_up, sort_rows
 
 # 2^64 divided by the golden ratio, as a signed integer: multiplying by it scatters similar values.
 SCATTER = -0x61C8864680B583EB

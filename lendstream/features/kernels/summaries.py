@@ -1,7 +1,7 @@
 """Summaries of archived events, which are read in their place when a window holds all of them.
 
-A summary keeps a few of the events themselves, its witnesses: each series' first and last, and one for each distinct
-value. The other events are reduced to moments. Reading witnesses like any other event then gives exact answers.
+A summary retains a few of the events themselves: each series' first and last, and one for each distinct value. The
+other events are reduced to moments. Reading the retained events like any others then gives exact answers.
 """
 
 import numpy as np
@@ -24,11 +24,11 @@ from lendstream.features.kernels.windows import (
 
 @kernel
 def summarise(program: Program, cells: Ints, parts: Floats, most_distinct: int) -> tuple[Ints, Floats, int]:
-    """Which events are witnesses, each series' moments, and the longest window that the summary cannot serve.
+    """Which events are retained, each series' moments, and the longest window that the summary cannot serve.
 
-    `parts` has the moments of the summaries whose witnesses are among the events.
+    `parts` has the moments of the summaries whose retained events are among the events.
     """
-    packed, witnesses, unserved_ms = empty_series(cells.shape[1]), filled(cells.shape[1], 0), 0
+    packed, retained, unserved_ms = empty_series(cells.shape[1]), filled(cells.shape[1], 0), 0
     rows, values, _ = packed
     for feature in range(len(program.features)):
         aggregate, window_ms = (
@@ -39,7 +39,7 @@ def summarise(program: Program, cells: Ints, parts: Floats, most_distinct: int) 
         if found == 0:
             continue
         if aggregate >= FIRST:
-            witnesses[rows[0]] = witnesses[rows[found - 1]] = 1
+            retained[rows[0]] = retained[rows[found - 1]] = 1
             continue
         # A median needs every value; distinct needs one event for each.
         firsts, needed = sliding.first_occurrences(values[:found]), 0
@@ -51,7 +51,7 @@ def summarise(program: Program, cells: Ints, parts: Floats, most_distinct: int) 
             unserved_ms = max(unserved_ms, window_ms)
         else:
             for at in range(needed):
-                witnesses[firsts[at]] = 1
+                retained[firsts[at]] = 1
 
     series_count = len(program.series)
     reduced = np.empty(series_count * moments.WIDTH, np.float64)
@@ -59,12 +59,12 @@ def summarise(program: Program, cells: Ints, parts: Floats, most_distinct: int) 
         others = 0
         for at in range(select(program, series, cells, 0, packed)):
             values[others] = values[at] if program.series[series, IS_NUMERIC] else 0
-            others += witnesses[rows[at]] == 0
+            others += retained[rows[at]] == 0
         merged = moments.measure(values, 0, others, True)
         for part in range(series, len(parts) // moments.WIDTH, series_count):
             merged = moments.merge(merged, moments.load(parts, part))
         moments.save(reduced, series, merged)
-    return witnesses, reduced, unserved_ms
+    return retained, reduced, unserved_ms
 
 
 @kernel

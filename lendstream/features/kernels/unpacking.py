@@ -4,8 +4,8 @@ import numpy as np
 
 from lendstream.features.kernels import Bytes, Ints, helper, kernel
 from lendstream.features.kernels.cells import FALSE, MISSING, TEXT, TRUE, filled, to_cell, to_number
-from lendstream.features.kernels.ordering import Ids, count_up, sort_rows
 from lendstream.features.kernels.sliding import SCATTER, table_bits
+from lendstream.features.kernels.sorting import Ids, count_up, sort_rows
 
 # The first columns, whatever the features. The topic's column holds the row's kind.
 TOPIC_COLUMN, ACTION_COLUMN, OUTCOME_COLUMN = range(3)

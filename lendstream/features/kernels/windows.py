@@ -6,8 +6,8 @@ import numpy as np
 
 from lendstream.features.kernels import Floats, Ints, helper, kernel, moments, sliding
 from lendstream.features.kernels.cells import FALSE, MISSING, TEXT, filled, to_cell
-from lendstream.features.kernels.ordering import first_at_or_after
 from lendstream.features.kernels.sliding import Windows
+from lendstream.features.kernels.sorting import first_at_or_after
 
 # In the order of `config.features.Aggregate`.
 COUNT, SUM, MEAN, MIN, MAX, STD, MEDIAN, DISTINCT, FIRST, LAST, SINCE_FIRST, SINCE_LAST = range(12)

@@ -14,7 +14,7 @@ from lendstream.events.values import Scalar, comparable
 from lendstream.features.fields import APPLICATION, kept_text
 from lendstream.features.kernels import Ints, moments
 from lendstream.features.kernels.cells import AS_NUMBER, AS_SENT, EXACT, FALSE, MISSING, TEXT
-from lendstream.features.kernels.ordering import Ids, Rows, group_by_entity, has_ties, scatter, sort_events
+from lendstream.features.kernels.sorting import Ids, Rows, group_by_entity, has_ties, scatter, sort_events
 from lendstream.features.kernels.windows import OWN_START, OWN_STOP, START, STOP, evaluate
 from lendstream.features.offline import in_threads
 from lendstream.features.offline.field_values import entity_keys, field_columns, scan_fields, sent_values

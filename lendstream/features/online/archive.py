@@ -16,7 +16,7 @@ from lendstream.features.online.rows import Entry, OwnEvents, encode, find_entry
 from lendstream.features.online.window_reader import Reader, Summary
 from lendstream.store import Store
 
-# A champion's, a challenger's, and that of the features that the entries are written for.
+# One for the champion's features, one for the challenger's, and one for those that entries are written for.
 _SUMMARIES_PER_SPAN = 3
 _EXPIRY_STEP_ENTRIES = 4096
 # State format 1 stored this under an event id's key, in place of the entry's time.
@@ -43,6 +43,8 @@ def repeat_key(prefix: bytes, event_id: str) -> bytes:
 
 
 class Archive:
+    """One entity's archive, opened for one operation. `roots` are its top spans, oldest first."""
+
     def __init__(self, prefix: bytes, store: Store, reader: Reader, *, finds_repeats: bool) -> None:
         self._prefix, self._store, self._reader, self._finds_repeats = prefix, store, reader, finds_repeats
         stored = store.get(prefix + b"r")
@@ -99,8 +101,8 @@ class Archive:
         for span in self._blocks(self.roots):
             yield from split_entries(self._body(span), span.entries)
 
-    def remove(self, doomed: Callable[[Entry], bool], before_ms: int, containing: bytes) -> None:
-        """Looks only in blocks that start before `before_ms` and contain those bytes."""
+    def remove(self, is_removed: Callable[[Entry], bool], before_ms: int, containing: bytes) -> None:
+        """Deletes the entries that `is_removed` picks. Opens only blocks from before `before_ms` with those bytes."""
 
         def prune(spans: list[Span]) -> list[Span]:
             pruned = [prune_one(span) if span.oldest_ms < before_ms else span for span in spans]
@@ -117,7 +119,7 @@ class Archive:
             if containing not in body:
                 return span
             for entry in split_entries(body, span.entries):
-                if not doomed(entry):
+                if not is_removed(entry):
                     kept.append(entry)
                 elif self._finds_repeats:
                     self._unindex(entry)
@@ -157,7 +159,7 @@ class Archive:
         self._store.put(key, encode(times_ms)) if times_ms else self._store.delete(key)
 
     def _summary(self, span: Span) -> Summary:
-        """Made again, and kept, when the span has changed or the features are new."""
+        """The span's summary. It is computed and stored if the span has changed or the features are new."""
         stored = self._store.get(key := self._key(b"s", span.number))
         summaries = _decode_summaries(stored) if stored else []
         for fingerprint, summary in summaries:

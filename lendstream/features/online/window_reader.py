@@ -27,7 +27,7 @@ from lendstream.features.program import (
     text_cell,
 )
 
-MAX_WITNESS_BYTES = 48_000
+_MAX_RETAINED_BYTES = 48_000
 _MAX_CACHED_TEXTS = 2**15
 _NO_ROWS = np.empty(0, np.int64)
 
@@ -35,7 +35,7 @@ _NO_ROWS = np.empty(0, np.int64)
 class Summary(msgspec.Struct, array_like=True, gc=False):
     """Stands in for a stretch of entries; see `kernels.summaries`. Plain entries are a summary with no moments."""
 
-    witnesses: bytes
+    entries: bytes
     count: int
     moments: bytes = b""
     # Windows up to this long need the stretch's own entries.
@@ -75,6 +75,8 @@ class _TextCache(dict[bytes, bytes]):
 
 
 class Reader:
+    """Evaluates the features of one kind of entity."""
+
     def __init__(self, features: dict[str, Velocity], most_distinct: int) -> None:
         self._names, definitions = list(features), list(features.values())
         self._most_distinct = most_distinct
@@ -96,7 +98,7 @@ class Reader:
         self.fingerprint = hashlib.blake2b(identity, digest_size=12).digest()
 
     def load_kernels(self) -> None:
-        """Pays for loading, or on a new machine compiling, before the first event does."""
+        """Loads the kernels, or on a new machine compiles them, so that the first event does not wait for that."""
         self.read(View(0, [(0, self.summarise([]))]))
 
     def read(self, view: View) -> dict[str, Scalar | None]:
@@ -121,14 +123,14 @@ class Reader:
     def summarise(self, parts: Sequence[Summary]) -> Summary:
         events = self._unpack(parts)
         chosen, reduced, unserved_ms = summarise(self._program, events.cells, _moments_of(parts), self._most_distinct)
-        witnesses = [events.data[start:stop] for start, stop in events.entries[chosen != 0].tolist()]
-        if sum(map(len, witnesses)) > MAX_WITNESS_BYTES:
+        retained = [events.data[start:stop] for start, stop in events.entries[chosen != 0].tolist()]
+        if sum(map(len, retained)) > _MAX_RETAINED_BYTES:
             return Summary(b"", 0, unserved_ms=self.windows_ms[-1])
         unserved_ms = max([unserved_ms, *(part.unserved_ms for part in parts)])
-        return Summary(b"".join(witnesses), len(witnesses), reduced.tobytes(), unserved_ms)
+        return Summary(b"".join(retained), len(retained), reduced.tobytes(), unserved_ms)
 
     def _unpack(self, parts: Sequence[Summary]) -> _Unpacked:
-        data = b"".join([self._known_texts, *[part.witnesses for part in parts]])
+        data = b"".join([self._known_texts, *[part.entries for part in parts]])
         entry_count = sum([part.count for part in parts])
         times, sent, texts, entries = unpack(np.frombuffer(data, np.uint8), *self._counts, entry_count)
         places, extents = texts_to_read(sent, self._plan, texts)

@@ -95,6 +95,7 @@ class WindowStore:
             self._reader.load_kernels()
 
     def needs(self, name: str) -> Kept:
+        """The (topic, field) pairs that entries must hold for a feature."""
         feature = self._features[name]
         return frozenset((feature.on, field) for field in (EVENT, *feature.fields))
 
@@ -119,6 +120,7 @@ class WindowStore:
         self.revision_writer = writer(APPLICATIONS, revision=True)
 
     def wants(self, topic: str) -> bool:
+        """Whether this kind of entity keeps a topic's events."""
         return not self._shared or topic in self._topics
 
     def append(self, state: WindowState, key: bytes, store: Store, event_id: str, entry: bytes) -> Appended:
@@ -147,7 +149,7 @@ class WindowStore:
             without = None
         parts = list(self._archive(key, store).parts(time_ms, without)) if state.archived else []
         recent = Summary(_recent(state, key, store), state.entries)
-        if without is not None and (others := without.others(recent.witnesses, recent.count)) is not None:
+        if without is not None and (others := without.others(recent.entries, recent.count)) is not None:
             recent = Summary(join_entries(others), len(others))
         parts.append((time_ms, recent))
         return View(time_ms, parts)
@@ -173,10 +175,10 @@ class WindowStore:
         if person is None and until_ms == NEVER:
             _clear_recent(state, key, store)
 
-        def doomed(entry: Entry) -> bool:
+        def is_removed(entry: Entry) -> bool:
             return entry.time_ms <= until_ms and (person is None or entry.fields[APPLICANT] == person)
 
-        self._remove(state, key, store, doomed, until_ms + 1, b"" if person is None else encode(person))
+        self._remove(state, key, store, is_removed, until_ms + 1, b"" if person is None else encode(person))
 
     def entries(self, state: WindowState, key: bytes, store: Store) -> list[Entry]:
         """Every stored entry, by time and event id."""
@@ -211,17 +213,17 @@ class WindowStore:
         state: WindowState,
         key: bytes,
         store: Store,
-        doomed: Callable[[Entry], bool],
+        is_removed: Callable[[Entry], bool],
         before_ms: int,
         containing: bytes = b"",
     ) -> list[Entry]:
-        """Returns what is left outside the archive."""
+        """Deletes the entries that `is_removed` picks. Returns those that are left in the head and the chunks."""
         if state.archived:
             archive = self._archive(key, store)
-            archive.remove(doomed, before_ms, containing)
+            archive.remove(is_removed, before_ms, containing)
             state.archived = bool(archive.roots)
         entries = _recent_entries(state, key, store)
-        stays = [not doomed(entry) for entry in entries]
+        stays = [not is_removed(entry) for entry in entries]
         kept = list(compress(entries, stays))
         if len(kept) < len(entries):
             id_hashes = array("H", compress(array("H", state.id_hashes), stays)).tobytes()

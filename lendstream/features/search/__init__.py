@@ -10,17 +10,16 @@ from lendstream._util.threads import one_thread
 from lendstream.config import Config
 from lendstream.config.features import FeatureSet
 from lendstream.features.defaults import default_features, prepare_features
-from lendstream.features.search import report
+from lendstream.features.search import findings
 from lendstream.features.search.agent import Agent
-from lendstream.features.search.boosting import Judge
+from lendstream.features.search.config_file import named_features
+from lendstream.features.search.cross_validation import CrossValidator, feature_matrix, measure
 from lendstream.features.search.evaluator import Evaluator
-from lendstream.features.search.loans import split_loans, thinned
-from lendstream.features.search.measuring import feature_matrix, measure
-from lendstream.features.search.output import named_features
+from lendstream.features.search.loan_split import split_loans, thinned
 from lendstream.features.search.screening import screen, survey_sources, without_placeholders
+from lendstream.features.search.search_run import BATCH, RandomSearch, SearchRun, Strategy, advance
 from lendstream.features.search.selection import choose, confirm, finalists
 from lendstream.features.search.space import Space
-from lendstream.features.search.trial import BATCH, RandomSearch, Strategy, Trial, advance
 from lendstream.history.reader import History
 from lendstream.reports import Section
 from lendstream.times import NEVER
@@ -66,33 +65,33 @@ def search_features(
         survey = survey_sources(history, config)
         history = without_placeholders(history, survey)
         split = split_loans(history, config.labels, seed, target, applications_before_ms)
-        searched = Evaluator(history, thinned(split.loans.only(split.searched), seed), survey.catalogue)
+        searched = Evaluator(history, thinned(split.loans.only(split.searched), seed), survey.fields)
         space = screen(searched, survey, seed)
     # The baseline's finds are as good as any, so they join the pool.
-    trials = {"agent": Trial(searched, top), "random search": Trial(searched, top)}
-    cut_short = bool(space.offers) and _explore(space, trials, seed, evaluations, lambda: is_late(_EXPLORING_SHARE))
+    runs = {"agent": SearchRun(searched, top), "random search": SearchRun(searched, top)}
+    cut_short = bool(space.sources) and _explore(space, runs, seed, evaluations, lambda: is_late(_EXPLORING_SHARE))
 
     with progress("Choosing the final set"):
-        evaluator = Evaluator(history, split.loans, survey.catalogue)
-        judge = Judge(split, split.loans.fields(config.credit.excludes), seed)
-        pool = confirm(finalists(list(trials.values()), searched), evaluator, split)
-        choices = choose(pool, evaluator, judge, top, is_late)
+        evaluator = Evaluator(history, split.loans, survey.fields)
+        validator = CrossValidator(split, split.loans.fields(config.credit.excludes), seed)
+        pool = confirm(finalists(list(runs.values()), searched), evaluator, split)
+        choices = choose(pool, evaluator, validator, top, is_late)
         features, names = named_features([choice.confirmed.candidate for choice in choices])
         defaults = default_features(history, config.credit.excludes)
-        sets = {report.FIELDS: {}, report.DEFAULTS: defaults, report.FOUND: features}
+        sets = {findings.FIELDS: {}, findings.DEFAULTS: defaults, findings.FOUND: features}
         measured = {
-            name: measure(feature_matrix(history, each, split.loans), split, judge) for name, each in sets.items()
+            name: measure(feature_matrix(history, each, split.loans), split, validator) for name, each in sets.items()
         }
-    findings = report.Findings(split, survey, space, trials, cut_short, choices, features, names, measured)
-    return SearchResult(features, report.notes(findings), report.sections(findings))
+    found = findings.Findings(split, survey, space, runs, cut_short, choices, features, names, measured)
+    return SearchResult(features, findings.notes(found), findings.sections(found))
 
 
 def _explore(
-    space: Space, trials: Mapping[str, Trial], seed: int, evaluations: int, is_late: Callable[[], bool]
+    space: Space, runs: Mapping[str, SearchRun], seed: int, evaluations: int, is_late: Callable[[], bool]
 ) -> bool:
     """Keeps the searches level, so that they can be compared wherever they stop. True if they were cut short."""
-    kinds: list[Callable[[Space, Trial, int], Strategy]] = [Agent, RandomSearch]
-    running = [(kind(space, trial, seed), trial) for kind, trial in zip(kinds, trials.values(), strict=True)]
+    kinds: list[Callable[[Space, SearchRun, int], Strategy]] = [Agent, RandomSearch]
+    running = [(kind(space, run, seed), run) for kind, run in zip(kinds, runs.values(), strict=True)]
     # The policy is tiny, and torch's idle threads would spin on the cores that evaluate candidates.
     with one_thread(), progress("Searching", evaluations) as advanced:
         for done in range(0, evaluations, BATCH):

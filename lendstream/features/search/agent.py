@@ -5,8 +5,8 @@ from random import Random
 import numpy as np
 import torch
 
-from lendstream.features.search.space import Candidate, Move, Space
-from lendstream.features.search.trial import BATCH, Trial
+from lendstream.features.search.search_run import BATCH, SearchRun
+from lendstream.features.search.space import Candidate, Move, Part, Space
 
 _STEPS_PER_CHAIN = 2
 _HIDDEN = 32
@@ -34,10 +34,10 @@ class Policy(torch.nn.Module):
 
 
 class Agent:
-    """Runs a batch of chains side by side, and learns from them when they end."""
+    """Runs a batch of short chains of moves side by side, and updates the policy from them when they end."""
 
-    def __init__(self, space: Space, trial: Trial, seed: int) -> None:
-        self._space, self._trial, self._chance = space, trial, Random(seed)
+    def __init__(self, space: Space, run: SearchRun, seed: int) -> None:
+        self._space, self._run, self._chance = space, run, Random(seed)
         self._numbers = {move: number for number, move in enumerate(space.moves)}
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
@@ -46,7 +46,7 @@ class Agent:
         slots = np.array([slot for slot, _ in space.moves])
         self._same_slot = torch.from_numpy(slots[:, None] == slots).float()
         self._chains: list[Candidate] = []
-        self._worths: list[list[float]] = []
+        self._rewards: list[list[float]] = []
         self._log_chances: list[torch.Tensor] = []
         self._entropies: list[torch.Tensor] = []
 
@@ -55,16 +55,16 @@ class Agent:
             self._chains = self._move()
         else:
             self._chains = [self._start() for _ in range(BATCH)]
-        self._worths.append(self._trial.evaluate(self._chains))
-        if len(self._trial.curve) < _RANDOM_BATCHES:
-            self._chains, self._worths = [], []
-        elif len(self._worths) > _STEPS_PER_CHAIN:
+        self._rewards.append(self._run.evaluate(self._chains))
+        if len(self._run.curve) < _RANDOM_BATCHES:
+            self._chains, self._rewards = [], []
+        elif len(self._rewards) > _STEPS_PER_CHAIN:
             self._learn()
-            self._chains, self._worths, self._log_chances, self._entropies = [], [], [], []
+            self._chains, self._rewards, self._log_chances, self._entropies = [], [], [], []
 
     def _start(self) -> Candidate:
-        leaders = self._trial.leaders
-        if leaders and len(self._trial.curve) >= _RANDOM_BATCHES and self._chance.random() < _LEADER_STARTS:
+        leaders = self._run.leaders
+        if leaders and len(self._run.curve) >= _RANDOM_BATCHES and self._chance.random() < _LEADER_STARTS:
             return leaders[int(len(leaders) * self._chance.random() ** _RANK_BIAS)].candidate
         return self._space.draw(self._chance)
 
@@ -81,17 +81,17 @@ class Agent:
         return [row[pick] or candidate for row, pick, candidate in zip(options, picks, self._chains, strict=True)]
 
     def _options(self, candidate: Candidate) -> list[Candidate | None]:
-        """Where each move leads. Going back to a known candidate would teach nothing."""
-        known = self._trial.worth
+        """The candidate that each move leads to, or None if it is out of the space or already evaluated."""
+        known = self._run.rewards
         return [None if option in known else option for option in self._space.neighbours(candidate)]
 
     def _learn(self) -> None:
-        worths = np.array(self._worths)
-        returns = np.diff(worths, axis=0)
+        rewards = np.array(self._rewards)
+        returns = np.diff(rewards, axis=0)
         for step in reversed(range(len(returns) - 1)):
             returns[step] += _DISCOUNT * returns[step + 1]
-        # The baseline is a line in the worth that a step starts from: the better that is, the less there is to gain.
-        line = np.column_stack([np.ones(returns.size), worths[:-1].ravel()])
+        # The baseline is linear in the reward that a step starts from: the higher that is, the less there is to gain.
+        line = np.column_stack([np.ones(returns.size), rewards[:-1].ravel()])
         advantages = returns.ravel() - line @ np.linalg.lstsq(line, returns.ravel())[0]
         weights = torch.from_numpy(advantages / (advantages.std() or 1))
         objective = (weights * torch.cat(self._log_chances)).mean() + _ENTROPY_BONUS * torch.cat(self._entropies).mean()
@@ -101,4 +101,4 @@ class Agent:
 
 
 def _slots(candidate: Candidate) -> list[Move]:
-    return [*candidate.part._asdict().items(), ("versus", candidate.versus)]
+    return [*map(Move, Part._fields, candidate.part), Move("versus", candidate.versus)]

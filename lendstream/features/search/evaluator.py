@@ -12,12 +12,12 @@ from lendstream.features.kernels.cells import FALSE, MISSING, TRUE
 from lendstream.features.offline.entity_events import EntityEvents, load_events
 from lendstream.features.program import PICKING_AGGREGATES, Column, aggregated_column, cell_of, compared_column
 from lendstream.features.ratios import divide_columns
-from lendstream.features.search.loans import Loans
+from lendstream.features.search.loan_split import Loans
 from lendstream.features.search.space import Candidate, Filter, Part, Source
 from lendstream.features.survey import FieldProfile
 from lendstream.history.reader import History
 
-Catalogue = Mapping[Source, Sequence[FieldProfile]]
+FieldsBySource = Mapping[Source, Sequence[FieldProfile]]
 _CACHED_VALUES = 20_000_000
 
 
@@ -27,8 +27,8 @@ def value_column(profile: FieldProfile) -> Column:
 
 
 class Evaluator:
-    def __init__(self, history: History, loans: Loans, catalogue: Catalogue) -> None:
-        self.loans, self.catalogue, self._history = loans, catalogue, history
+    def __init__(self, history: History, loans: Loans, fields: FieldsBySource) -> None:
+        self.loans, self.fields, self._history = loans, fields, history
         # Most filters keep a small share of the events, so each is applied once.
         self.events = cache(self._events)
         self._part = lru_cache(_CACHED_VALUES // len(loans) + 2)(self._compute)
@@ -39,14 +39,15 @@ class Evaluator:
         return columns[0] if len(columns) == 1 else divide_columns(*columns)
 
     def load(self, sources: Sequence[Source]) -> None:
-        """Call before `values` is used from several threads, which would each load a source."""
+        """Loads these sources. Call it before using `values` from several threads, which would each load them."""
         for source in dict.fromkeys(sources):
             self.events(source, ())
 
     def _events(self, source: Source, where: Filter) -> EntityEvents:
         if where:
-            return self.events(source, where[:-1]).matching(*where[-1])
-        profiles = self.catalogue[source]
+            field, choices = where[-1]
+            return self.events(source, where[:-1]).matching(field, choices)
+        profiles = self.fields[source]
         picked = [value_column(profile) for profile in profiles if profile.numeric or profile.categories]
         columns = [column for profile in profiles for column in (compared_column(profile.name), value_column(profile))]
         events = load_events(self._history, self.loans.applications, *source, columns, picked)
@@ -60,7 +61,7 @@ class Evaluator:
         return self._number_categories(part, cells) if part.aggregate in PICKING_AGGREGATES else cells.view(np.float64)
 
     def _number_categories(self, part: Part, cells: Ints) -> Floats:
-        profile = next(profile for profile in self.catalogue[part.source] if profile.name == part.field)
+        profile = next(profile for profile in self.fields[part.source] if profile.name == part.field)
         if profile.numeric:
             return np.where((cells == FALSE) | (cells == TRUE), cells == TRUE, cells.view(np.float64))
         numbers = np.where(cells == MISSING, np.nan, len(profile.categories))

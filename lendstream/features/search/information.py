@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from lendstream.features.kernels import Floats, Ints
-from lendstream.features.search.loans import Flags
+from lendstream.features.search.loan_split import Flags
 
 _BINS = 10
 # Added to every count, so that a bin with no bad loan has a finite weight.
@@ -15,7 +15,7 @@ _SMOOTHING = 0.5
 
 @dataclass(frozen=True)
 class Binning:
-    """A bin holds the values up to and including its edge. The last count is of missing values (NaN)."""
+    """Counts of bad and good loans by bin. A bin includes its upper edge, and the last is of missing values (NaN)."""
 
     edges: Floats
     bads: Ints
@@ -58,12 +58,12 @@ class Binning:
         return np.log((self.bads / bads + prior) / (self.goods / goods + prior))
 
     def information_value(self) -> float:
-        """Less what noise alone would give, so it may be negative."""
+        """The IV, less what noise alone would give. It may therefore be negative."""
         bads, goods = max(self.bads.sum(), 1), max(self.goods.sum(), 1)
         noise = (np.count_nonzero(self.bads + self.goods) - 1) * (1 / bads + 1 / goods)
         return float((self.bads / bads - self.goods / goods) @ self.weights() - noise)
 
-    def chance_of_fluke(self, unseen: "Binning") -> float:
+    def p_value(self, unseen: "Binning") -> float:
         """A bound on the chance that unrelated labels would favour these weights as much as the unseen loans' do.
 
         Chernoff's bound holds for rare bins and few defaults, where the normal approximation does not.

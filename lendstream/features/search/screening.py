@@ -13,9 +13,9 @@ from lendstream.events.values import fold
 from lendstream.features.kernels.cells import MISSING
 from lendstream.features.offline import in_threads
 from lendstream.features.program import PICKING_AGGREGATES
-from lendstream.features.search import boosting
-from lendstream.features.search.evaluator import Catalogue, Evaluator, value_column
-from lendstream.features.search.space import Candidate, Filter, Offer, Part, Source, Space
+from lendstream.features.search.cross_validation import as_inputs, fit
+from lendstream.features.search.evaluator import Evaluator, FieldsBySource, value_column
+from lendstream.features.search.space import Candidate, Filter, Part, Source, SourceOptions, Space
 from lendstream.features.survey import FieldProfile, learnt_placeholders, shared_identifiers, survey_topic
 from lendstream.history.reader import History
 
@@ -31,7 +31,9 @@ _PERSON = FieldProfile(APPLICANT, numeric=False, events=0, distinct=0, categorie
 
 @dataclass(frozen=True)
 class Survey:
-    catalogue: Catalogue
+    """The fields and windows that each source could be searched with."""
+
+    fields: FieldsBySource
     windows: Mapping[Source, Sequence[str]]
 
 
@@ -39,30 +41,28 @@ def survey_sources(history: History, config: Config) -> Survey:
     """Every topic by every entity, with the fields that vary and are not excluded. It reads no labels."""
     exclude = config.credit.excludes
     identifiers = shared_identifiers(history, exclude)[:_MOST_IDENTIFIERS]
-    catalogue, windows = {}, {}
+    by_source, windows = {}, {}
     for topic in (APPLICATIONS, OUTCOMES) if config.credit.exclude_clickstream else (ACTIVITY, APPLICATIONS, OUTCOMES):
         profile = survey_topic(history, topic, exclude)
         carried = set(map(fold, history.attributes(topic)))
         for by in [APPLICANT] * bool(profile.events) + [name for name in identifiers if fold(name) in carried]:
             fields = [field for field in profile.fields[:_MOST_SURVEYED_FIELDS] if fold(field.name) != fold(by)]
-            catalogue[Source(topic, by)] = fields + [_PERSON] * (by != APPLICANT)
+            by_source[Source(topic, by)] = fields + [_PERSON] * (by != APPLICANT)
             windows[Source(topic, by)] = profile.windows if topic == ACTIVITY else _SLOW_WINDOWS
-    return Survey(catalogue, windows)
+    return Survey(by_source, windows)
 
 
 def without_placeholders(history: History, survey: Survey) -> History:
-    """Any entity of the survey may be in the result, so each loses the placeholders that training would then learn."""
-    counts: FeatureSet = {
-        str(source): Part(source, (), None, "count", "1d").definition() for source in survey.catalogue
-    }
+    """The history without the placeholders that training would learn for any of the surveyed entities."""
+    counts: FeatureSet = {str(source): Part(source, (), None, "count", "1d").definition() for source in survey.fields}
     return history.with_missing(learnt_placeholders(history, counts))
 
 
 def screen(evaluator: Evaluator, survey: Survey, seed: int) -> Space:
-    """Drops what too few loans have, then ranks the rest by their gain in one model of plain summaries of them all."""
-    evaluator.load(list(survey.catalogue))
-    probes = [probe for source in survey.catalogue for probe in _probes(source, survey)]
-    columns = in_threads(lambda probe: boosting.as_inputs(evaluator.values(Candidate(probe))), probes)
+    """Builds the search space from the filters and fields that gain most in one model of simple aggregates of all."""
+    evaluator.load(list(survey.fields))
+    probes = [probe for source in survey.fields for probe in _probes(source, survey)]
+    columns = in_threads(lambda probe: as_inputs(evaluator.values(Candidate(probe))), probes)
     fewest = max(_FEWEST_LOANS, _LEAST_SHARE * len(evaluator.loans))
     # Two filters that pick the same events are one choice, and the simpler comes first.
     firsts = {(probes[at].source, probes[at].field, columns[at].tobytes()): at for at in reversed(range(len(probes)))}
@@ -71,7 +71,7 @@ def screen(evaluator: Evaluator, survey: Survey, seed: int) -> Space:
         return Space({})
     # Each tree sees few columns, so that one strong column does not hide its alternatives.
     inputs = np.column_stack([columns[at] for at in useful])
-    model = boosting.fit(inputs, evaluator.loans.bad, column_share=0.3, seed=seed)
+    model = fit(inputs, evaluator.loans.bad, column_share=0.3, seed=seed)
     gains = model.get_score(importance_type="total_gain")
     # A filter or a field is one choice, whichever entity it is used with.
     filters: Counter[tuple[str, Filter]] = Counter()
@@ -83,17 +83,17 @@ def screen(evaluator: Evaluator, survey: Survey, seed: int) -> Space:
     kept_filters = {key for key, _ in filters.most_common(_KEPT_FILTERS)}
     kept_fields = {key for key, _ in fields.most_common(_KEPT_FIELDS)}
 
-    offers = {}
+    sources = {}
     for source in dict.fromkeys(probes[at].source for at in useful):
         wheres = [probes[at].where for at in useful if probes[at].source == source]
-        profiles = [p for p in survey.catalogue[source] if (source.on, p.name) in kept_fields or p is _PERSON]
+        profiles = [p for p in survey.fields[source] if (source.on, p.name) in kept_fields or p is _PERSON]
         aggregates = {
             where: _aggregates(evaluator, source, where, profiles)
             for where in [(), *wheres]
             if not where or (source.on, where) in kept_filters
         }
-        offers[source] = Offer(survey.windows[source], aggregates)
-    return Space(offers)
+        sources[source] = SourceOptions(survey.windows[source], aggregates)
+    return Space(sources)
 
 
 def _minority(column: np.ndarray) -> int:
@@ -102,7 +102,8 @@ def _minority(column: np.ndarray) -> int:
 
 
 def _probes(source: Source, survey: Survey) -> Iterator[Part]:
-    windows, profiles = survey.windows[source], survey.catalogue[source]
+    """A few simple features for each field and filter, which stand for it in screening."""
+    windows, profiles = survey.windows[source], survey.fields[source]
     for window in dict.fromkeys([windows[-1], windows[len(windows) * 2 // 3]]):
         yield Part(source, (), None, "count", window)
         for profile in profiles:

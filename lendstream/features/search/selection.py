@@ -8,26 +8,28 @@ from numpy.typing import NDArray
 
 from lendstream.config.features import APPLICANT
 from lendstream.features.offline import in_threads
-from lendstream.features.search.boosting import Judge
+from lendstream.features.search.cross_validation import CrossValidator
 from lendstream.features.search.evaluator import Evaluator
 from lendstream.features.search.information import Binning
-from lendstream.features.search.loans import Split
+from lendstream.features.search.loan_split import Split
+from lendstream.features.search.search_run import NEAR_COPY, SearchRun, unit_ranks
 from lendstream.features.search.space import Candidate, Source
-from lendstream.features.search.trial import NEAR_COPY, Trial, unit_ranks
 
 # At most this often, labels that are unrelated to every candidate still give a result.
 FALSE_ALARM = 0.02
-_EACH_FLUKE = 0.1
+_MAX_P_VALUE = 0.1
 # A ratio that is little better than one of its parts would only take that part's credit, and two more places.
 _RATIO_MARGIN = 1.5
 _SPARE_PLACES = 6
-_TWINS, _COMPARED_LOANS = 0.97, 20_000
+_DUPLICATE, _COMPARED_LOANS = 0.97, 20_000
 # No two features of the set have ranks that correlate this much.
 _MOST_ALIKE = 0.95
 
 
 @dataclass(frozen=True)
 class Confirmed:
+    """A candidate whose pattern showed again on the loans that the search did not see."""
+
     candidate: Candidate
     # Bins made on the searched loans, with their counts there and on the unseen ones.
     searched: Binning
@@ -41,33 +43,34 @@ class Choice:
     gain: float
 
     @property
-    def thrift(self) -> float:
-        """The gain for each place that it takes in the set. Forwarding activity counts double."""
+    def gain_per_feature(self) -> float:
+        """The gain for each feature that it adds to the set. One that needs activity forwarded counts as two."""
         candidate = self.confirmed.candidate
         return self.gain / len(members(candidate)) / (1 + candidate.forwards_activity)
 
 
-def finalists(trials: Sequence[Trial], searched: Evaluator) -> list[Candidate]:
+def finalists(runs: Sequence[SearchRun], searched: Evaluator) -> list[Candidate]:
     """The leaders, best first, and the best plain use of each filter and field, which may be weak but different."""
-    values = {candidate: value for trial in trials for candidate, value in trial.information_values.items()}
-    wanted = {leader.candidate for trial in trials for leader in trial.leaders}
+    values = {candidate: value for run in runs for candidate, value in run.information_values.items()}
+    wanted = {leader.candidate for run in runs for leader in run.leaders}
     ranked, families = sorted(values, key=lambda candidate: -values[candidate]), set()
     for candidate in ranked:
-        if candidate.versus is None and values[candidate] > 0 and candidate.part[:3] not in families:
-            families.add(candidate.part[:3])
+        family = candidate.part.source, candidate.part.where, candidate.part.field
+        if candidate.versus is None and values[candidate] > 0 and family not in families:
+            families.add(family)
             wanted.add(candidate)
     return list(dict.fromkeys(_plainest(candidate, searched) for candidate in ranked if candidate in wanted))
 
 
 def _plainest(candidate: Candidate, searched: Evaluator) -> Candidate:
-    """Most devices are one person's. A feature by device that only copies the applicant's own gives way to that."""
+    """The same feature by applicant if that is a near-copy, as it often is, since most devices are one person's."""
     own = Source(candidate.part.source.on, APPLICANT)
-    known = [None, *(profile.name for profile in searched.catalogue.get(own, ()))]
+    known = [None, *(profile.name for profile in searched.fields.get(own, ()))]
     if candidate.part.source == own or len(known) == 1 or any(part.field not in known for part in candidate.parts):
         return candidate
-    twin = candidate._replace(part=candidate.part._replace(source=own))
-    alike = unit_ranks(searched.values(twin)) @ unit_ranks(searched.values(candidate)) >= NEAR_COPY
-    return twin if alike and len(set(twin.parts)) == len(twin.parts) else candidate
+    by_applicant = candidate._replace(part=candidate.part._replace(source=own))
+    alike = unit_ranks(searched.values(by_applicant)) @ unit_ranks(searched.values(candidate)) >= NEAR_COPY
+    return by_applicant if alike and len(set(by_applicant.parts)) == len(by_applicant.parts) else candidate
 
 
 def confirm(candidates: Sequence[Candidate], evaluator: Evaluator, split: Split) -> list[Confirmed]:
@@ -80,35 +83,35 @@ def confirm(candidates: Sequence[Candidate], evaluator: Evaluator, split: Split)
 
     evaluator.load([part.source for candidate in candidates for part in candidate.parts])
     examined = in_threads(examine, candidates)
-    flukes = np.array([each.searched.chance_of_fluke(each.unseen) for each in examined])
+    p_values = np.array([each.searched.p_value(each.unseen) for each in examined])
     # The allowance is shared out among the candidates, and most of it goes to the search's favourites.
     shares = 1 / np.arange(1, len(examined) + 1)
-    if not (flukes * shares.sum() <= FALSE_ALARM * shares).any():
+    if not (p_values * shares.sum() <= FALSE_ALARM * shares).any():
         return []
-    passed = [examined[at] for at in np.argsort(flukes, kind="stable") if flukes[at] <= _EACH_FLUKE]
+    passed = [examined[at] for at in np.argsort(p_values, kind="stable") if p_values[at] <= _MAX_P_VALUE]
 
     def beats_its_parts(each: Confirmed) -> bool:
         parts = [examine(part).unseen.information_value() for part in members(each.candidate)[:-1]]
         return not parts or each.unseen.information_value() > _RATIO_MARGIN * max(parts)
 
     passed = list(filter(beats_its_parts, passed))
-    return _without_twins(sorted(passed, key=lambda each: each.candidate.versus is not None), evaluator)
+    return _without_duplicates(sorted(passed, key=lambda each: each.candidate.versus is not None), evaluator)
 
 
-def _without_twins(pool: Sequence[Confirmed], evaluator: Evaluator) -> list[Confirmed]:
+def _without_duplicates(pool: Sequence[Confirmed], evaluator: Evaluator) -> list[Confirmed]:
     """Keeps the first of candidates that are all but equal, which would otherwise split their credit."""
     kept: list[tuple[Confirmed, NDArray[np.float32]]] = []
     for each in pool:
         ranks = unit_ranks(evaluator.values(each.candidate)[:: len(evaluator.loans) // _COMPARED_LOANS + 1])
-        if all(abs(ranks @ other) < _TWINS for _, other in kept):
+        if all(abs(ranks @ other) < _DUPLICATE for _, other in kept):
             kept.append((each, ranks))
     return [each for each, _ in kept]
 
 
 def choose(
-    pool: Sequence[Confirmed], evaluator: Evaluator, judge: Judge, top: int, hurried: Callable[[], bool]
+    pool: Sequence[Confirmed], evaluator: Evaluator, validator: CrossValidator, top: int, is_late: Callable[[], bool]
 ) -> list[Choice]:
-    """The candidates that gain most for the places they take, best first.
+    """The candidates that gain most for the number of features that they add, best first.
 
     A second round among the best shows what each adds once its many relatives no longer share the credit.
     """
@@ -117,8 +120,8 @@ def choose(
         if not candidates:
             return []
         columns = np.column_stack([evaluator.values(each.candidate) for each in candidates])
-        choices = map(Choice, candidates, judge.gains(columns, quick=hurried()))
-        return sorted((choice for choice in choices if choice.gain > 0), key=lambda choice: -choice.thrift)
+        choices = map(Choice, candidates, validator.gains(columns, quick=is_late()))
+        return sorted((choice for choice in choices if choice.gain > 0), key=lambda choice: -choice.gain_per_feature)
 
     shortlist = _fill(ranked(pool), evaluator, 2 * top + _SPARE_PLACES)
     return _fill(ranked([each.confirmed for each in shortlist]), evaluator, top)

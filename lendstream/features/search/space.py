@@ -13,18 +13,25 @@ from lendstream.events.values import Scalar
 from lendstream.features.program import PICKING_AGGREGATES
 
 Filter = tuple[tuple[str, tuple[Scalar, ...]], ...]
-# A slot and its new value.
-Move = tuple[str, Any]
 _RATIO_SHARE = 0.25
 
 
+class Move(NamedTuple):
+    """Sets one slot of a `Part`, or a candidate's `versus`."""
+
+    slot: str
+    value: Any
+
+
 class Source(NamedTuple):
+    """A topic's events, grouped by one kind of entity."""
+
     on: str
     by: str
 
 
 class Part(NamedTuple):
-    """A velocity feature."""
+    """A velocity feature, as five slots. It is a candidate alone, or one part of a ratio."""
 
     source: Source
     where: Filter
@@ -58,8 +65,8 @@ class Candidate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Offer:
-    """What one source allows."""
+class SourceOptions:
+    """The windows, filters, fields and aggregates that one source can be searched with."""
 
     # Shortest first.
     windows: Sequence[str]
@@ -67,36 +74,43 @@ class Offer:
     aggregates: Mapping[Filter, Mapping[str | None, Sequence[str]]]
 
 
+class _Neighbours(NamedTuple):
+    """For each move of a slot: the part that it gives, and the ratio to that part. None if out of the space."""
+
+    parts: list[Part | None]
+    ratios: list[Candidate | None]
+
+
 class Space:
-    def __init__(self, offers: Mapping[Source, Offer]) -> None:
-        self.offers = offers
-        moves: dict[Move, None] = {}
-        for source, offer in offers.items():
-            moves |= dict.fromkeys([("source", source), *(("window", window) for window in offer.windows)])
-            for where, fields in offer.aggregates.items():
-                moves["where", where] = None
+    def __init__(self, sources: Mapping[Source, SourceOptions]) -> None:
+        self.sources = sources
+        settings: dict[tuple[str, Any], None] = {}
+        for source, options in sources.items():
+            settings |= dict.fromkeys([("source", source), *(("window", window) for window in options.windows)])
+            for where, fields in options.aggregates.items():
+                settings["where", where] = None
                 for field, aggregates in fields.items():
-                    moves |= dict.fromkeys([("field", field), *(("aggregate", name) for name in aggregates)])
-        self._part_moves = list(moves)
-        self.moves: list[Move] = [*moves, ("versus", None), *(("versus", move) for move in moves)]
+                    settings |= dict.fromkeys([("field", field), *(("aggregate", name) for name in aggregates)])
+        self._part_moves = moves = [Move(slot, value) for slot, value in settings]
+        self.moves: list[Move] = [*moves, Move("versus", None), *(Move("versus", move) for move in moves)]
         self.parts = {
             Part(source, where, field, aggregate, window)
-            for source, offer in offers.items()
-            for where, fields in offer.aggregates.items()
+            for source, options in sources.items()
+            for where, fields in options.aggregates.items()
             for field, aggregates in fields.items()
-            for aggregate, window in product(aggregates, offer.windows)
+            for aggregate, window in product(aggregates, options.windows)
         }
         self._part_neighbours = lru_cache(2000)(self._move_part)
         self.neighbours = lru_cache(1000)(self._neighbours)
-        self._families = [(source, where) for source, offer in offers.items() for where in offer.aggregates]
+        self._families = [(source, where) for source, options in sources.items() for where in options.aggregates]
 
     def draw(self, chance: Random) -> Candidate:
-        """Slot by slot, evenly. Ratios far outnumber the rest, so they get a fixed share."""
+        """A random candidate, with each slot drawn evenly. Ratios far outnumber the rest, so they get a fixed share."""
         source, where = chance.choice(self._families)
-        fields = self.offers[source].aggregates[where]
+        fields = self.sources[source].aggregates[where]
         field, aggregate = chance.choice([(field, name) for field, names in fields.items() for name in names])
-        part = Part(source, where, field, aggregate, chance.choice(self.offers[source].windows))
-        if chance.random() < _RATIO_SHARE and (ratios := list(filter(None, self._part_neighbours(part)[1]))):
+        part = Part(source, where, field, aggregate, chance.choice(self.sources[source].windows))
+        if chance.random() < _RATIO_SHARE and (ratios := list(filter(None, self._part_neighbours(part).ratios))):
             return chance.choice(ratios)
         return Candidate(part)
 
@@ -109,16 +123,15 @@ class Space:
         )
         return [*moved, Candidate(candidate.part), *ratios]
 
-    def _move_part(self, part: Part) -> tuple[list[Part | None], list[Candidate | None]]:
-        """For each move of a slot, the part that it gives, and the ratio to that part."""
-        moved = (self._settled(_changed(part, move), move[0]) for move in self._part_moves)
+    def _move_part(self, part: Part) -> _Neighbours:
+        moved = (self._settled(_changed(part, move), move.slot) for move in self._part_moves)
         ratios = [Candidate(part, move) if self._divides(part, move) else None for move in self._part_moves]
-        return [each if each in self.parts else None for each in moved], ratios
+        return _Neighbours([each if each in self.parts else None for each in moved], ratios)
 
     def _settled(self, part: Part, changed: str) -> Part:
-        """A field and an aggregate must suit each other, so changing one may take the other along."""
-        offer = self.offers[part.source]
-        fields = offer.aggregates.get(part.where, {})
+        """The part with a field and an aggregate that suit each other, after a change to one of its slots."""
+        options = self.sources[part.source]
+        fields = options.aggregates.get(part.where, {})
         if part.aggregate in fields.get(part.field, ()):
             return part
         if changed == "aggregate":
@@ -136,19 +149,19 @@ class Space:
         if self._is_category(part) or self._is_category(other):
             return False
         if slot == "window":
-            windows = self.offers[part.source].windows
+            windows = self.sources[part.source].windows
             return windows.index(value) > windows.index(part.window)
         if slot == "aggregate":
             return _unit(part.aggregate) == _unit(value)
         return slot != "source" or bool(value.on == part.source.on)
 
     def _is_category(self, part: Part) -> bool:
-        return part.aggregate in PICKING_AGGREGATES and _changed(part, ("aggregate", "sum")) not in self.parts
+        return part.aggregate in PICKING_AGGREGATES and _changed(part, Move("aggregate", "sum")) not in self.parts
 
 
 def _changed(part: Part, move: Move) -> Part:
     slots = list(part)
-    slots[_SLOTS[move[0]]] = move[1]
+    slots[_SLOTS[move.slot]] = move.value
     return Part._make(slots)
 
 

@@ -8,12 +8,12 @@ from markupsafe import Markup
 from lendstream.config.features import FeatureSet
 from lendstream.features.naming import describe
 from lendstream.features.program import PICKING_AGGREGATES
-from lendstream.features.search.loans import Split
-from lendstream.features.search.measuring import Measurement
+from lendstream.features.search.cross_validation import Measurement
+from lendstream.features.search.loan_split import Split
 from lendstream.features.search.screening import Survey
+from lendstream.features.search.search_run import SearchRun
 from lendstream.features.search.selection import Choice
 from lendstream.features.search.space import Candidate, Space
-from lendstream.features.search.trial import Trial
 from lendstream.reports import Section, bullets, charts, tables
 
 FIELDS, DEFAULTS, FOUND = "Application fields alone", "With the default features", "With the found features"
@@ -25,7 +25,7 @@ class Findings:
     split: Split
     survey: Survey
     space: Space
-    trials: Mapping[str, Trial]
+    runs: Mapping[str, SearchRun]
     cut_short: bool
     choices: Sequence[Choice]
     features: FeatureSet
@@ -34,7 +34,7 @@ class Findings:
 
 
 def notes(found: Findings) -> list[str]:
-    split, evaluated = found.split, len({candidate for trial in found.trials.values() for candidate in trial.worth})
+    split, evaluated = found.split, len({candidate for run in found.runs.values() for candidate in run.rewards})
     lines = [
         f"The search evaluated {evaluated:,} candidates against {split.target}, "
         f"on {len(split.loans):,} labelled applications ({int(split.loans.bad.sum()):,} positive)."
@@ -43,7 +43,7 @@ def notes(found: Findings) -> list[str]:
         lines.append(f"{split.target} is not a default label: these features were not tested against default.")
     if found.cut_short:
         lines.append("It was stopped early, so this is the best result so far.")
-    if not found.space.offers:
+    if not found.space.sources:
         return [*lines, "It found nothing: too few of these applications have earlier events that differ."]
     if not found.features:
         return [*lines, "It found nothing: no candidate helped beyond chance on the applications kept from the search."]
@@ -66,7 +66,7 @@ def sections(found: Findings) -> list[Section]:
     result = Section(
         "Feature search", [bullets(notes(found)), tables.table(["Model", "Features", "AUC", "Gain", "Mean IV"], gains)]
     )
-    if not found.space.offers:
+    if not found.space.sources:
         return [result]
     chosen = [_features(found), _bins(found)] if found.choices else []
     return [result, _curves(found), *chosen, _space(found)]
@@ -80,19 +80,20 @@ def _measured_on(split: Split) -> str:
 
 def _curves(found: Findings) -> Section:
     curves = {
-        name: ([0, *(count for count, _ in trial.curve)], [0, *(value for _, value in trial.curve)])
-        for name, trial in found.trials.items()
+        name: ([0, *(count for count, _ in run.curve)], [0, *(value for _, value in run.curve)])
+        for name, run in found.runs.items()
     }
-    agent, baseline = found.trials.values()
-    best, reached = baseline.curve[-1][1], agent.evaluations_to_reach(baseline.curve[-1][1])
+    agent, baseline = found.runs.values()
+    best = baseline.curve[-1].mean_information_value
+    reached = agent.evaluations_to_reach(best)
     verdict = "The agent did not reach it." if reached is None else f"The agent reached it in {reached:,}."
     if (default_value := found.measured[DEFAULTS].mean_information_value) is not None:
-        curves["default features"] = ([0, len(agent.worth)], [default_value] * 2)
+        curves["default features"] = ([0, len(agent.rewards)], [default_value] * 2)
     return Section(
         "Learning curves",
         [
             "The mean information value (IV) of each search's best candidates, near-copies left out, on the searched "
-            f"applications. Random search ended at {best:.3f} after {len(baseline.worth):,} evaluations. {verdict}",
+            f"applications. Random search ended at {best:.3f} after {len(baseline.rewards):,} evaluations. {verdict}",
             charts.line("Best set so far", curves, "Distinct evaluations", "Mean IV"),
         ],
     )
@@ -138,7 +139,7 @@ def _bin_chart(found: Findings, choice: Choice) -> Markup:
 
 def _bin_labels(found: Findings, choice: Choice) -> list[str]:
     part, edges = choice.confirmed.candidate.part, choice.confirmed.searched.edges
-    for profile in found.survey.catalogue[part.source]:
+    for profile in found.survey.fields[part.source]:
         if profile.name == part.field and part.aggregate in PICKING_AGGREGATES and not profile.numeric:
             texts = [*(str(category) for category, _ in profile.categories), "other"]
             starts = [0, *(int(edge) + 1 for edge in edges)]
@@ -152,11 +153,11 @@ def _space(found: Findings) -> Section:
         (
             source.on,
             source.by,
-            len(offer.aggregates),
-            ", ".join(filter(None, offer.aggregates[()])),
-            " ".join(offer.windows),
+            len(options.aggregates),
+            ", ".join(filter(None, options.aggregates[()])),
+            " ".join(options.windows),
         )
-        for source, offer in found.space.offers.items()
+        for source, options in found.space.sources.items()
     ]
     return Section(
         "Search space",

@@ -58,7 +58,7 @@ class Loans:
 
 @dataclass(frozen=True)
 class Split:
-    """Each loan is in exactly one part."""
+    """The loans, divided among the stages of the search. Each is in exactly one part."""
 
     target: str
     loans: Loans
@@ -97,7 +97,7 @@ def split_loans(
 
 
 def thinned(loans: Loans, seed: int) -> Loans:
-    """Information value does not depend on the classes' shares, so a large class can be sampled."""
+    """The loans with each large class sampled down. Information value does not depend on the classes' shares."""
     lots, wanted = np.random.default_rng(seed).random(len(loans)), np.zeros(len(loans), np.bool_)
     for rows in (loans.bad, ~loans.bad):
         wanted |= rows & (lots * rows.sum() < _MOST_OF_A_CLASS)
@@ -114,7 +114,7 @@ def rarer_class(bad: Flags) -> int:
 
 
 def _draw_applicants(loans: Loans, eligible: Flags, chance: np.random.Generator) -> Flags:
-    """Whole applicants, since one person's loans share their events; and the same share of each class."""
+    """Draws the loans to search: the same share of each class, by whole applicants, whose loans share events."""
     person = loans.applications["applicant_id"].rank("dense").to_numpy().astype(np.int64)
     has_loan, has_bad = (np.bincount(person, rows) > 0 for rows in (eligible, eligible & loans.bad))
     drawn = np.zeros(len(has_loan), np.bool_)

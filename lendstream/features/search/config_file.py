@@ -12,6 +12,7 @@ from lendstream.features.search.space import Candidate
 
 
 def named_features(candidates: Sequence[Candidate]) -> tuple[FeatureSet, dict[Candidate, str]]:
+    """The candidates as a feature set, each ratio after its parts, and the name that each got."""
     features: FeatureSet = {}
     names: dict[Candidate, str] = {}
     for member in dict.fromkeys(member for candidate in candidates for member in members(candidate)):

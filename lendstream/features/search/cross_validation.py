@@ -1,12 +1,22 @@
-"""The small XGBoost model that screens columns and judges what a feature adds."""
+"""The small XGBoost model that screens columns, and measures what a feature or a finished set adds."""
+
+from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 import xgboost
 from numpy.typing import NDArray
 
+from lendstream.config.features import FeatureSet
 from lendstream.features.kernels import Floats, Ints
 from lendstream.features.offline import in_threads
-from lendstream.features.search.loans import Flags, Split, rarer_class
+from lendstream.features.offline.feature_table import feature_table
+from lendstream.features.offline.field_values import Sent, as_commonest_kind
+from lendstream.features.search.information import Binning
+from lendstream.features.search.loan_split import Flags, Loans, Split, as_model_input, rarer_class
+from lendstream.history.columns import KINDS, kind_of
+from lendstream.history.reader import History
+from lendstream.stats import auc
 
 Inputs = NDArray[np.float32]
 
@@ -28,12 +38,12 @@ def _matrix(inputs: Inputs, bad: Flags | None = None) -> xgboost.DMatrix:
 
 
 def fit(inputs: Inputs, bad: Flags, column_share: float, seed: int) -> xgboost.Booster:
-    """Each tree sees only a share of the columns, so that one strong column does not hide its alternatives."""
+    """Fits the model. Each tree sees a share of the columns, so that a strong one does not hide its alternatives."""
     own = {"base_score": (bad.sum() + 0.5) / (len(bad) + 1), "colsample_bytree": column_share, "seed": seed % 2**31}
     return xgboost.train(_PARAMETERS | own | {"nthread": 1}, _matrix(inputs, bad), _ROUNDS)
 
 
-class Judge:
+class CrossValidator:
     """Cross-validates models of the applications' own fields plus some features. Test loans are never fitted on."""
 
     def __init__(self, split: Split, fields: Floats, seed: int) -> None:
@@ -75,3 +85,34 @@ class Judge:
         training = ~self._split.tested
         training[rows] = False
         return fit(inputs[training], self._bad[training], column_share, self._seed + number)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    features: int
+    auc: float
+    mean_information_value: float | None
+
+
+def feature_matrix(history: History, features: FeatureSet, loans: Loans) -> Floats:
+    """A row for each loan and a column for each feature. Categories are numbered."""
+    table = feature_table(history, features, applications=loans.applications)
+    columns = [as_model_input(as_commonest_kind(_by_kind(table[name]))) for name in features]
+    return np.column_stack([np.empty((len(loans), 0)), *columns])
+
+
+def _by_kind(column: pl.Series) -> Sent:
+    if column.dtype == pl.Struct:
+        return {kind: column.struct.field(kind) for kind in KINDS}
+    return {kind_of(column.dtype) or "number": column}
+
+
+def measure(columns: Floats, split: Split, validator: CrossValidator) -> Measurement:
+    """Measures a feature set on the test loans or, if there are none, on the loans that the set was chosen on."""
+    bad, scored = split.loans.bad, split.tested if split.tested.any() else split.unseen
+    values = [
+        Binning.fit(column[~scored], bad[~scored]).recount(column[scored], bad[scored]).information_value()
+        for column in columns.T
+    ]
+    ranked = auc(bad[scored], validator.predict(columns)[scored])
+    return Measurement(len(values), ranked, float(np.mean(values)) if values else None)
