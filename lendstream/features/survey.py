@@ -115,7 +115,8 @@ def _placeholder_values(history: History, name: str) -> list[Scalar]:
     keys = entity_keys(sent)
     is_placeholder = keys.is_in(_placeholders(_holders(applications, keys))["value"].implode())
     spellings = [value for column in sent.values() for value in _distinct_values(column.filter(is_placeholder))]
-    return list({comparable(value): value for value in reversed(spellings)}.values())
+    # A code matches in any spelling, so one of each will do.
+    return sorted({comparable(value): value for value in reversed(spellings)}.values(), key=str)
 
 
 def _holders(applications: pl.DataFrame, keys: pl.Series) -> pl.DataFrame:
