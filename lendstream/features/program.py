@@ -47,7 +47,7 @@ def aggregated_column(field: str, aggregate: str) -> Column:
 
 
 def columns_of(features: Iterable[Velocity]) -> list[Column]:
-    columns = []
+    columns: list[Column] = []
     for feature in features:
         columns += map(compared_column, feature.where)
         if feature.field is not None:

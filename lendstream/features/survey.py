@@ -128,13 +128,13 @@ def _placeholders(holders: pl.DataFrame) -> pl.DataFrame:
     """The rows of `holders` that are placeholders. A field that is shared by design, such as a retailer, has none."""
     counts = holders["count"]
     fewest, most = _PLACEHOLDER_HOLDERS
-    is_suspect = counts >= min(max(_PLACEHOLDER_SHARE * counts.sum(), fewest), most)
+    is_suspect = counts >= min(max(_PLACEHOLDER_SHARE * int(counts.sum()), fewest), most)
     personal = counts.filter(counts <= _HOUSEHOLD)
     # E-mail domains also have many values of one person each, but most people use one of a few large ones. Only the
     # commonest value is not held against a field, since a single placeholder may stand in for most people.
     is_personal = (
         len(personal) >= _FEWEST_PERSONAL_VALUES
-        and personal.sum() >= _PERSONAL_SHARE * counts.filter(~is_suspect).sum()
+        and personal.sum() >= _PERSONAL_SHARE * int(counts.filter(~is_suspect).sum())
         and personal.sum() >= counts.filter(is_suspect)[1:].sum()
     )
     return holders.filter(is_suspect & is_personal)
