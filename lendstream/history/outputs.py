@@ -34,8 +34,8 @@ def output_schema(topic: str) -> pl.Schema:
     return pl.Schema({name: _COLUMN_TYPES.get(kind, kind) for name, kind in _field_types(topic).items()})
 
 
-def scan_outputs(topic: str, paths: Sequence[Path]) -> pl.LazyFrame:
-    """An absent field has the schema's default, or is null. A record that was stored twice comes once."""
+def scan_outputs(topic: str, paths: Sequence[Path], *, defaults: bool = True) -> pl.LazyFrame:
+    """An absent field is null or, with `defaults`, the schema's default. A record that was stored twice comes once."""
     schema = output_schema(topic)
     tables = [
         pl.LazyFrame(schema=schema),
@@ -43,7 +43,7 @@ def scan_outputs(topic: str, paths: Sequence[Path]) -> pl.LazyFrame:
         *map(spool, _decode_lines(topic, [path for path in paths if path.suffix != ".parquet"])),
     ]
     distinct = pl.concat(tables, how="diagonal").filter(pl.col("id").is_null() | pl.col("id").is_first_distinct())
-    return _with_defaults(topic, distinct)
+    return _with_defaults(topic, distinct) if defaults else distinct
 
 
 def standing_scores(scores: pl.LazyFrame, applications: pl.LazyFrame | None = None) -> pl.LazyFrame:

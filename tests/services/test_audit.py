@@ -70,6 +70,16 @@ def test_decisions_are_listed_by_bundle_and_time(audit, replayed, bundle):
     assert in_march and [json.loads(line)["application_id"] for line in listed] == in_march
 
 
+def test_a_revised_application_is_compared_and_listed_once(audit, replayed, bundle):
+    both = [*replayed, *(score | {"id": f"{score['id']}-2", "revision": 2, "decision": "refer"} for score in replayed)]
+    outputs = {"credit-scores": both, "shadow-scores": [score | {"bundle": "new"} for score in both]}
+    assert json.loads(audit(outputs, "compare", "--json", bundles=()))["applications"] == len(replayed)
+    listed = map(json.loads, audit(outputs, "verify", "--decisions-of", verify(bundle)).splitlines())
+    assert [(row["revision"], row["decision"], row["standing"]) for row in listed] == [(2, "refer", True)] * len(
+        replayed
+    )
+
+
 def test_a_worse_challenger_is_called_worse(audit, replayed):
     reversed_scores = [
         score | {"bundle": "new", "targets": {"credit": 1 - score["targets"]["credit"]}} for score in replayed

@@ -23,7 +23,7 @@ def run(
     """
     import msgspec
 
-    from lendstream.analysis.audit.comparison import compare_shadows, describe_comparison
+    from lendstream.analysis.comparison import compare_shadows, describe_comparison
     from lendstream.config import load_config
     from lendstream.history.reader import History
 

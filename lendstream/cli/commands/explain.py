@@ -13,7 +13,7 @@ def run(
     config: Path | None = None,
     json: bool = False,
 ) -> None:
-    """Show an application's inputs, reasons and bundle, and compute its score again to prove it.
+    """Show an application's inputs, reasons and revisions, and compute its score again to prove it.
 
     Parameters
     ----------
@@ -22,23 +22,25 @@ def run(
     history
         A recorded history, or a history and then a replay's output folder. May be repeated.
     bundle
-        A bundle, or a folder of them. Those that were promoted are in the recorded history. May be repeated.
+        A bundle, or a folder of them. Not needed for a recorded history. May be repeated.
     config
-        The policy's file, to check the decision too.
+        The policy's file, to check the decision too. Not needed for a recorded history.
     json
-        Print JSON.
+        Print a line of JSON for each revision.
     """
     import msgspec
 
-    from lendstream.analysis.audit.explanation import describe_explanation, explain
-    from lendstream.analysis.audit.shelf import Shelf
+    from lendstream.analysis.explanation import describe_explanations, explain
+    from lendstream.analysis.recorded import AuditTrail
     from lendstream.config import load_config
     from lendstream.errors import UserError
     from lendstream.history.reader import History
 
-    policy = load_config(config).policy if config else None
-    explanations = explain(History.open(*history), Shelf(history, bundle or []), application_id, policy)
-    for each in explanations:
-        print(msgspec.json.encode(each).decode() if json else describe_explanation(each))
+    trail = AuditTrail(History.open(*history), bundle or [], load_config(config) if config else None)
+    explanations = explain(trail, application_id)
+    if json:
+        print(msgspec.json.Encoder().encode_lines(explanations).decode(), end="")
+    else:
+        print(describe_explanations(explanations))
     if any(each.differences for each in explanations):
         raise UserError("the recorded score is not what its bundle gives for its inputs.")

@@ -9,6 +9,7 @@ def run(
     *,
     history: Annotated[list[Path], Parameter(env_var="LENDSTREAM_HISTORY")],
     bundle: list[Path] | None = None,
+    config: Path | None = None,
     since: datetime | None = None,
     until: datetime | None = None,
     decisions_of: str | None = None,
@@ -22,33 +23,35 @@ def run(
     history
         A recorded history, or a history and then a replay's output folder. May be repeated.
     bundle
-        A bundle, or a folder of them. Those that were promoted are in the recorded history. May be repeated.
+        A bundle, or a folder of them. Not needed for a recorded history. May be repeated.
+    config
+        The policy's file, for its missing codes. Not needed for a recorded history.
     since
         Only applications from this day or time. Without an offset it is UTC.
     until
         Only applications before this day or time.
     decisions_of
-        A bundle's version or folder: print its decisions as JSON Lines, and compare nothing.
+        A bundle's version or folder: print its last decision on each application as JSON Lines, and compare nothing.
     """
     import sys
 
     import msgspec
 
     from lendstream._util.progress import notice
-    from lendstream.analysis.audit.scores import decisions, scores_between
-    from lendstream.analysis.audit.shelf import Shelf
-    from lendstream.analysis.audit.verification import verify_features
+    from lendstream.analysis.recorded import AuditTrail
+    from lendstream.analysis.verification import verify_features
+    from lendstream.config import load_config
     from lendstream.errors import UserError
     from lendstream.history.reader import History
     from lendstream.models.manifest import verify
 
-    opened = History.open(*history)
-    scores = scores_between(opened, since, until)
+    trail = AuditTrail(History.open(*history), bundle or [], load_config(config) if config else None)
+    scores = trail.scores_between(since, until)
     if decisions_of:
         version = verify(Path(decisions_of)) if Path(decisions_of).is_dir() else decisions_of
-        sys.stdout.write(decisions(scores, version).write_ndjson())
+        sys.stdout.write(trail.decisions(scores, version).write_ndjson())
         return
-    verdict = verify_features(opened, Shelf(history, bundle or []), scores)
+    verdict = verify_features(trail, scores)
     for difference in verdict.differences:
         print(msgspec.json.encode(difference).decode())
     notice(verdict.summary())

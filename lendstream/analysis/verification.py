@@ -10,15 +10,16 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from lendstream.analysis.audit.shelf import Shelf
+from lendstream.analysis.recorded import AuditTrail
 from lendstream.config.features import APPLICANT, FeatureSet, Velocity, velocities
+from lendstream.config.fields import missing_codes
 from lendstream.engine.reach import TRUSTED_FOR_MS
 from lendstream.events import AttributeValue
 from lendstream.events.encoding import output_id
 from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES
 from lendstream.features.offline.feature_table import feature_table
+from lendstream.features.offline.field_values import entity_keys, scan_fields, sent_values
 from lendstream.features.ratios import with_ratios
-from lendstream.history.columns import KINDS, attribute_column
 from lendstream.history.folder import topic_files
 from lendstream.history.reader import History
 from lendstream.history.spool import scan_parquet
@@ -32,7 +33,10 @@ ERASED = "someone has been erased since, and may have shared the entity"
 
 @dataclass
 class Difference:
+    """One feature of one score, and the likely reason why its rebuilt value is another."""
+
     application_id: str
+    revision: int
     time: str
     feature: str
     scored: AttributeValue
@@ -42,10 +46,15 @@ class Difference:
 
 @dataclass
 class Verdict:
+    """What `verify_features` found. Every revision's score is compared."""
+
     compared: int = 0
+    applications: int = 0
     # Scores whose application is not in the history, such as those of erased people.
     left_out: int = 0
     differences: list[Difference] = field(default_factory=list)
+    # Differences with no known cause that are in scores of the first release.
+    in_unchecked_scores: int = 0
 
     @property
     def unexplained(self) -> int:
@@ -53,29 +62,44 @@ class Verdict:
 
     def summary(self) -> str:
         causes = Counter(difference.cause or "no known cause" for difference in self.differences)
-        lines = [f"Compared the features of {self.compared:,} scores: {len(self.differences) or 'no'} values differ."]
+        lines = [
+            f"Compared the features of {self.compared:,} scores of {self.applications:,} applications: "
+            f"{len(self.differences) or 'no'} values differ."
+        ]
         lines += [f"  {count:,}: {cause}" for cause, count in causes.most_common()]
         if self.left_out:
-            lines.append(f"Left out {self.left_out:,} scores whose applications were erased or are not in the history.")
+            lines.append(f"Left out {self.left_out:,} scores whose applications were erased, repeated or not recorded.")
+        if self.in_unchecked_scores:
+            lines.append(
+                f"{self.in_unchecked_scores:,} with no known cause are in scores of an earlier release, which took "
+                "other spellings and placeholders at face value, and counted an application each time it was sent."
+            )
         return "\n".join(lines)
 
 
-def verify_features(history: History, shelf: Shelf, scores: pl.DataFrame) -> Verdict:
-    applications = history.scan(APPLICATIONS).sort("time", "event_id", "applicant_id").collect()
-    ids = pl.Series(
-        [output_id(CREDIT_SCORES, *cause) for cause in applications.select(APPLICANT, "event_id").iter_rows()],
-        dtype=pl.String,
+def verify_features(trail: AuditTrail, scores: pl.DataFrame) -> Verdict:
+    versions = trail.history.scan(APPLICATIONS, ()).sort("time", "event_id", "applicant_id").collect()
+    ids = [output_id(CREDIT_SCORES, *cause) for cause in versions.select(APPLICANT, "event_id").iter_rows()]
+    scored = versions.with_columns(id=pl.Series(ids, dtype=pl.String)).join(
+        scores.select("id", "bundle", "policy", "features", "incomplete_features", "unchecked"),
+        on="id",
+        maintain_order="left",
     )
-    scored = applications.with_columns(id=ids).join(
-        scores.select("id", "bundle", "features", "incomplete_features"), on="id", maintain_order="left"
-    )
-    verdict = Verdict(len(scored), len(scores) - len(scored))
-    for (version,), group in scored.group_by("bundle", maintain_order=True):
-        verdict.differences += _differences(history, shelf.bundle(str(version)).features, group)
+    verdict = Verdict(len(scored), scored.n_unique([APPLICANT, "application_id"]), len(scores) - len(scored))
+    for (version, policy), group in scored.group_by("bundle", "policy", maintain_order=True):
+        bundle, config = trail.bundles.get(str(version)), trail.configs.get(str(policy))
+        # The workers dropped these before they reached any window.
+        history = trail.history.with_missing(bundle.missing).with_missing(
+            missing_codes(config.fields if config else {})
+        )
+        for difference, is_unchecked in _differences(history, bundle.features, group):
+            verdict.differences.append(difference)
+            verdict.in_unchecked_scores += is_unchecked and difference.cause is None
     return verdict
 
 
-def _differences(history: History, features: FeatureSet, scored: pl.DataFrame) -> Iterator[Difference]:
+def _differences(history: History, features: FeatureSet, scored: pl.DataFrame) -> Iterator[tuple[Difference, bool]]:
+    """Each comes with whether its score is `unchecked`."""
     parts = velocities(features)
     rebuilt = feature_table(history, dict(parts), check=False, applications=scored)
     overtaken = cache(lambda name: _overtaken(history, parts[name], scored))
@@ -86,7 +110,12 @@ def _differences(history: History, features: FeatureSet, scored: pl.DataFrame) -
         expected = with_ratios(features, live) | {name: _plain(row[name]) for name in parts}
         for name in (name for name in features if not _same(live.get(name), expected[name])):
             difference = Difference(
-                score["application_id"], format_time(score["time"]), name, live.get(name), expected[name]
+                score["application_id"],
+                score["revision"],
+                format_time(score["time"]),
+                name,
+                live.get(name),
+                expected[name],
             )
             if name in parts:
                 if name in msgspec.json.decode(score["incomplete_features"]):
@@ -99,16 +128,14 @@ def _differences(history: History, features: FeatureSet, scored: pl.DataFrame) -
                     and parts[name].by != APPLICANT
                 ):
                     difference.cause = ERASED
-            yield difference
+            yield difference, score["unchecked"]
 
 
 def _overtaken(history: History, feature: Velocity, scored: pl.DataFrame) -> set[str]:
     """The ids of the scores whose window holds an event that the worker cannot have seen in time."""
-    events, applications = (
-        table.join(_arrivals(history, topic), on=[APPLICANT, "event_id"]).with_columns(
-            entity=_entity(table, feature.by)
-        )
-        for topic, table in ((feature.on, history.scan(feature.on)), (APPLICATIONS, scored.lazy()))
+    events = _with_entities(history, feature.on, feature.by)
+    applications = _with_entities(history, APPLICATIONS, feature.by).join(
+        scored.lazy().select("id", APPLICANT, "event_id"), on=[APPLICANT, "event_id"]
     )
     margin_ms = 0 if feature.by == APPLICANT else TRUSTED_FOR_MS
     pairs = applications.select("id", "entity", "time", "arrived").join(
@@ -130,9 +157,12 @@ def _arrivals(history: History, topic: str) -> pl.LazyFrame:
     return table.group_by(APPLICANT, "event_id").min()
 
 
-def _entity(table: pl.LazyFrame, by: str) -> pl.Expr:
-    names = [name for name in (by, *(attribute_column(kind, by) for kind in KINDS)) if name in table.collect_schema()]
-    return pl.coalesce(pl.lit(None, pl.String), *(pl.col(name).cast(pl.String) for name in names))
+def _with_entities(history: History, topic: str, by: str) -> pl.LazyFrame:
+    """The topic's recorded events, each with its `entity` and the time when it `arrived`."""
+    events = scan_fields(history, topic, [by]).collect()
+    entities = events[APPLICANT] if by == APPLICANT else entity_keys(sent_values(events, topic, by))
+    keys = events.select(APPLICANT, "event_id", "time", entity=entities)
+    return keys.lazy().join(_arrivals(history, topic), on=[APPLICANT, "event_id"])
 
 
 def _plain(value: Any) -> Any:

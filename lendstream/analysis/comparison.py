@@ -10,16 +10,20 @@ from lendstream.config.labels import LabelSettings
 from lendstream.errors import UserError
 from lendstream.events.topics import CREDIT_SCORES, SHADOW_SCORES
 from lendstream.history.labels import TARGETS, credit_labels
+from lendstream.history.outputs import standing_scores
 from lendstream.history.reader import History
 from lendstream.stats import Estimate, auc, auc_estimate
 
 # With fewer of either outcome, the interval's normal approximation is too rough to act on.
 _LEAST_OF_EACH = 10
-_KEY = "applicant_id", "application_id", "time"
+_APPLICATION = ["applicant_id", "application_id"]
+_KEY = [*_APPLICATION, "revision"]
 
 
 @dataclass(frozen=True)
 class TargetComparison:
+    """The AUCs are null while too few labels are known."""
+
     target: str
     labelled: int
     positives: int
@@ -30,6 +34,8 @@ class TargetComparison:
 
 @dataclass(frozen=True)
 class Comparison:
+    """One challenger against one serving bundle, on the applications that both scored."""
+
     serving: str
     challenger: str
     applications: int
@@ -42,14 +48,23 @@ class Comparison:
 
 
 def compare_shadows(history: History, settings: LabelSettings) -> Iterator[Comparison]:
+    """One for each pair of bundles. An application counts once, by the revision that stood when it was decided."""
+    labels = credit_labels(history, settings).table.lazy()
     served, shadowed = (
-        history.outputs(topic)
-        .select(*_KEY, "bundle", "p_default", "decision", "targets", "incomplete_features")
-        .unique(_KEY)
+        history.outputs(topic).select(
+            *_KEY, "time", "bundle", "p_default", "decision", "targets", "incomplete_features"
+        )
         for topic in (CREDIT_SCORES, SHADOW_SCORES)
     )
-    labels = credit_labels(history, settings).table.lazy()
-    paired = served.join(shadowed, on=_KEY).join(labels, on=_KEY, how="left").sort("time", "application_id").collect()
+    # An application that the history lacks has no label, but its decisions can still be compared.
+    known = pl.concat([labels.select(*_APPLICATION, "time"), served.group_by(_APPLICATION).agg(pl.max("time"))])
+    paired = (
+        standing_scores(served, known.unique(_APPLICATION, keep="first"))
+        .join(shadowed.unique([*_KEY, "time"]), on=[*_KEY, "time"])
+        .join(labels.drop("time"), on=_APPLICATION, how="left")
+        .sort("time", "application_id")
+        .collect()
+    )
     if paired.is_empty():
         raise UserError("the history has no shadow scores. Start a challenger with `lendstream shadow`, and record.")
     for (serving, challenger), pairs in paired.group_by("bundle", "bundle_right", maintain_order=True):

@@ -1,1 +1,0 @@
-"""Questions about past decisions, answered from a recorded history."""
