@@ -21,8 +21,8 @@ from lendstream.cli import main as lendstream
 from lendstream.config import Config
 from lendstream.events.values import Value
 from lendstream.history.reader import History
-from lendstream.models.credit.book import Book, read_book
-from lendstream.models.credit.preparing import prepare, profile_of
+from lendstream.models.credit.input_selection import profile_of, select_inputs
+from lendstream.models.credit.training_set import TrainingSet, read_training_set
 from lendstream.models.input_checks import InputChecker, InputProfile
 from lendstream.models.profiling import profile_of_inputs
 from lendstream.simulator.lender import simulate
@@ -33,7 +33,7 @@ _MAPPINGS = Path(__file__).parents[1] / "examples" / "mappings"
 _SIMULATED_APPLICANTS, _BROKEN_APPLICATIONS = 5000, 300
 
 
-def read_applications(name: str) -> Book:
+def read_applications(name: str) -> TrainingSet:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "history")
         if name == "simulator":
@@ -41,7 +41,7 @@ def read_applications(name: str) -> Book:
         else:
             data = os.environ["LENDSTREAM_DATA"]
             lendstream(["import", str(_MAPPINGS / f"{name}.toml"), "--data", data, "--out", str(folder)])
-        return read_book(History.open(folder), Config(), {})
+        return read_training_set(History.open(folder), Config(), {})
 
 
 def faults(value: Value) -> Iterator[tuple[str, Value]]:
@@ -57,17 +57,20 @@ def faults(value: Value) -> Iterator[tuple[str, Value]]:
             yield "times 100", value * 100
 
 
-def measure(name: str, book: Book, share: float, caught: dict[str, Counter[bool]]) -> list[str]:
-    split = int(len(book) * share)
-    earlier, later = book.part(slice(split)), pl.DataFrame(book.part(slice(split, None)).fields).to_dicts()
-    prepared = prepare(earlier, Config().credit, seed=0)
-    inputs = prepared.sample.encoder.inputs if prepared.sample else []
+def measure(name: str, dataset: TrainingSet, share: float, caught: dict[str, Counter[bool]]) -> list[str]:
+    split = int(len(dataset) * share)
+    earlier, later = (
+        dataset.part(slice(split)),
+        pl.DataFrame(dataset.part(slice(split, None)).fields).to_dicts(),
+    )
+    selection = select_inputs(earlier, Config().credit, seed=0)
+    inputs = selection.sample.encoder.inputs if selection.sample else []
     read = [item.name for item in inputs if item.source == "field"]
 
     def problems(profile: InputProfile) -> list[dict[str, str]]:
         return [checked.problems for checked in map(InputChecker(profile, read).check, later) if checked.problems]
 
-    profile = profile_of(earlier, prepared)
+    profile = profile_of(earlier, selection)
     flagged, by_format_1 = problems(profile), problems(profile_of_inputs(inputs, split))
     if share == LEARNT_SHARES[-1]:
         checker = InputChecker(profile, read)
@@ -92,8 +95,8 @@ def main(names: list[str]) -> None:
     clean: list[list[str]] = []
     caught: dict[str, dict[str, Counter[bool]]] = {name: {} for name in names}
     for name in names:
-        book = read_applications(name)
-        clean += [measure(name, book, share, caught[name]) for share in LEARNT_SHARES]
+        dataset = read_applications(name)
+        clean += [measure(name, dataset, share, caught[name]) for share in LEARNT_SHARES]
     headers = ["data", "commonest issue", "learnt from", "later", "flagged", "by a format 1 bundle"]
     print(text_table("Clean applications with an issue", headers, clean, text_columns=2), end="\n\n")
     kinds = list(dict.fromkeys(fault for found in caught.values() for fault in found))

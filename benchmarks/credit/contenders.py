@@ -12,13 +12,12 @@ from scipy.special import expit
 from benchmarks.credit.networks import Aitm, Mlp, Mmoe
 from benchmarks.credit.trials import Trial
 from lendstream.history.labels import TARGETS
-from lendstream.models.credit.descent import Schedule, descend, outputs_of
-from lendstream.models.credit.fitting import Recipe, fit_msis
+from lendstream.models.credit.description import DEFAULT, DRAW
 from lendstream.models.credit.logistic import log_loss
-from lendstream.models.credit.losses import Loss, Objective
 from lendstream.models.credit.msis import Msis
+from lendstream.models.credit.recipes import Recipe, fit_msis
 from lendstream.models.credit.sample import FOLDS
-from lendstream.models.credit.targets import DEFAULT, DRAW
+from lendstream.models.credit.train_loop import Loss, Objective, Schedule, outputs_of, train_network
 from lendstream.models.credit.trees import fit_trees
 
 PAPER_GAMMA = 6e-4
@@ -55,8 +54,8 @@ def _boost(trial, settings, labels=None):
         sample = replace(sample, labels=np.tile(labels[:, None], len(TARGETS)))
     task = sample.task(DEFAULT, len(sample.values), trial.seed)
     trees = fit_trees(sample, task, task.offsets + task.base, trial.seed, settings)
-    judged = ~np.isnan(trees.held_out)
-    loss = log_loss(task.base + trees.held_out[judged], task.labels[judged])
+    scored = ~np.isnan(trees.held_out)
+    loss = log_loss(task.base + trees.held_out[scored], task.labels[scored])
     return lambda values: expit(task.base + trees.margins(values)), loss
 
 
@@ -88,7 +87,7 @@ def _network(trial, settings, build=Msis, stages=dict, objective=_NO_ENTROPY):
     network = build(len(sample.encoder.sources), sample.stages, FOLDS, torch.Generator().manual_seed(trial.seed))
     base = sample.base_log_odds()[-1]
     loss = Loss(sample, np.full(len(sample.values), base), objective)
-    held_out = descend(network, sample, loss, Schedule(**settings), trial.seed)
+    held_out = train_network(network, sample, loss, Schedule(**settings), trial.seed)
     return expit(base + outputs_of(network, sample.encoder, trial.test_values)[:, -1].mean(dim=0).numpy()), held_out
 
 

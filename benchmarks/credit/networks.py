@@ -3,9 +3,8 @@
 import torch
 from torch import Generator, Tensor, nn
 
-from lendstream.models.credit.layers import Attention, Dense, Entry, heads
-from lendstream.models.credit.msis import EMBEDDING_SIZE, SHARED_UNITS
-from lendstream.models.credit.targets import Stages
+from lendstream.models.credit.description import Stages
+from lendstream.models.credit.msis import EMBEDDING_SIZE, SHARED_UNITS, Attention, Dense, Entry, heads
 
 _EXPERTS, _EXPERT_UNITS = 4, 16
 

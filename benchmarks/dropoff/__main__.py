@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.dropoff import baselines, logs
 from benchmarks.dropoff.served import served_scores, trained_scorer
-from lendstream.models.dropoff.metrics import auc, calibration_error
+from lendstream.models.dropoff.accuracy_report import auc, calibration_error
 
 OURS = "Lendstream"
 _RESAMPLES = 100

@@ -8,8 +8,8 @@ import numpy as np
 from lendstream.config import Config
 from lendstream.events.decoding import Event
 from lendstream.history.columns import attribute_column, attributes_among
-from lendstream.models.dropoff.scorer import DropoffScorer
-from lendstream.models.dropoff.training import train_on
+from lendstream.models.dropoff.dropoff_scorer import DropoffScorer
+from lendstream.models.dropoff.dropoff_training import train_on
 
 
 def trained_scorer(examples, seed):

@@ -13,9 +13,9 @@ from benchmarks.dropoff.served import events_of, served_scores
 from benchmarks.speed.features import simulated_history
 from lendstream.config import Config
 from lendstream.history.reader import History
+from lendstream.models.dropoff.dropoff_scorer import DropoffScorer
+from lendstream.models.dropoff.dropoff_training import train_dropoff
 from lendstream.models.dropoff.examples import read_examples
-from lendstream.models.dropoff.scorer import DropoffScorer
-from lendstream.models.dropoff.training import train_dropoff
 
 ACTIONS = 20_000
 

@@ -14,7 +14,7 @@ from lendstream.events.outputs import MAX_JOURNEY_STEPS
 from lendstream.events.topics import DROPOFF_SCORES
 
 if TYPE_CHECKING:
-    from lendstream.models.dropoff.scorer import DropoffScorer
+    from lendstream.models.dropoff.dropoff_scorer import DropoffScorer
 
 # The journey, its memory before this batch, the step, the mode, the event and its record.
 Action = tuple[Journey, bytes, int, int, Event, Record]

@@ -148,7 +148,7 @@ def _as_texts(parts: Sequence[pl.Series]) -> list[Column]:
 
 
 def _usual_kind(parts: Sequence[pl.Series]) -> Kind:
-    """An attribute that was only ever sent as text stays text, even if it looks like numbers: it may be a code."""
+    """The kind to read an attribute as. One that was only ever sent as text stays text: digits may be a code."""
     sent = {kind_of(part.dtype) or "number" for part in parts}
     if len(sent) == 1:
         return sent.pop()

@@ -15,8 +15,8 @@ from lendstream.models.input_checks import InputProfile
 from lendstream.models.reference import Reference
 
 if TYPE_CHECKING:
-    from lendstream.models.credit.scorer import CreditScorer
-    from lendstream.models.dropoff.scorer import DropoffScorer
+    from lendstream.models.credit.credit_scorer import CreditScorer
+    from lendstream.models.dropoff.dropoff_scorer import DropoffScorer
 
 CONTENTS = "contents.json"
 REFERENCE = "reference.json"
@@ -24,6 +24,8 @@ CREDIT, DROPOFF = "credit", "dropoff"
 
 
 class Contents(BaseModel):
+    """The layout of `contents.json`."""
+
     features: FeatureSet
     labels: LabelSettings
     trained: list[str]
@@ -37,6 +39,8 @@ class Contents(BaseModel):
 
 @dataclass(frozen=True)
 class Bundle:
+    """A loaded bundle. `credit` or `dropoff` is None if that model was not trained."""
+
     version: str
     features: FeatureSet
     credit: "CreditScorer | None" = None
@@ -57,18 +61,18 @@ class Bundle:
 
     @classmethod
     def load(cls, path: Path) -> "Bundle":
-        """Refuses a folder that is not a bundle, is damaged, or has a newer format."""
+        """Loads the bundle in a folder. Refuses one that is not a bundle, is damaged, or has a newer format."""
         version = manifest.verify(path)
         contents = Contents.model_validate_json((path / CONTENTS).read_bytes())
         credit, dropoff, profile = None, None, contents.profile
         if CREDIT in contents.trained:
-            from lendstream.models.credit.scorer import CreditScorer
+            from lendstream.models.credit.credit_scorer import CreditScorer
             from lendstream.models.profiling import profile_of_inputs
 
             credit = CreditScorer.load(path / CREDIT, MissingCodes(contents.missing.get(APPLICATIONS, {})))
             profile = profile or profile_of_inputs(credit.inputs, contents.summary[CREDIT]["applications"])
         if DROPOFF in contents.trained:
-            from lendstream.models.dropoff.scorer import DropoffScorer
+            from lendstream.models.dropoff.dropoff_scorer import DropoffScorer
 
             dropoff = DropoffScorer.load(path / DROPOFF)
         return cls(

@@ -12,10 +12,11 @@ _BLOCK_ROWS = 256
 
 
 class Graph:
-    """ONNX Runtime rounds differently for a lone row, and for the values left over after its last full vector.
+    """An ONNX graph, loaded for inference.
 
-    Rows are therefore padded to a multiple of `row_multiple`. With 16 no tensor has such a remainder, whatever its
-    width; a graph whose widths allow it can use less.
+    ONNX Runtime rounds differently for a lone row, and for the values left over after its last full vector. Rows are
+    therefore padded to a multiple of `row_multiple`. With 16 no tensor has such a remainder, whatever its width; a
+    graph whose widths allow it can use less.
     """
 
     def __init__(self, path: Path, row_multiple: int = 16) -> None:

@@ -1,4 +1,4 @@
-"""Seals a bundle's folder under a hash of its contents, and checks the seal."""
+"""A bundle's manifest: its format, a hash of each file, and the version that those hashes give."""
 
 import hashlib
 import json
@@ -27,13 +27,14 @@ def version_of(folder: Path) -> str:
 
 
 def seal(folder: Path) -> None:
+    """Writes the manifest, once every other file is in place."""
     files = _digests(folder)
     manifest = _Manifest(format=FORMAT, version=_version(files), files=files)
     (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
 
 
 def verify(folder: Path) -> str:
-    """The bundle's version, once every file is found to be as it was sealed."""
+    """Checks every file against the manifest, and returns the bundle's version."""
     if not (folder / MANIFEST).is_file():
         found = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
         raise UserError(f"{folder} is not a bundle: {found}. Name a folder that `lendstream train` wrote.")

@@ -8,8 +8,8 @@ import polars as pl
 
 from lendstream.events.values import Scalar, fold
 from lendstream.history.columns import kind_of
-from lendstream.models.credit import kernels
-from lendstream.models.credit.encoder import Input
+from lendstream.models.credit import encoding_kernels as kernels
+from lendstream.models.credit.input_encoder import Input
 from lendstream.models.input_checks import FieldProfile, InputProfile
 from lendstream.models.reference import LEAST_CATEGORY_ROWS, common_values
 
@@ -24,9 +24,9 @@ _LARGEST_SET = 100
 def learn_profile(
     fields: Mapping[str, pl.Series], model_fields: Collection[str], optional: Collection[str], private: Collection[str]
 ) -> InputProfile:
-    """`fields` has a row for each application, in time order.
+    """Learns each field's profile from columns that have a row for each application, in time order.
 
-    Those in `optional` are never required, and of those in `private` no value is kept.
+    The fields in `optional` are never required, and of those in `private` no text is kept.
     """
     # A name that few applications have may itself be personal.
     fields = {
@@ -45,7 +45,10 @@ def learn_profile(
 
 
 def profile_of_inputs(inputs: Sequence[Input], rows: int) -> InputProfile:
-    """As much as a credit model's own inputs tell, for a bundle of format 1. `rows` is how many it was trained on."""
+    """The profile of a bundle of format 1, which stores none: as much as its credit model's inputs tell.
+
+    `rows` is the number of applications that the model was trained on.
+    """
     profiles: dict[str, FieldProfile] = {}
     all_missing_share = 1.0
     for item in inputs:
@@ -68,10 +71,11 @@ def profile_of_inputs(inputs: Sequence[Input], rows: int) -> InputProfile:
 
 
 def _always_present(fields: Mapping[str, pl.Series]) -> set[str]:
-    """A few stray gaps do not make a field optional: a model learns nothing about its absence from them."""
+    """The required fields. A few stray gaps do not make one optional: a model learns too little from them."""
     required: set[str] = set()
     lacking: pl.Series | None = None
-    for name, column in sorted(fields.items(), key=lambda item: item[1].null_count()):
+    for name in sorted(fields, key=lambda name: fields[name].null_count()):
+        column = fields[name]
         lacking = column.is_null() if lacking is None else lacking | column.is_null()
         if lacking.sum() > _TOLERATED_SHARE * len(column):
             break
@@ -80,7 +84,7 @@ def _always_present(fields: Mapping[str, pl.Series]) -> set[str]:
 
 
 def _fewest_fields(columns: Sequence[pl.Series]) -> int:
-    """Half as many as nearly every application had."""
+    """Half the number of these fields that nearly every application had."""
     if not columns:
         return 0
     counts = np.sum([column.is_not_null().to_numpy() for column in columns], axis=0)
@@ -88,7 +92,10 @@ def _fewest_fields(columns: Sequence[pl.Series]) -> int:
 
 
 def _expected_range(lowest: float, typical: float, highest: float) -> tuple[float | None, float | None]:
-    """A number that was never negative may not be. One that was never near zero may fall to a tenth of its lowest."""
+    """The lowest and highest sound values, given those seen. None is no limit.
+
+    A number that was never negative may not be. One that was never near zero may fall to a tenth of its lowest.
+    """
     if lowest == highest:
         return (0 if lowest >= 0 else None), None
     margin = _MARGIN * max(highest - lowest, abs(lowest), abs(highest))
@@ -97,12 +104,12 @@ def _expected_range(lowest: float, typical: float, highest: float) -> tuple[floa
 
 
 def _rounded(limit: float) -> float | None:
-    """To two digits, so that a limit does not give away the one applicant whose value set it."""
+    """Rounds to two digits, so that a limit does not give away the one applicant whose value set it."""
     return rounded if math.isfinite(rounded := float(f"{limit:.2g}")) else None
 
 
 def _closed_set(present: pl.Series) -> list[Scalar] | None:
-    """A set is closed if its common values cover nearly all rows, and the earlier half already had them.
+    """The common values, if they cover nearly all rows and the earlier half of the rows already had them.
 
     One value alone is no set: nothing is learnt from such a field, and it tends to gain a second with a new product.
     """

@@ -3,11 +3,11 @@
 import math
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 from markupsafe import Markup
 
 from lendstream.reports import tables
-from lendstream.reports.axes import Axis
 from lendstream.reports.page import each
 
 Series = tuple[Iterable[float], Iterable[float]]
@@ -16,6 +16,34 @@ Series = tuple[Iterable[float], Iterable[float]]
 _COLOURS = 8
 _MOST_POINTS, _MOST_MARKERS, _MOST_X_NAMES = 300, 30, 5
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 456, 10, 256
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A chart's axis: round ticks, and the place of a value along it."""
+
+    ticks: list[float]
+    start_px: float
+    end_px: float
+
+    @classmethod
+    def covering(cls, values: Iterable[float], start_px: float, end_px: float) -> "Axis":
+        finite = [float(value) for value in values if math.isfinite(value)] or [0.0]
+        low, high = min(finite), max(finite)
+        if math.isclose(low, high):
+            high = low + (abs(low) or 1)
+        rough = (high - low) / 5
+        power = 10 ** math.floor(math.log10(rough))
+        step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough * (1 - 1e-9))
+        first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
+        return cls([index * step for index in range(first, last + 1)], start_px, end_px)
+
+    def place(self, value: float) -> float:
+        share = (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
+        return round(self.start_px + float(share) * (self.end_px - self.start_px), 1)
+
+    def labelled(self, percent: bool) -> list[tuple[float, str]]:
+        return [(self.place(tick), f"{tick * 100:,.6g}%" if percent else f"{tick:,.10g}") for tick in self.ticks]
 
 
 def line(
@@ -30,7 +58,7 @@ def line(
     y_includes: Sequence[float] = (),
     x_names: Sequence[str] = (),
 ) -> Markup:
-    """`diagonal` draws y = x. `x_names` label x = 0, 1, 2 and so on, for periods."""
+    """A line chart. `diagonal` draws y = x. `x_names` label x = 0, 1, 2 and so on, for periods."""
     lines = {name: _points(*values) for name, values in series.items()}
     xs = [x for points in lines.values() for x, _ in points]
     ys = [*(y for points in lines.values() for _, y in points), *y_includes]

@@ -20,7 +20,7 @@ _PAGE = Markup("""<!doctype html>
 
 @dataclass(frozen=True)
 class Section:
-    """Charts that follow one another sit side by side."""
+    """One titled part of a report. Charts that follow one another in it sit side by side."""
 
     title: str
     blocks: Sequence[Block]

@@ -1,4 +1,4 @@
-"""Tables, and the ways numbers are written in them."""
+"""Tables, and the ways that numbers and dates are written in them."""
 
 import math
 import re
@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 
 from markupsafe import Markup
 
+from lendstream.reports import tables
 from lendstream.reports.page import each
+from lendstream.times import format_time
 
 Cell = str | int | float | None
 MISSING = "\N{EN DASH}"
@@ -26,7 +28,7 @@ def with_interval(value: str, low: str, high: str) -> str:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], caption: str = "") -> Markup:
-    """Floats get three decimals. Columns of numbers, written or not, are set to the right."""
+    """An HTML table. Floats get three decimals, and columns of numbers are set to the right."""
     texts = [[_text(cell) for cell in row] for row in rows]
     sides = [
         "right" if column and all(_STARTS_AS_NUMBER.match(row[column]) for row in texts) else "left"
@@ -41,7 +43,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], caption: str =
 
 
 def folded(summary: str, content: Markup) -> Markup:
-    """For a long table: it shows only its summary until it is opened."""
+    """Content that shows only its summary until it is opened, such as a long table."""
     return Markup("<details><summary>{}</summary>{}</details>").format(summary, content)
 
 
@@ -49,3 +51,16 @@ def _text(cell: Cell) -> str:
     if isinstance(cell, str):
         return cell
     return number(cell, 0 if isinstance(cell, int) else 3)
+
+
+def ranged(estimate: Iterable[float]) -> str:
+    """A value, and the two ends of its interval."""
+    return tables.with_interval(*map(tables.number, estimate))
+
+
+def ranged_percent(estimate: Iterable[float]) -> str:
+    return tables.with_interval(*map(tables.percent, estimate))
+
+
+def day(time_ms: int) -> str:
+    return format_time(time_ms)[:10]

@@ -9,7 +9,7 @@ from lendstream.config import Config
 from lendstream.engine.policy.assessment import Assessor, Case, FieldReading, check_field_settings
 from lendstream.errors import UserError
 from lendstream.models.bundle import Bundle
-from lendstream.models.credit.scorer import CreditResult
+from lendstream.models.credit.credit_scorer import CreditResult
 from lendstream.models.input_checks import InputProfile
 
 FEATURES = {

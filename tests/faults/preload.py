@@ -1,8 +1,8 @@
 """Imported once by the process that workers are forked from."""
 
 import lendstream.cli
-import lendstream.models.credit.scorer
-import lendstream.models.dropoff.scorer
+import lendstream.models.credit.credit_scorer
+import lendstream.models.dropoff.dropoff_scorer
 import lendstream.streams.worker.main  # noqa: F401
 from lendstream.config.features import FeatureSet
 from lendstream.features.online.window_store import WindowStore

@@ -6,8 +6,7 @@ import polars as pl
 from lendstream.config.features import Ratio, Velocity
 from lendstream.features.search import search_features
 from lendstream.history.labels import credit_labels
-from lendstream.models.searched import merged, with_searched
-from lendstream.models.training import train_bundle
+from lendstream.models.training import merged, train_bundle, with_searched
 from lendstream.times import HOUR_MS
 from tests.models.credit.loans import START_MS, applicants, config_of, lend
 

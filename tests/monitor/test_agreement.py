@@ -6,9 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from lendstream.models.credit.report.accuracy import ranking_section
-from lendstream.models.credit.report.stability import stability_section
-from lendstream.models.dropoff.metrics import reliability
+from lendstream.models.credit.report.performance import ranking_section, stability_section
+from lendstream.models.dropoff.accuracy_report import reliability
 from lendstream.reports import render_report
 from tests.support.monitoring import ALL_MATURE_MS, Loan, feed, plain_bundle
 
@@ -35,12 +34,12 @@ class Evaluation:
     def __init__(self):
         self.serving, self.target, self.risk = "msis", "mob1", SCORES
         self.scores = {"msis": {"mob1": SCORES}}
-        self.book = Applications()
+        self.tested = Applications()
 
     def labels(self):
         return LABELS
 
-    def judged(self, recipe=None, target=None):
+    def labelled(self, recipe=None, target=None):
         return LABELS, SCORES
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lendstream.reports import Section, bullets, charts, figures, render_report, tables, warning
-from lendstream.reports.axes import Axis
+from lendstream.reports.charts import Axis
 
 
 def test_text_stays_text_everywhere():

@@ -14,7 +14,7 @@ from lendstream.events.inputs import INPUT_SCHEMAS
 from lendstream.events.topics import APPLICATIONS
 from lendstream.events.values import MissingCodes, Scalar, Value, as_identifier, comparable, fold, lookup, merge_codes
 from lendstream.models.bundle import Bundle
-from lendstream.models.credit.scorer import CreditResult
+from lendstream.models.credit.credit_scorer import CreditResult
 from lendstream.models.input_checks import CheckedFields, FieldProfile, InputChecker, InputProfile
 
 _log = logging.getLogger(__name__)

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.special import expit
 
 from lendstream.config.credit import CreditSettings
-from lendstream.models.credit.book import Book
-from lendstream.models.credit.fitting import fit_msis, fit_xgboost
-from lendstream.models.credit.kernels import Doubles, Floats
-from lendstream.models.credit.preparing import LEAST_OF_EACH, prepare, trainable_targets
+from lendstream.models.credit.encoding_kernels import Doubles, Floats
+from lendstream.models.credit.input_selection import LEAST_OF_EACH, select_inputs, trainable_targets
+from lendstream.models.credit.recipes import fit_msis, fit_xgboost
 from lendstream.models.credit.sample import Sample
+from lendstream.models.credit.training_set import TrainingSet
 from lendstream.times import NEVER
 
 RECIPES = {"msis": fit_msis, "xgboost": fit_xgboost}
@@ -22,7 +22,9 @@ _MOST_TEST_ROWS = 200_000
 
 @dataclass(frozen=True)
 class Evaluation:
-    book: Book
+    """Both recipes' scores on the test applications."""
+
+    tested: TrainingSet
     """The applications that were scored."""
     target: str
     """The longest target of the last stage."""
@@ -37,19 +39,19 @@ class Evaluation:
         return self.scores[self.serving][self.target]
 
     def labels(self, target: str | None = None) -> Floats:
-        return self.book.target(target or self.target)
+        return self.tested.target(target or self.target)
 
-    def judged(self, recipe: str | None = None, target: str | None = None) -> tuple[Floats, Doubles]:
+    def labelled(self, recipe: str | None = None, target: str | None = None) -> tuple[Floats, Doubles]:
         """The known labels, and their scores."""
         labels = self.labels(target)
         known = ~np.isnan(labels)
         return labels[known], self.scores[recipe or self.serving][target or self.target][known]
 
 
-def tested_from_ms(book: Book) -> int:
-    """When the test's applications begin. Only the book's outcomes decide it, so it is known before any feature is."""
-    trainable, _ = trainable_targets(book)
-    return int(book.outcomes["time"][_first_tested(book.target(trainable[-1]))]) if trainable else NEVER
+def tested_from_ms(dataset: TrainingSet) -> int:
+    """When the test's applications begin. It depends only on the labels, so it is known before any feature is."""
+    trainable, _ = trainable_targets(dataset)
+    return int(dataset.outcomes["time"][_first_tested(dataset.target(trainable[-1]))]) if trainable else NEVER
 
 
 def _first_tested(labels: Floats) -> int:
@@ -57,15 +59,17 @@ def _first_tested(labels: Floats) -> int:
     return int(labelled[int(len(labelled) * (1 - TEST_SHARE))])
 
 
-def evaluate(book: Book, sample: Sample, leaks: Iterable[str], settings: CreditSettings, seed: int) -> Evaluation:
+def evaluate(
+    dataset: TrainingSet, sample: Sample, leaks: Iterable[str], settings: CreditSettings, seed: int
+) -> Evaluation:
     target = sample.targets[-1]
     labels = sample.target(target)
     start = _first_tested(labels)
     served = {item.column for item in sample.encoder.inputs}
-    kept = replace(book, inputs=book.inputs.drop(leak for leak in leaks if leak not in served))
-    earlier = prepare(kept.part(slice(start)), settings, seed).sample
+    kept = replace(dataset, inputs=dataset.inputs.drop(leak for leak in leaks if leak not in served))
+    earlier = select_inputs(kept.part(slice(start)), settings, seed).sample
     if earlier and earlier.targets[-1] == target and min((labels[start:] == y).sum() for y in (0, 1)) >= LEAST_OF_EACH:
-        later = kept.part(slice(start, None, 1 + (len(book) - start) // _MOST_TEST_ROWS))
+        later = kept.part(slice(start, None, 1 + (len(dataset) - start) // _MOST_TEST_ROWS))
         values = earlier.encoder.values_of_table(later.inputs)
         scores = {name: fit(earlier, seed).predict(values) for name, fit in RECIPES.items()}
         return Evaluation(later, target, settings.model, scores, is_out_of_time=True)
@@ -73,4 +77,4 @@ def evaluate(book: Book, sample: Sample, leaks: Iterable[str], settings: CreditS
     held_out = {name: fit(sample, seed).held_out for name, fit in RECIPES.items()}
     rows = np.flatnonzero(~np.isnan(labels + sum(held_out.values())))
     scores = {name: {target: expit(log_odds[rows].astype(np.float64))} for name, log_odds in held_out.items()}
-    return Evaluation(book.part(rows), target, settings.model, scores, is_out_of_time=False)
+    return Evaluation(dataset.part(rows), target, settings.model, scores, is_out_of_time=False)

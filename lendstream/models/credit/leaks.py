@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from lendstream.models.credit import kernels
-from lendstream.models.credit.kernels import Floats
+from lendstream.models.credit import encoding_kernels as kernels
+from lendstream.models.credit.encoding_kernels import Floats
 from lendstream.stats import auc
 
 _LEAK_AUC = 0.95
@@ -15,7 +15,7 @@ _LEAST_OF_EACH = 8
 
 
 def leak_evidence(values: Floats, is_category: NDArray[np.bool_], labels: Floats) -> dict[int, str]:
-    """What is suspicious about each suspect, by its column."""
+    """The inputs that predict default suspiciously well, by column index, each with its evidence in words."""
     if min(labels.sum(), (1 - labels).sum()) < _LEAST_OF_EACH:
         return {}
     evidence = {}
@@ -35,20 +35,18 @@ def leak_evidence(values: Floats, is_category: NDArray[np.bool_], labels: Floats
 
 
 def presence_evidence(values: Floats, labels: Floats, target: str) -> dict[int, str]:
-    """An input that only one outcome has, such as the rate on an approved loan, was filled in after that outcome."""
+    """The inputs that only one outcome has, such as an approved loan's rate: they were filled in afterwards."""
     if min(labels.sum(), (1 - labels).sum()) < _LEAST_OF_EACH:
         return {}
     fewer, more = np.sort([(~np.isnan(values[labels == outcome])).mean(axis=0) for outcome in (0, 1)], axis=0)
     return {
-        int(
-            index
-        ): f"it is filled in for {more[index]:.0%} of one outcome of {target}, and {fewer[index]:.0%} of the other"
-        for index in np.flatnonzero((fewer <= 1 - _LEAK_PRECISION) & (more >= _LEAK_RECALL))
+        index: f"it is filled in for {more[index]:.0%} of one outcome of {target}, and {fewer[index]:.0%} of the other"
+        for index in np.flatnonzero((fewer <= 1 - _LEAK_PRECISION) & (more >= _LEAK_RECALL)).tolist()
     }
 
 
 def held_out_auc(bins: NDArray[np.uint8], labels: Floats) -> float:
-    """Scores each half of the loans by the other half's default rate in each bin, so any shape is seen."""
+    """One input's AUC, whatever its shape: each half of the rows is scored by the other half's rate in its bin."""
     halves = np.argsort(labels, kind="stable").argsort() % 2 == 0
     rates = np.empty(len(labels))
     for half in (halves, ~halves):

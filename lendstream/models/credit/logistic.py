@@ -4,14 +4,14 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.special import expit
 
-from lendstream.models.credit.kernels import Doubles, Floats
+from lendstream.models.credit.encoding_kernels import Doubles, Floats
 
 FREE_VARIANCE = 25.0
 _MOST_HALVINGS = 20
 
 
 class Logistic:
-    """Newton's method. The prior's variances may change from step to step."""
+    """A fit by Newton's method, taken one step at a time so that the prior's variances may change between steps."""
 
     def __init__(self, columns: Floats, labels: Floats, offsets: Floats, prior_means: Doubles) -> None:
         self._columns, self._labels, self._offsets, self._means = columns, labels, offsets, prior_means
@@ -58,12 +58,12 @@ class Logistic:
 
 
 def log_loss(margins: Floats, labels: Floats) -> float:
-    """Summed over the rows."""
+    """The cross-entropy of these log-odds, summed over the rows."""
     return float((np.logaddexp(0, margins) - labels * margins).sum(dtype=np.float64))
 
 
 def fit_logistic(columns: Floats, labels: Floats, offsets: Floats, priors: list[tuple[float, float]]) -> Logistic:
-    """Takes the mean and the variance of each weight's prior."""
+    """Fits to convergence. `priors` has the mean and the variance of each weight's prior."""
     means, variances = np.array(priors, np.float64).T
     model = Logistic(columns, labels, offsets, means)
     for _ in range(10):

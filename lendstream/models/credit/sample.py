@@ -6,12 +6,12 @@ import numpy as np
 from scipy.special import logit
 
 from lendstream.history.labels import TARGETS
-from lendstream.models.credit.encoder import Encoder
-from lendstream.models.credit.kernels import Floats, Indexes
-from lendstream.models.credit.targets import Stages
+from lendstream.models.credit.description import Stages
+from lendstream.models.credit.encoding_kernels import Floats, Indexes
+from lendstream.models.credit.input_encoder import Encoder
 
 FOLDS = 4
-# Fewer people could leave a fold with nothing to learn from, so their applications are dealt one by one.
+# Fewer people could leave a fold with nothing to learn from, so their applications are assigned one by one.
 _LEAST_APPLICANTS = 10 * FOLDS
 
 
@@ -29,6 +29,8 @@ class Task:
 
 @dataclass(frozen=True)
 class Sample:
+    """A training set once it is encoded and split into folds."""
+
     encoder: Encoder
     values: Floats
     labels: Floats
@@ -57,7 +59,7 @@ class Sample:
         return Task(rows, known[rows, horizons], (bases - bases[0]).astype(np.float32)[horizons], float(bases[0]))
 
     def base_log_odds(self) -> Floats:
-        """For the longest target of a stage, of its rate. For any other, of its share of the next longer one."""
+        """Each target's base rate as log-odds. For a shorter target, that is its share of the next longer one."""
         log_odds = []
         for targets in self.stages.values():
             for name, longer in zip(targets, [*targets[1:], None], strict=True):
@@ -66,8 +68,8 @@ class Sample:
         return np.array(log_odds, np.float32)
 
 
-def deal_folds(applicants: Indexes, labels: Floats, seed: int) -> Indexes:
-    """Keeps each person in one fold, and deals each mix of outcomes evenly, so that rare defaults reach every fold."""
+def assign_folds(applicants: Indexes, labels: Floats, seed: int) -> Indexes:
+    """Assigns rows to folds. A person stays in one fold, and each mix of outcomes is spread evenly over them all."""
     if applicants.max() < _LEAST_APPLICANTS:
         applicants = np.arange(len(applicants))
     outcomes = np.zeros(applicants.max() + 1)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lendstream.models.credit import kernels
-from lendstream.models.credit.kernels import Doubles, Floats
+from lendstream.models.credit import encoding_kernels as kernels
+from lendstream.models.credit.encoding_kernels import Doubles, Floats
 from lendstream.models.credit.logistic import FREE_VARIANCE, Logistic
 from lendstream.models.credit.sample import Sample, Task
 
@@ -43,7 +43,7 @@ class Linear:
 
 
 def fit_scorecard(sample: Sample, task: Task, start: Linear) -> Linear:
-    """What the inputs add to the log-odds `start`."""
+    """Fits what the inputs add to the log-odds `start`."""
     encoder = sample.encoder
     width, offsets = len(encoder.sources), start.held_out[task.rows] + task.offsets
     columns = np.column_stack([encoder.design(sample.values[task.rows]), np.ones_like(offsets)])

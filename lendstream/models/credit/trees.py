@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import xgboost
 
-from lendstream.models.credit.encoder import Encoder
-from lendstream.models.credit.kernels import Floats
+from lendstream.models.credit.encoding_kernels import Floats
+from lendstream.models.credit.input_encoder import Encoder
 from lendstream.models.credit.logistic import log_loss
 from lendstream.models.credit.sample import FOLDS, Sample, Task
 
@@ -49,7 +49,7 @@ def fit_trees(sample: Sample, task: Task, starts: Floats, seed: int, overrides: 
         held = sample.folds[task.rows] == fold
         training, testing = data.slice(np.flatnonzero(~held)), data.slice(np.flatnonzero(held))
         trials.append((held, training, testing, xgboost.Booster(settings, [training, testing])))
-    judged = np.any([held for held, *_ in trials], axis=0)
+    scored = np.any([held for held, *_ in trials], axis=0)
 
     best_loss, best_count, best_margins = np.inf, 0, starts
     for count in range(_TREES_PER_CHECK, _MOST_TREES + 1, _TREES_PER_CHECK):
@@ -58,7 +58,7 @@ def fit_trees(sample: Sample, task: Task, starts: Floats, seed: int, overrides: 
             for iteration in range(count - _TREES_PER_CHECK, count):
                 booster.update(training, iteration)
             margins[held] = booster.predict(testing, output_margin=True)
-        if (loss := log_loss(margins[judged], task.labels[judged])) < best_loss:
+        if (loss := log_loss(margins[scored], task.labels[scored])) < best_loss:
             best_loss, best_count, best_margins = loss, count, margins
         elif count - best_count >= _PATIENCE_CHECKS * _TREES_PER_CHECK:
             break

@@ -1,25 +1,40 @@
-"""The report's sections on how well the model ranks and how true its probabilities are."""
+"""The report's section on how well the drop-off model ranks, and whether its probabilities can be believed."""
 
 import polars as pl
 
-from lendstream.models.dropoff.encoder import Vocabulary
-from lendstream.models.dropoff.metrics import LABEL, SCORE, auc, reliability
+from lendstream import stats
+from lendstream.models.dropoff.action_encoder import Vocabulary
 from lendstream.reports import Section, charts, figures
 from lendstream.reports.tables import number, percent
+
+LABEL, SCORE = pl.col("label"), pl.col("p_dropoff")
 
 _FEWEST_OF_EACH_OUTCOME = 10
 _STEP_RANGES = (1, 5), (6, 15), (16, 30)
 
 
-def accuracy_section(judged: pl.DataFrame, vocabulary: Vocabulary, summary: dict[str, float]) -> Section:
-    by_step = judged.partition_by("step")
+def auc(scored: pl.DataFrame) -> float:
+    """The AUC of scored steps. A label may be a share, as for a contacted journey."""
+    return stats.auc(scored["label"].to_numpy(), scored["p_dropoff"].to_numpy())
+
+
+def reliability(scored: pl.DataFrame) -> stats.Calibration:
+    return stats.calibration(scored["label"].to_numpy(), scored["p_dropoff"].to_numpy())
+
+
+def calibration_error(scored: pl.DataFrame) -> float:
+    return reliability(scored).error
+
+
+def accuracy_section(validation: pl.DataFrame, vocabulary: Vocabulary, summary: dict[str, float]) -> Section:
+    by_step = validation.partition_by("step")
     enough = [
         rows for rows in by_step if min(rows["label"].sum(), (1 - rows["label"]).sum()) >= _FEWEST_OF_EACH_OUTCOME
     ]
     steps = [rows["step"][0] for rows in enough]
-    rates = judged.group_by("step").agg(SCORE.mean(), LABEL.mean(), pl.len()).sort("step")
+    rates = validation.group_by("step").agg(SCORE.mean(), LABEL.mean(), pl.len()).sort("step")
     calibrations = {
-        f"Steps {first} to {last}": reliability(judged.filter(pl.col("step").is_between(first, last)))
+        f"Steps {first} to {last}": reliability(validation.filter(pl.col("step").is_between(first, last)))
         for first, last in _STEP_RANGES
         if first <= len(by_step)
     }

@@ -1,4 +1,4 @@
-"""Turns the network's log-odds into true ones, with a slope and a shift for each step."""
+"""Calibrates the network's log-odds, with a slope and a shift for each step."""
 
 from dataclasses import dataclass
 from typing import Self

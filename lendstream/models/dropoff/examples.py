@@ -1,4 +1,4 @@
-"""The journeys of a history that the model can learn from."""
+"""The journeys of a history that the drop-off model can learn from, and their labels."""
 
 from dataclasses import dataclass
 
@@ -10,15 +10,17 @@ from lendstream.history.columns import attribute_column, attributes_among
 from lendstream.history.journeys import journey_steps
 from lendstream.history.reader import History
 from lendstream.models.attributes import columns_of, read_column, spellings_among
-from lendstream.models.dropoff.contacts import uncontacted_labels
 from lendstream.times import format_duration
 
 # More would take memory, but training would not get to read them.
 _MOST_JOURNEYS = 200_000
+_FEWEST_HELD_OUT = 30
 
 
 @dataclass(frozen=True)
 class Examples:
+    """The labelled journeys, and their steps."""
+
     journeys: pl.DataFrame
     """In order of `journey`: `applicant_id`, `dropped`, `label`, `length`, `duration_ms` and `last_action`.
 
@@ -67,3 +69,31 @@ def _in_usual_spellings(steps: pl.DataFrame) -> pl.DataFrame:
         # An action called "null" is still an action.
         action=read_column([steps["action"]], "text").values.fill_null(steps["action"]),
     )
+
+
+def uncontacted_labels(journeys: pl.DataFrame) -> tuple[pl.Series, list[str]]:
+    """Each journey's chance of having dropped off with no contact, and a note on any correction.
+
+    Taking contacted journeys as they ended would teach the model that its own warning signs are harmless. Leaving them
+    out is worse: the stall rule contacts nearly everyone who leaves, so hardly a dropped journey would remain. Instead,
+    the holdout shows how many of the contacted would have left, and the excess over those who did leave is spread over
+    the contacted who finished.
+    """
+    labels = journeys["dropped"].cast(pl.Float64)
+    contacted, held_out = labels.filter(journeys["contacted"]), labels.filter(journeys["held_out"])
+    finished = len(contacted) - contacted.sum()
+    if not finished:
+        return labels, []
+    if len(held_out) < _FEWEST_HELD_OUT:
+        return labels, [
+            f"{len(contacted):,} journeys were contacted, but only {len(held_out):,} were held out and it takes "
+            f"{_FEWEST_HELD_OUT} to tell what contacts changed. They count as they ended, so drop-off is understated "
+            "by whatever the contacts won. Keep `policy.holdout` above zero."
+        ]
+    alone, helped = held_out.to_numpy().mean(), contacted.to_numpy().mean()
+    won = max(float(alone - helped), 0) * len(contacted) / float(finished)
+    note = (
+        f"{helped:.1%} of {len(contacted):,} contacted journeys dropped off, against {alone:.1%} of {len(held_out):,} "
+        f"held out. Each contacted journey that finished therefore counts as {won:.1%} dropped."
+    )
+    return labels + won * (journeys["contacted"] & ~journeys["dropped"]).cast(pl.Float64), [note]

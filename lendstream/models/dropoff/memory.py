@@ -1,7 +1,8 @@
-"""What is stored about an open journey between its actions.
+"""What is stored about an open journey between its actions, which is called its memory.
 
-A memory is a header, the state of the model that wrote it, and a trail. The trail names actions and attributes by
-fingerprints, not by their place in a vocabulary, so any other model can read it and rebuild its own state.
+A memory is a header, the GRU state of the model that wrote it, and a trail: the journey's actions, the gaps between
+them and its latest attribute values. The trail names actions and attributes by hashes, not by their place in a
+vocabulary, so any other model can read it and rebuild its own state.
 """
 
 import math

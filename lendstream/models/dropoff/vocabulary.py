@@ -11,8 +11,8 @@ from lendstream.config.dropoff import MAX_JOURNEY_ATTRIBUTES
 from lendstream.errors import UserError
 from lendstream.events.values import fold
 from lendstream.history.columns import attribute_column, attributes_among
-from lendstream.models.dropoff.codes import CODE_COUNT
-from lendstream.models.dropoff.encoder import Vocabulary
+from lendstream.models.dropoff.action_encoder import Vocabulary
+from lendstream.models.dropoff.trail_kernel import CODE_COUNT
 
 _MOST_ACTIONS = 5000
 _FEWEST_JOURNEYS_PER_ACTION = 3
@@ -25,37 +25,37 @@ _LEAST_EVIDENCE = 2.0
 def choose_vocabulary(
     steps: pl.DataFrame, wanted: list[str] | None, excludes: Callable[[str], bool]
 ) -> tuple[Vocabulary, list[str]]:
-    """`steps` are those of `Examples`. Also returns notes on what was left out."""
-    sent = [pair for pair in attributes_among(steps.columns) if steps[attribute_column(*pair)].count()]
+    """Chooses from the steps of `Examples`. Also returns notes on what was left out."""
+    kinds = {
+        name: kind for kind, name in attributes_among(steps.columns) if steps[attribute_column(kind, name)].count()
+    }
     if wanted is not None:
-        spelt = {fold(name): name for _, name in sent}
+        spelt = {fold(name): name for name in kinds}
         wanted = [spelt.get(fold(name), name) for name in wanted]
-    _check_wanted(wanted or [], {name for _, name in sent}, excludes)
-    candidates = [(kind, name) for kind, name in sent if not excludes(name) and (wanted is None or name in wanted)]
+    _check_wanted(wanted or [], set(kinds), excludes)
+    candidates = [name for name in kinds if not excludes(name) and (wanted is None or name in wanted)]
     outcomes = steps["label"].filter(steps["step"] == 1)
     levels: dict[str, list[str | bool]] = {}
-    evidence: dict[tuple[bool, str], float] = {}
-    for kind, name in candidates:
-        column = attribute_column(kind, name)
+    evidence: dict[str, float] = {}
+    for name in candidates:
+        column = attribute_column(kinds[name], name)
         rows = steps.select("journey", "applicant_id", "label", value=column).drop_nulls("value")
-        if kind != "number":
-            common = _common(rows, "value", "applicant_id", _FEWEST_APPLICANTS_PER_CATEGORY, CODE_COUNT - 3)
-            levels.setdefault(name, []).extend(common)
-            rows = rows.filter(pl.col("value").is_in(common))
+        if kinds[name] != "number":
+            levels[name] = _common(rows, "value", "applicant_id", _FEWEST_APPLICANTS_PER_CATEGORY, CODE_COUNT - 3)
+            rows = rows.filter(pl.col("value").is_in(levels[name]))
         if len(rows):
-            key = kind == "number", name
-            evidence[key] = max(evidence.get(key, -math.inf), _evidence(rows, outcomes))
+            evidence[name] = _evidence(rows, outcomes)
 
-    ranked = sorted(evidence, key=lambda key: (-evidence[key], key))
-    chosen = [key for key in ranked if wanted or evidence[key] >= _LEAST_EVIDENCE][:MAX_JOURNEY_ATTRIBUTES]
+    ranked = sorted(evidence, key=lambda name: (-evidence[name], kinds[name] == "number", name))
+    chosen = [name for name in ranked if wanted or evidence[name] >= _LEAST_EVIDENCE][:MAX_JOURNEY_ATTRIBUTES]
     vocabulary = Vocabulary(
         actions=_common(steps, "action", "journey", _FEWEST_JOURNEYS_PER_ACTION, _MOST_ACTIONS),
-        numbers={name: _edges(steps[attribute_column("number", name)]) for is_number, name in chosen if is_number},
-        categories={name: levels[name] for is_number, name in chosen if not is_number},
+        numbers={name: _edges(steps[attribute_column("number", name)]) for name in chosen if name not in levels},
+        categories={name: levels[name] for name in chosen if name in levels},
     )
     left_out = {
-        "as protected or excluded": {name for _, name in sent if excludes(name)},
-        "as too rare or too weak a sign of leaving": {name for _, name in candidates} - {name for _, name in chosen},
+        "as protected or excluded": set(filter(excludes, kinds)),
+        "as too rare or too weak a sign of leaving": set(candidates) - set(chosen),
     }
     notes = [f"The drop-off model leaves out {_listed(names)} {why}." for why, names in left_out.items() if names]
     return vocabulary, notes

@@ -7,8 +7,8 @@ from scipy.special import expit
 from lendstream.config import Config
 from lendstream.history.reader import History
 from lendstream.history.writer import write_history
-from lendstream.models.credit.book import read_book
-from lendstream.models.credit.preparing import prepare
+from lendstream.models.credit.input_selection import select_inputs
+from lendstream.models.credit.training_set import read_training_set
 from lendstream.models.training import train_bundle
 from lendstream.times import DAY_MS, HOUR_MS
 
@@ -77,13 +77,13 @@ def config_of(features=None, **credit):
     return Config.model_validate({"features": features or {}, "credit": credit})
 
 
-def book_of(history, features=None, **credit):
+def dataset_of(history, features=None, **credit):
     config = config_of(features, **credit)
-    return read_book(history, config, config.features)
+    return read_training_set(history, config, config.features)
 
 
-def prepared_from(history, **credit):
-    return prepare(book_of(history, **credit), config_of(**credit).credit, seed=0)
+def selection_from(history, **credit):
+    return select_inputs(dataset_of(history, **credit), config_of(**credit).credit, seed=0)
 
 
 def train(history, out, **credit):

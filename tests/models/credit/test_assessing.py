@@ -13,7 +13,7 @@ from lendstream.errors import UserError
 from lendstream.history.reader import History
 from lendstream.models.profiling import profile_of_inputs
 from lendstream.models.training import train_bundle
-from tests.models.credit.loans import FIELDS, applicants, book_of, lend
+from tests.models.credit.loans import FIELDS, applicants, dataset_of, lend
 from tests.support.spellings import breakages, model_fields, respell
 
 CONFIG = Config.model_validate({"policy": {"cutoffs": {"approve_below": 0.1, "decline_from": 0.2}}})
@@ -79,7 +79,7 @@ def test_training_reads_a_messy_history_as_the_clean_one(history_of, msis_bundle
             | {"time": 1_600_000_000_000 + row}
             for row, attributes in enumerate(applications)
         ]
-        return book_of(history_of(applications=events)).inputs
+        return dataset_of(history_of(applications=events)).inputs
 
     assert inputs(messy).equals(inputs(clean))
 

@@ -3,12 +3,12 @@ import polars as pl
 import pytest
 
 from lendstream.config.credit import CreditSettings
-from lendstream.models.credit.inputs import fit_encoder
-from tests.models.credit.loans import FIELDS, applicants, book_of, lend, prepared_from
+from lendstream.models.credit.encoder_fitting import fit_encoder
+from tests.models.credit.loans import FIELDS, applicants, dataset_of, lend, selection_from
 
 
-def names(prepared):
-    return {item.name for item in prepared.sample.encoder.inputs}
+def names(selection):
+    return {item.name for item in selection.sample.encoder.inputs}
 
 
 @pytest.mark.parametrize(
@@ -60,10 +60,10 @@ def test_features_over_excluded_fields_are_withheld_too(loan_history):
         "earlier": {"aggregate": "count", "on": "applications", "window": "9d"},
         "share": {"ratio": ["earlier", "filtered"]},
     }
-    book = book_of(loan_history, features, exclude=["noise"], exclude_clickstream=True)
-    assert {column.partition(":")[2] for column in book.withheld} == {"gender", "noise", *features} - {"earlier"}
-    assert not set(book.withheld) & set(book.inputs.columns)
-    assert book.protected == ["gender"]
+    dataset = dataset_of(loan_history, features, exclude=["noise"], exclude_clickstream=True)
+    assert {column.partition(":")[2] for column in dataset.withheld} == {"gender", "noise", *features} - {"earlier"}
+    assert not set(dataset.withheld) & set(dataset.inputs.columns)
+    assert dataset.protected == ["gender"]
 
 
 def test_useless_columns_are_named_and_hard_ones_are_kept():
@@ -103,10 +103,10 @@ LEAKS = {
 
 def test_leaks_are_left_out_until_allowed(tmp_path):
     history = lend(tmp_path, applicants(1500, policy="poor").with_columns(**LEAKS), [*FIELDS, *LEAKS])
-    prepared = prepared_from(history)
-    assert set(prepared.leaks) == {f"field:{name}" for name in LEAKS}
-    assert names(prepared) == set(FIELDS) - {"gender"}
-    assert names(prepared_from(history, allow_leaks=["status"])) == {*FIELDS, "status"} - {"gender"}
+    selection = selection_from(history)
+    assert set(selection.leaks) == {f"field:{name}" for name in LEAKS}
+    assert names(selection) == set(FIELDS) - {"gender"}
+    assert names(selection_from(history, allow_leaks=["status"])) == {*FIELDS, "status"} - {"gender"}
 
 
 def test_fields_filled_in_after_a_decision_or_a_draw_are_leaks(tmp_path):
@@ -117,26 +117,28 @@ def test_fields_filled_in_after_a_decision_or_a_draw_are_leaks(tmp_path):
     }
     # A knock-out on a missing field is the old policy, and no leak.
     people = applicants(1500).with_columns(pl.col("approved") & pl.col("income").is_not_null()).with_columns(**later)
-    prepared = prepared_from(lend(tmp_path, people, [*FIELDS, *later]))
-    assert set(prepared.leaks) == {f"field:{name}" for name in later}
-    assert names(prepared) == set(FIELDS) - {"gender"}
+    selection = selection_from(lend(tmp_path, people, [*FIELDS, *later]))
+    assert set(selection.leaks) == {f"field:{name}" for name in later}
+    assert names(selection) == set(FIELDS) - {"gender"}
 
 
 def test_young_cohorts_do_not_inflate_the_rates(tmp_path):
-    book = book_of(lend(tmp_path, applicants(8000, policy="poor"), days=0))
-    assert book.outcomes["draw_90"].mean() == pytest.approx(0.75, abs=0.02)
-    assert book.outcomes["mob6"].count() < book.outcomes["mob3"].count() < book.outcomes["mob1"].count()
+    dataset = dataset_of(lend(tmp_path, applicants(8000, policy="poor"), days=0))
+    assert dataset.outcomes["draw_90"].mean() == pytest.approx(0.75, abs=0.02)
+    assert dataset.outcomes["mob6"].count() < dataset.outcomes["mob3"].count() < dataset.outcomes["mob1"].count()
 
 
 def test_a_misspelt_setting_is_pointed_out(loan_history):
-    notes = " ".join(book_of(loan_history, exclude=["incme", "noi*"], reason_labels={"dept": "x", "debt": "y"}).notes)
+    notes = " ".join(
+        dataset_of(loan_history, exclude=["incme", "noi*"], reason_labels={"dept": "x", "debt": "y"}).notes
+    )
     assert "`credit.exclude` names 'incme'" in notes and "`credit.reason_labels` names 'dept'" in notes
     assert "noi*" not in notes and "'debt'" not in notes
 
 
 def test_a_very_wide_history_keeps_its_strongest_inputs(tmp_path):
     noise = pl.DataFrame(np.random.default_rng(0).normal(size=(600, 400)))
-    prepared = prepared_from(lend(tmp_path, applicants(600).hstack(noise), [*noise.columns, *FIELDS]))
-    assert len(prepared.sample.encoder.sources) <= 1200
-    assert {"debt", "income"} <= names(prepared)
-    assert len(names(prepared)) + len(prepared.unused) == 405
+    selection = selection_from(lend(tmp_path, applicants(600).hstack(noise), [*noise.columns, *FIELDS]))
+    assert len(selection.sample.encoder.sources) <= 1200
+    assert {"debt", "income"} <= names(selection)
+    assert len(names(selection)) + len(selection.unused) == 405

@@ -7,13 +7,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from lendstream import stats
-from lendstream.models.credit import metrics
-from lendstream.models.credit.fitting import fit_msis
 from lendstream.models.credit.logistic import Logistic
-from lendstream.models.credit.losses import Loss, Objective
 from lendstream.models.credit.msis import Msis
-from lendstream.models.credit.sample import FOLDS, deal_folds
-from tests.models.credit.loans import applicants, lend, prepared_from, score
+from lendstream.models.credit.recipes import fit_msis
+from lendstream.models.credit.sample import FOLDS, assign_folds
+from lendstream.models.credit.train_loop import Loss, Objective
+from tests.models.credit.loans import applicants, lend, score, selection_from
 
 
 def risks(bundle, people):
@@ -37,7 +36,7 @@ def test_probabilities_are_calibrated(msis_bundle, newcomers):
 
 
 def fitted_risks(history, people):
-    sample = prepared_from(history).sample
+    sample = selection_from(history).sample
     values = sample.encoder.values_of_table(people.rename(lambda name: f"field:{name}"))
     return fit_msis(sample, 0).predict(values)["mob6"]
 
@@ -51,7 +50,7 @@ def test_rejects_do_not_look_safe_on_average_over_lenders(tmp_path, newcomers):
 
 def test_p_approve_follows_the_latest_policy(tmp_path):
     people = applicants(4000).with_columns(pl.col("approved") & ((pl.int_range(4000) < 2000) | (pl.col("noise") > 0)))
-    sample = prepared_from(lend(tmp_path, people, ["debt", "income"], kinds=("approved", "rejected"))).sample
+    sample = selection_from(lend(tmp_path, people, ["debt", "income"], kinds=("approved", "rejected"))).sample
     assert fit_msis(sample, 0).predict(sample.values)["credit"].mean() == pytest.approx(0.3, abs=0.03)
 
 
@@ -75,7 +74,7 @@ def test_the_corridor_runs_only_forwards():
 
 
 def test_unlabelled_rows_count_only_through_the_entropy_term(loan_history):
-    sample = prepared_from(loan_history).sample
+    sample = selection_from(loan_history).sample
     rows = np.arange(200)
 
     def gradient(gamma):
@@ -95,7 +94,7 @@ def test_folds_keep_a_person_together_and_share_out_rare_defaults():
     people = np.arange(400) // 2
     labels = np.zeros((400, 6), np.float32)
     labels[np.arange(8) * 50, -1] = 1
-    folds = deal_folds(people, labels, seed=0)
+    folds = assign_folds(people, labels, seed=0)
     assert (folds[::2] == folds[1::2]).all()
     assert np.bincount(folds[labels[:, -1] == 1]).tolist() == [2] * FOLDS
 
@@ -118,9 +117,9 @@ def test_metrics_match_the_libraries_and_a_bootstrap():
     random = np.random.default_rng(0)
     labels = (random.random(600) < 0.3).astype(float)
     scores = np.round(labels + random.normal(size=600), 1)
-    estimate = metrics.auc_estimate(labels, scores)
+    estimate = stats.auc_estimate(labels, scores)
     assert estimate.value == pytest.approx(roc_auc_score(labels, scores)) == stats.auc(labels, scores)
     assert stats.ks(labels, scores) == pytest.approx(ks_2samp(scores[labels == 1], scores[labels == 0]).statistic)
     resampled = [stats.auc(labels[rows], scores[rows]) for rows in random.integers(600, size=(400, 600))]
     assert estimate.high - estimate.value == pytest.approx(1.96 * np.std(resampled), rel=0.15)
-    assert metrics.auc_estimate(labels, scores, less=scores) == (0, 0, 0)
+    assert stats.auc_estimate(labels, scores, less=scores) == (0, 0, 0)

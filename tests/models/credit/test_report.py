@@ -6,20 +6,22 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from lendstream.history.labels import TARGETS
-from lendstream.models.credit.book import Book
 from lendstream.models.credit.evaluation import Evaluation
 from lendstream.models.credit.report.cutoffs import assumed_outcomes
 from lendstream.models.credit.report.fairness import fairness_section
-from lendstream.models.credit.report.findings import model_warnings
-from tests.models.credit.loans import prepared_from
+from lendstream.models.credit.report.overview import model_warnings
+from lendstream.models.credit.training_set import TrainingSet
+from tests.models.credit.loans import selection_from
 
 
 def evaluation_of(labels, msis, xgboost=None, credit=1, **groups):
     known = {"mob6": pl.Series(labels, dtype=pl.Int8), "credit": credit}
     outcomes = pl.DataFrame(dict.fromkeys(TARGETS) | known)
-    book = Book(outcomes, {name: pl.Series(groups[name]) for name in groups}, pl.DataFrame(), {}, [], list(groups))
+    dataset = TrainingSet(
+        outcomes, {name: pl.Series(groups[name]) for name in groups}, pl.DataFrame(), {}, [], list(groups)
+    )
     scores = {"msis": {"mob6": np.array(msis)}, "xgboost": {"mob6": np.array(msis if xgboost is None else xgboost)}}
-    return Evaluation(book, "mob6", "msis", scores, is_out_of_time=True)
+    return Evaluation(dataset, "mob6", "msis", scores, is_out_of_time=True)
 
 
 def test_the_report_shows_whole_in_a_browser_with_no_network(msis_bundle):
@@ -63,7 +65,7 @@ def test_fairness_gives_each_groups_rates():
 
 
 def test_the_report_says_when_xgboost_looks_better(loan_history):
-    sample, random = prepared_from(loan_history).sample, np.random.default_rng(0)
+    sample, random = selection_from(loan_history).sample, np.random.default_rng(0)
     labels = random.integers(2, size=400)
     weak, strong = (labels + spread * random.normal(size=400) for spread in (3, 1))
     assert "XGBoost alone looks better" in " ".join(model_warnings(sample, evaluation_of(labels, weak, strong)))

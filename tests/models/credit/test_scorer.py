@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from scipy.special import logit
 
 from lendstream.events.outputs import Reason
+from lendstream.models.credit.description import Wording
 from lendstream.models.credit.evaluation import RECIPES
-from lendstream.models.credit.reasons import Wording
-from tests.models.credit.loans import FIELDS, book_of, prepared_from, score
+from tests.models.credit.loans import FIELDS, dataset_of, score, selection_from
 
 RISKY = {"debt": 2.0, "income": 900, "housing": "none", "verified": False, "noise": 0.0}
 
@@ -31,9 +31,9 @@ def test_a_score_is_the_same_in_any_batch(any_bundle, newcomers):
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_the_graphs_give_what_was_fitted(recipe, loan_history, request):
-    sample = prepared_from(loan_history).sample
+    sample = selection_from(loan_history).sample
     fitted = RECIPES[recipe](sample, 0).predict(sample.values)
-    rows = book_of(loan_history).inputs.rename(lambda name: name.removeprefix("field:"))
+    rows = dataset_of(loan_history).inputs.rename(lambda name: name.removeprefix("field:"))
     served = score(request.getfixturevalue(f"{recipe}_bundle"), rows)
     for target, expected in fitted.items():
         assert [result.targets[target] for result in served] == pytest.approx(expected, abs=2e-6)

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import pytest
 
 from lendstream.config import Config
-from lendstream.models.dropoff.scorer import DropoffScorer
-from lendstream.models.dropoff.training import train_dropoff
+from lendstream.models.dropoff.dropoff_scorer import DropoffScorer
+from lendstream.models.dropoff.dropoff_training import train_dropoff
 from tests.models.dropoff.forms import form_journeys, history_of
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from lendstream.models.dropoff.contacts import uncontacted_labels
+from lendstream.models.dropoff.examples import uncontacted_labels
 from tests.models.dropoff.forms import form_journeys, score_journeys
 
 

@@ -7,11 +7,10 @@ from msgspec.structs import replace
 
 from lendstream.config import Config
 from lendstream.config.policy import Policy
-from lendstream.models.dropoff.closing import closing_actions
+from lendstream.models.dropoff.accuracy_report import auc, calibration_error
 from lendstream.models.dropoff.examples import read_examples
 from lendstream.models.dropoff.exploration_report import exploration_section
-from lendstream.models.dropoff.metrics import auc, calibration_error
-from lendstream.models.dropoff.threshold_report import threshold_sections
+from lendstream.models.dropoff.threshold_report import closing_actions, threshold_sections
 from lendstream.reports import render_report
 from tests.models.dropoff.forms import form_journeys, history_of
 
@@ -41,8 +40,8 @@ def test_contacts_count_once_a_journey_from_the_rules_step_and_before_closing_ac
         for journey, (label, actions, scores) in enumerate(journeys)
         for step, (action, score) in enumerate(zip(actions, scores, strict=True), 1)
     ]
-    judged = pl.DataFrame(rows, ["journey", "step", "action", "label", "p_dropoff"], orient="row")
-    contacts, weights = threshold_sections(judged, ["z"], Policy())
+    validation = pl.DataFrame(rows, ["journey", "step", "action", "label", "p_dropoff"], orient="row")
+    contacts, weights = threshold_sections(validation, ["z"], Policy())
     assert ["25.0%", "40.0%", "50.0%", "33.3%", "dropoff_risk"] in table_rows(contacts)
     assert ["1.00", "50.0%", "1", "2", "0", "2", "100.0%", "33.3%"] in table_rows(weights)
     assert ["3.06", "24.6%", "1", "2", "1", "1", "50.0%", "33.3%"] in table_rows(weights)

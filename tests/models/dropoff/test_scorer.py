@@ -12,15 +12,13 @@ from msgspec.structs import replace
 from lendstream.config import Config
 from lendstream.errors import UserError
 from lendstream.events.inputs import EARLIEST_MS, LATEST_MS
-from lendstream.models.dropoff.codes import STEP
-from lendstream.models.dropoff.encoder import Encoder
+from lendstream.models.dropoff.action_encoder import Encoder
+from lendstream.models.dropoff.calibrated_model import fit_model, save_model
+from lendstream.models.dropoff.dropoff_scorer import DropoffScorer
 from lendstream.models.dropoff.examples import read_examples
-from lendstream.models.dropoff.fitting import member_logits
-from lendstream.models.dropoff.model import fit_model
-from lendstream.models.dropoff.network import MEMBERS, Network
-from lendstream.models.dropoff.prefixes import encode_steps
-from lendstream.models.dropoff.saving import save_model
-from lendstream.models.dropoff.scorer import DropoffScorer
+from lendstream.models.dropoff.gru import MEMBERS, Network
+from lendstream.models.dropoff.gru_fitting import encode_steps, member_logits
+from lendstream.models.dropoff.trail_kernel import STEP
 from tests.models.dropoff.forms import form_journeys, history_of, score_journeys
 
 JOURNEYS = [events[:30] for events, _ in form_journeys(300, seed=9)]
@@ -170,7 +168,7 @@ def test_any_events_give_probabilities_under_changing_models(scorer, other_score
 
 def test_serving_needs_no_training_library(trained):
     script = (
-        "import sys, pathlib; from lendstream.models.dropoff.scorer import DropoffScorer;"
+        "import sys, pathlib; from lendstream.models.dropoff.dropoff_scorer import DropoffScorer;"
         "DropoffScorer.load(pathlib.Path(sys.argv[1])); assert not {'torch', 'sklearn'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, trained.folder], check=True)

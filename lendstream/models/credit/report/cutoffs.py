@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from lendstream.models.credit.encoding_kernels import Doubles
 from lendstream.models.credit.evaluation import Evaluation
-from lendstream.models.credit.kernels import Doubles
-from lendstream.models.credit.report.writing import ranged_percent
 from lendstream.reports import Section, charts, tables
+from lendstream.reports.tables import ranged_percent
 from lendstream.stats import auc, rate_estimate
 
 REJECT_ODDS = (1, 1.5, 2, 4)

@@ -5,10 +5,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from lendstream.models.credit.evaluation import Evaluation
-from lendstream.models.credit.report.writing import ranged_percent
 from lendstream.models.reference import common_values
 from lendstream.reports import Section, tables, warning
 from lendstream.reports.page import Block
+from lendstream.reports.tables import ranged_percent
 from lendstream.stats import rate_estimate, ratio_estimate
 
 _MOST_GROUPS, _LEAST_GROUP_ROWS = 8, 20
@@ -18,8 +18,8 @@ _FALLBACK_APPROVAL_RATE = 0.8
 
 
 def fairness_section(evaluation: Evaluation, cutoff: float | None) -> Section:
-    """`cutoff` is the highest `p_default` that the policy approves, if it has one."""
-    groupings = {name: _groups(evaluation.book.fields[name]) for name in evaluation.book.protected}
+    """Compares groups at one cut-off. `cutoff` is the highest `p_default` that the policy approves, if it has one."""
+    groupings = {name: _groups(evaluation.tested.fields[name]) for name in evaluation.tested.protected}
     if not any(len(groups) > 1 for groups in groupings.values()):
         text = (
             f"No protected field has two groups of {_LEAST_GROUP_ROWS} test applications, so none are compared. "
@@ -72,7 +72,7 @@ def _compare(
 
 
 def _groups(column: pl.Series) -> dict[str, NDArray[np.bool_]]:
-    """A number that takes many values is split at its quartiles."""
+    """The rows of each group of a field. A number that takes many values is split at its quartiles."""
     if column.dtype.is_numeric() and column.n_unique() > _MOST_GROUPS:
         numbers = column.to_numpy()
         bands = np.searchsorted(np.nanquantile(numbers, [0.25, 0.5, 0.75]), numbers)

@@ -4,13 +4,16 @@ A GRU reads actions and the gaps between them. Everything else enters only the h
 are all that another model needs to rebuild the state.
 """
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lendstream.models.dropoff.codes import ACTION, CODE_COUNT, GAP
+from lendstream.models.dropoff.trail_kernel import ACTION, CODE_COUNT, FIRST_ATTRIBUTE, GAP, UNKNOWN, Codes
 
 MEMBERS = 3
 _ACTION_SIZE, _CATEGORY_SIZE, _HEAD_SIZE = 16, 4, 32
+
+_RAMPS = 8
 
 
 def _layer(inputs: int, outputs: int) -> nn.Parameter:
@@ -34,7 +37,7 @@ class _Lookup(nn.Module):
 
 
 class Network(nn.Module):
-    """Tensors are [member, row, size] unless it says otherwise."""
+    """The ensemble. Tensors are [member, row, size] unless a method says otherwise."""
 
     def __init__(self, action_count: int, curves: Tensor, category_count: int, units: int) -> None:
         """`curves` covers the ordered columns of the codes, from the gap on. Categories follow them."""
@@ -64,23 +67,45 @@ class Network(nn.Module):
     def advance(self, gates: Tensor, state: Tensor) -> Tensor:
         """One GRU step, as `torch.nn.GRUCell` takes it."""
         sizes = [2 * self.units, self.units]
-        input_gates, input_news = gates.split(sizes, dim=2)
-        state_gates, state_news = state.bmm(self.state_gates).split(sizes, dim=2)
+        input_gates, input_candidate = gates.split(sizes, dim=2)
+        state_gates, state_candidate = state.bmm(self.state_gates).split(sizes, dim=2)
         reset, keep = torch.sigmoid(input_gates + state_gates).split(self.units, dim=2)
-        news = torch.tanh(input_news + reset * state_news)
-        advanced: Tensor = news + keep * (state - news)
+        candidate = torch.tanh(input_candidate + reset * state_candidate)
+        advanced: Tensor = candidate + keep * (state - candidate)
         return advanced
 
-    def judge(self, states: Tensor, context: list[Tensor]) -> Tensor:
+    def head(self, states: Tensor, context: list[Tensor]) -> Tensor:
         """Each member's log-odds of dropping off, as [member, row]."""
         hidden = torch.relu(torch.cat([states, *context], dim=2).bmm(self.hidden))
         return (hidden.bmm(self.output) + self.base_log_odds).view(MEMBERS, -1)
 
     def forward(self, codes: Tensor, step_sizes: list[int]) -> Tensor:
-        """Whole journeys, longest first, packed: all first actions, then all second ones, and so on."""
+        """The log-odds after each step of whole journeys.
+
+        Rows are packed with the longest journey first: all first actions, then all second ones, and so on.
+        """
         gates, context = self.embed(codes)
         states = [torch.zeros(MEMBERS, step_sizes[0], self.units)]
         for step_gates, size in zip(gates.split(step_sizes, dim=1), step_sizes, strict=True):
             state = states[-1]
             states.append(self.advance(step_gates, state if size == state.shape[1] else state[:, :size]))
-        return self.judge(torch.cat(states[1:], dim=1), context)
+        return self.head(torch.cat(states[1:], dim=1), context)
+
+
+def fit_curves(codes: Codes, number_count: int) -> torch.Tensor:
+    """The fixed vector for each code of each ordered input, such as a gap or an amount.
+
+    A vector has ramps between the input's quantiles, a mark for "unknown", and a one that serves as the layers' bias.
+    Quantiles make the same network fit journeys of minutes and of weeks.
+    """
+    curves = []
+    for column in codes.T[GAP : FIRST_ATTRIBUTE + number_count]:
+        counts = np.bincount(column, minlength=CODE_COUNT)
+        counts[UNKNOWN] = 0
+        shares = counts / max(counts.sum(), 1)
+        ranks = shares.cumsum() - shares / 2
+        ramps = np.clip(ranks[:, None] * _RAMPS - np.arange(_RAMPS), 0, 1)
+        curve = np.pad(ramps - (shares[:, None] * ramps).sum(axis=0), ((0, 0), (0, 1)))
+        curve[UNKNOWN] = np.eye(_RAMPS + 1)[-1]
+        curves.append(curve)
+    return torch.tensor(np.pad(curves, ((0, 0), (0, 0), (0, 1)), constant_values=1), dtype=torch.float32)

@@ -11,14 +11,11 @@ from numpy.typing import NDArray
 
 from lendstream.config import Config
 from lendstream.history.reader import History
-from lendstream.models.dropoff.accuracy_report import accuracy_section
-from lendstream.models.dropoff.closing import before_closing, closing_actions
+from lendstream.models.dropoff.accuracy_report import accuracy_section, auc, calibration_error
+from lendstream.models.dropoff.calibrated_model import fit_model, save_model
 from lendstream.models.dropoff.examples import Examples, read_examples
 from lendstream.models.dropoff.exploration_report import exploration_section
-from lendstream.models.dropoff.metrics import auc, calibration_error
-from lendstream.models.dropoff.model import fit_model
-from lendstream.models.dropoff.saving import save_model
-from lendstream.models.dropoff.threshold_report import threshold_sections
+from lendstream.models.dropoff.threshold_report import before_closing, closing_actions, threshold_sections
 from lendstream.models.dropoff.vocabulary import choose_vocabulary
 from lendstream.reports import Section
 
@@ -47,21 +44,21 @@ def train_on(examples: Examples, config: Config, folder: Path, seed: int) -> Dro
     model = fit_model(examples, vocabulary, config.dropoff, seed)
     save_model(folder, model.network, model.calibration, vocabulary)
 
-    judged, closing = model.judged, closing_actions(examples)
+    validation, closing = model.validation, closing_actions(examples)
     figures = {
         "journeys": len(examples.journeys),
         "dropoff_rate": float(examples.journeys["label"].to_numpy().mean()),
-        "auc": auc(judged),
-        "auc_before_closing": auc(before_closing(judged, closing)),
-        "calibration_error": calibration_error(judged),
+        "auc": auc(validation),
+        "auc_before_closing": auc(before_closing(validation, closing)),
+        "calibration_error": calibration_error(validation),
     }
     sections = [
-        accuracy_section(judged, vocabulary, figures),
-        *threshold_sections(judged, closing, config.policy),
+        accuracy_section(validation, vocabulary, figures),
+        *threshold_sections(validation, closing, config.policy),
         exploration_section(examples),
     ]
     summary = {name: None if math.isnan(value) else round(value, 4) for name, value in figures.items()}
-    return DropoffOutcome(True, examples.notes + notes, sections, summary, judged["p_dropoff"].to_numpy())
+    return DropoffOutcome(True, examples.notes + notes, sections, summary, validation["p_dropoff"].to_numpy())
 
 
 def _lack(examples: Examples) -> str | None:

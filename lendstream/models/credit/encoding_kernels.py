@@ -1,4 +1,4 @@
-"""The loops that turn an application into numbers. Training and serving share them."""
+"""The compiled loops that turn an application into numbers. Training and serving share them."""
 
 import numpy as np
 from numba import njit

@@ -1,10 +1,10 @@
-"""Blends and calibrates a stage's parts in one regression on their held-out log-odds."""
+"""Stacking: blends and calibrates a stage's models in one regression on their held-out log-odds."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from lendstream.models.credit.kernels import Floats
+from lendstream.models.credit.encoding_kernels import Floats
 from lendstream.models.credit.logistic import FREE_VARIANCE, fit_logistic
 from lendstream.models.credit.sample import Task
 
@@ -14,27 +14,32 @@ _LATEST_SHARE, _LEAST_LATEST_ROWS = 0.25, 1000
 
 
 @dataclass(frozen=True)
-class Weighing:
+class Stack:
+    """The fitted blend of one stage's models."""
+
     bias: float
     weights: dict[str, float]
-    """A part that does harm is left out."""
+    """By the name of each part. One whose weight came out negative is left out."""
     log_odds: Floats
     """The held-out blend for each of the task's rows; NaN where a part has none."""
 
 
-def weigh(task: Task, start: Floats, parts: dict[str, Floats], *, follows_latest: bool) -> Weighing:
-    """`follows_latest` takes the level from the latest rows, since a policy tightens and loosens over time."""
+def fit_stack(task: Task, start: Floats, parts: dict[str, Floats], *, follows_latest: bool) -> Stack:
+    """Fits a weight for each part's log-odds, on top of `start`.
+
+    `follows_latest` takes the intercept from the latest rows, since a policy tightens and loosens over time.
+    """
     columns = np.column_stack([np.ones_like(start), *parts.values()])
-    judged = np.flatnonzero(~np.isnan(columns).any(axis=1))
+    scored = np.flatnonzero(~np.isnan(columns).any(axis=1))
     priors = [(0.0, FREE_VARIANCE), *((1 / len(parts), _WEIGHT_VARIANCE) for _ in parts)]
-    found = fit_logistic(columns[judged], task.labels[judged], (start + task.offsets)[judged], priors).weights
+    found = fit_logistic(columns[scored], task.labels[scored], (start + task.offsets)[scored], priors).weights
     bias, weights = float(found[0]), dict(zip(parts, found[1:].tolist(), strict=True))
     if min(weights.values(), default=0) < 0:
         worst = min(weights, key=weights.__getitem__)
         others = {name: part for name, part in parts.items() if name != worst}
-        return weigh(task, start, others, follows_latest=follows_latest)
+        return fit_stack(task, start, others, follows_latest=follows_latest)
     log_odds = start + columns @ found.astype(np.float32)
     if follows_latest:
-        latest = judged[-max(int(_LATEST_SHARE * len(judged)), _LEAST_LATEST_ROWS) :]
+        latest = scored[-max(int(_LATEST_SHARE * len(scored)), _LEAST_LATEST_ROWS) :]
         bias += float(fit_logistic(columns[latest, :1], task.labels[latest], log_odds[latest], priors[:1]).weights[0])
-    return Weighing(bias, weights, log_odds)
+    return Stack(bias, weights, log_odds)

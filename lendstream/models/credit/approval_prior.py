@@ -1,7 +1,8 @@
-"""The direct path from the old policy's margin to default.
+"""The approval prior: a first estimate of default, made from the old approval policy alone.
 
-Approval is known for every applicant, so its margin is learnt well even where default never is. If the policy was any
-good, that margin ranks the rejects too, and only one slope is left to learn from the few defaults.
+Approval is known for every applicant, so its log-odds (the policy's margin) are learnt well even where default never
+is. If the policy was any good, that margin ranks the rejects too, and only one slope is left to learn from the few
+defaults.
 """
 
 import numpy as np
@@ -19,8 +20,8 @@ _MEANS = np.array([-1.1, 0.0])
 _VARIANCES = np.array([0.35, 0.25]) ** 2
 
 
-def fit_anchor(approval: Linear, task: Task) -> tuple[Linear, float]:
-    """The log-odds of default by the margin alone, and their slope."""
+def fit_approval_prior(approval: Linear, task: Task) -> tuple[Linear, float]:
+    """Returns the log-odds of default given only the policy's margin, and the slope on that margin."""
     # A policy that could hardly be predicted has a margin that hardly varies, and it stays that small.
     deviation = max(float(approval.held_out.std()), 1.0)
     margin = approval.scaled(1 / deviation, -float(approval.held_out.mean()) / deviation)

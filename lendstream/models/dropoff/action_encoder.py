@@ -11,15 +11,15 @@ from lendstream.events.decoding import Event
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
 from lendstream.events.values import Value, as_category
 from lendstream.models.attributes import AttributeReader, Categories, Reader, number_or_none
-from lendstream.models.dropoff.codes import ACTION, FIRST_ATTRIBUTE, GAP, UNKNOWN, Codes, extend_trails
 from lendstream.models.dropoff.memory import Records
+from lendstream.models.dropoff.trail_kernel import ACTION, FIRST_ATTRIBUTE, GAP, UNKNOWN, Codes, extend_trails
 
 # A trail keeps values as 32-bit floats, which hold whole numbers of up to 24 bits.
 _CATEGORY_MASK = 2**24 - 1
 
 
 class Vocabulary(msgspec.Struct, frozen=True):
-    """What a model knows. Anything else is unknown to it."""
+    """The actions, attributes and categories that a model knows."""
 
     actions: list[str]
     numbers: dict[str, list[float]]
@@ -68,7 +68,7 @@ class Encoder:
             self._levels[slot, : len(row)] = row
         self.width = FIRST_ATTRIBUTE + len(names)
         self._known_actions = Categories(vocabulary.actions)
-        self._action_prints = {action: fingerprint(action) for action in vocabulary.actions}
+        self._action_hashes = {action: fingerprint(action) for action in vocabulary.actions}
         self.readers: list[tuple[str, Reader]] = [(name, number_or_none) for name in vocabulary.numbers]
         self.readers += [
             (name, category_reader(known, name in vocabulary.numbers)) for name, known in vocabulary.categories.items()
@@ -77,7 +77,7 @@ class Encoder:
 
     def read_action(self, action: str) -> int:
         """The fingerprint of the action as the model spells it."""
-        return self._action_prints.get(action) or fingerprint(str(self._known_actions.find(action) or action))
+        return self._action_hashes.get(action) or fingerprint(str(self._known_actions.find(action) or action))
 
     def encode(
         self, trails: Records, journeys: NDArray[np.int64], actions: ArrayLike, times_ms: ArrayLike, values: ArrayLike

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lendstream.events.decoding import Event
-from lendstream.models.dropoff.codes import Codes
-from lendstream.models.dropoff.encoder import Encoder, Vocabulary
+from lendstream.models.dropoff.action_encoder import Encoder, Vocabulary
 from lendstream.models.dropoff.memory import MARK_BYTES, MemoryLayout
+from lendstream.models.dropoff.trail_kernel import Codes
 from lendstream.models.graphs import Graph
 
 GRAPH, DESCRIPTION = "step.onnx", "model.json"

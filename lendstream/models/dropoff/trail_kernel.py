@@ -68,7 +68,10 @@ def extend_trails(
     number_count: int,
     codes: Codes,
 ) -> None:
-    """`values` and `levels` have a row per attribute. A NaN value leaves the journey's last one in force."""
+    """Adds each action to its journey's trail, and writes the network's inputs for it into `codes`.
+
+    `values` and `levels` have a row for each attribute. A NaN value leaves the journey's last one in force.
+    """
     for row in range(len(journeys)):
         trail, time_ms = trails[journeys[row]], times_ms[row]
         step = trail["steps"]

@@ -1,4 +1,4 @@
-"""The loan book: a row per application, with what the model may read and what became of it."""
+"""The credit model's training set: a row for each application, with its inputs and its labels."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -17,8 +17,8 @@ from lendstream.features.offline.feature_table import feature_table
 from lendstream.history.labels import TARGETS, credit_labels, standing_applications
 from lendstream.history.reader import History
 from lendstream.models.attributes import columns_of, read_column, spellings_among
-from lendstream.models.credit.encoder import column_name
-from lendstream.models.credit.kernels import Floats, Indexes
+from lendstream.models.credit.encoding_kernels import Floats, Indexes
+from lendstream.models.credit.input_encoder import column_name
 
 _PROTECTED = "protected, or derived from a protected attribute"
 _EXCLUDED = "named in `credit.exclude`, or derived from what is"
@@ -26,8 +26,8 @@ _CLICKSTREAM = "clickstream, which `credit.exclude_clickstream` excludes"
 
 
 @dataclass(frozen=True)
-class Book:
-    """All tables have the same rows, in time order."""
+class TrainingSet:
+    """Applications with their inputs and labels. All its tables have the same rows, in time order."""
 
     outcomes: pl.DataFrame
     """application_id, applicant_id, time, and each target where it is known."""
@@ -60,7 +60,7 @@ class Book:
         return replace(self, outcomes=self.outcomes[rows], inputs=self.inputs[rows], fields=fields)
 
 
-def read_book(history: History, config: Config, features: FeatureSet) -> Book:
+def read_training_set(history: History, config: Config, features: FeatureSet) -> TrainingSet:
     labels = credit_labels(history, config.labels)
     notes, settings = list(labels.notes), config.credit
     outcomes = _without_young_draws(labels.table, history, config, notes)
@@ -79,7 +79,7 @@ def read_book(history: History, config: Config, features: FeatureSet) -> Book:
         for name, names in spellings.items()
     }
     causes |= {column_name("feature", name): _cause_for_feature(name, features, settings) for name in features}
-    return Book(
+    return TrainingSet(
         outcomes,
         fields=fields,
         inputs=pl.DataFrame({name: column for name, column in columns.items() if causes[name] is None}),
@@ -130,7 +130,7 @@ def _cause_for_feature(name: str, features: FeatureSet, settings: CreditSettings
 
 
 def _without_young_draws(outcomes: pl.DataFrame, history: History, config: Config, notes: list[str]) -> pl.DataFrame:
-    """A young cohort has labels only for those who drew, which would inflate the rate of drawing."""
+    """Removes the draw labels of recent cohorts. Only those who drew have one yet, which would inflate the rate."""
     time = pl.col("time")
     for target, horizon_ms in (("draw_30", config.labels.draw_30_ms), ("draw_90", config.labels.draw_90_ms)):
         young, label = time + horizon_ms > history.watched_until(time), pl.col(target)

@@ -1,4 +1,4 @@
-"""Trains the credit model on a loan book, writes it, and describes the result."""
+"""Trains the credit model, writes it, and describes the result."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,25 +13,22 @@ from lendstream._util.threads import one_thread
 from lendstream.config import Config
 from lendstream.config.credit import CreditSettings
 from lendstream.config.features import FeatureSet
-from lendstream.models.credit.book import Book
-from lendstream.models.credit.description import BLEND, DESCRIPTION, TREES, Description
+from lendstream.models.credit.description import BLEND, DEFAULT, DESCRIPTION, SCORE_NAMES, TREES, Description
+from lendstream.models.credit.encoding_kernels import Doubles
 from lendstream.models.credit.evaluation import RECIPES, evaluate
-from lendstream.models.credit.explaining import usual_effects, word_inputs
-from lendstream.models.credit.kernels import Doubles
-from lendstream.models.credit.model import Model
-from lendstream.models.credit.preparing import prepare, profile_of
+from lendstream.models.credit.input_selection import profile_of, select_inputs
+from lendstream.models.credit.reasons import usual_effects, word_inputs
+from lendstream.models.credit.recipes import Model
 from lendstream.models.credit.report import findings
-from lendstream.models.credit.report.accuracy import calibration_section, ranking_section
 from lendstream.models.credit.report.cutoffs import cutoff_section, rejects_section
 from lendstream.models.credit.report.fairness import fairness_section
-from lendstream.models.credit.report.inputs import importance_section, omissions_section
+from lendstream.models.credit.report.input_tables import importance_section, omissions_section
 from lendstream.models.credit.report.overview import labels_section, overview_section
-from lendstream.models.credit.report.stability import stability_section
+from lendstream.models.credit.report.performance import calibration_section, ranking_section, stability_section
 from lendstream.models.credit.sample import Sample
-from lendstream.models.credit.targets import DEFAULT, SCORE_NAMES
-from lendstream.models.credit.tree_export import export_trees
-from lendstream.models.export import export_graph
+from lendstream.models.credit.training_set import TrainingSet
 from lendstream.models.input_checks import InputProfile
+from lendstream.models.onnx_export import export_graph, export_trees
 from lendstream.reports import Section, warning
 
 _MOST_DESCRIBED_ROWS = 50_000
@@ -50,37 +47,37 @@ class CreditOutcome:
     """A sample of each trained score, by its name in the output."""
 
 
-def train_credit(book: Book, features: FeatureSet, config: Config, folder: Path, seed: int) -> CreditOutcome:
-    """Writes the model into `folder`, unless the book has too little to learn from."""
+def train_credit(dataset: TrainingSet, features: FeatureSet, config: Config, folder: Path, seed: int) -> CreditOutcome:
+    """Trains the model and writes it into `folder`, unless there is too little to learn from."""
     settings = config.credit
-    prepared = prepare(book, settings, seed)
-    leaks, label_notes = findings.leak_warnings(prepared, settings), [*book.notes, *prepared.notes]
-    notes = [*label_notes, *findings.omissions(book, prepared), *leaks]
-    omissions = omissions_section(book, prepared, leaks)
-    unmonitored, profile = prepared.unfit_to_monitor(settings), profile_of(book, prepared)
-    if (sample := prepared.sample) is None:
-        verdict = Section("Credit model", [warning(prepared.notes[-1])])
+    selection = select_inputs(dataset, settings, seed)
+    leaks, label_notes = findings.leak_warnings(selection, settings), [*dataset.notes, *selection.notes]
+    notes = [*label_notes, *findings.omissions(dataset, selection), *leaks]
+    omissions = omissions_section(dataset, selection, leaks)
+    unmonitored, profile = selection.unfit_to_monitor(settings), profile_of(dataset, selection)
+    if (sample := selection.sample) is None:
+        verdict = Section("Credit model", [warning(selection.notes[-1])])
         return CreditOutcome(
-            False, notes, unmonitored, profile, [verdict, labels_section(book, [], label_notes[:-1]), omissions]
+            False, notes, unmonitored, profile, [verdict, labels_section(dataset, [], label_notes[:-1]), omissions]
         )
 
     with one_thread(), progress("Training the credit model", total=4) as advance:
-        evaluation = evaluate(book, sample, prepared.leaks, settings, seed)
+        evaluation = evaluate(dataset, sample, selection.leaks, settings, seed)
         advance(2)
         model = RECIPES[settings.model](sample, seed)
         advance(1)
-        description = _describe(model, book, sample, features, settings, seed)
+        description = _describe(model, dataset, sample, features, settings, seed)
         _save(model, description, sample, folder)
-        rows = slice(None, None, 1 + len(book) // _MOST_DESCRIBED_ROWS)
+        rows = slice(None, None, 1 + len(dataset) // _MOST_DESCRIBED_ROWS)
         probabilities = model.predict(sample.values[rows])
 
     summary, warnings = findings.summarise(model.name, sample, evaluation), findings.model_warnings(sample, evaluation)
     sections = [
         overview_section(summary, evaluation, [*leaks, *warnings]),
-        labels_section(book, sample.targets, label_notes),
+        labels_section(dataset, sample.targets, label_notes),
         ranking_section(evaluation),
         calibration_section(evaluation),
-        stability_section(book.part(rows), probabilities[evaluation.target], evaluation),
+        stability_section(dataset.part(rows), probabilities[evaluation.target], evaluation),
     ]
     if DEFAULT in model.stages:
         cutoffs = config.policy.cutoffs
@@ -95,11 +92,11 @@ def train_credit(book: Book, features: FeatureSet, config: Config, folder: Path,
 
 
 def _describe(
-    model: Model, book: Book, sample: Sample, features: FeatureSet, settings: CreditSettings, seed: int
+    model: Model, dataset: TrainingSet, sample: Sample, features: FeatureSet, settings: CreditSettings, seed: int
 ) -> Description:
     inputs, wordings, effects = model.encoder.inputs, [], []
     if DEFAULT in model.stages:
-        group = book.inputs.filter(pl.Series(sample.target(sample.targets[-1]) == 0))
+        group = dataset.inputs.filter(pl.Series(sample.target(sample.targets[-1]) == 0))
         wordings = word_inputs(inputs, group, features, settings)
         reference = model.encoder.values_of_rows([[wording.typical for wording in wordings]])[0]
         effects = usual_effects(model, sample.values, reference, seed).astype(np.float64).round(4).tolist()

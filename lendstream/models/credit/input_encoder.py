@@ -11,8 +11,8 @@ from pydantic import BaseModel
 from lendstream.events.values import Value, as_category
 from lendstream.history.columns import Kind
 from lendstream.models.attributes import AttributeReader, Categories, Reader, number_or_none, read_or_none
-from lendstream.models.credit import kernels
-from lendstream.models.credit.kernels import Floats
+from lendstream.models.credit import encoding_kernels as kernels
+from lendstream.models.credit.encoding_kernels import Floats
 
 Source = Literal["field", "feature"]
 
@@ -21,7 +21,10 @@ _NAN = float("nan")
 
 
 def column_name(source: Source, name: str) -> str:
-    """The prefix keeps a field apart from a feature, and keeps Polars from reading a lender's name as a pattern."""
+    """An input's column in a training set.
+
+    The prefix keeps a field apart from a feature, and keeps Polars from reading a lender's name as a pattern.
+    """
     return f"{source}:{name}"
 
 
@@ -31,6 +34,8 @@ def split_column(column: str) -> tuple[Source, str]:
 
 
 class Input(BaseModel, frozen=True):
+    """One field or feature that the model reads, with its encoding."""
+
     source: Source
     name: str
     kind: Kind
@@ -55,7 +60,11 @@ class Input(BaseModel, frozen=True):
 
 
 class Encoder:
-    """Gives *values*, a column per input with NaN for missing, and expands them to the *design* that networks read."""
+    """Encodes inputs in two steps.
+
+    *Values* have a column for each input: a number's normal score, a category's code, or NaN for missing. Trees read
+    those. The *design* matrix expands each input into several terms, and linear models and networks read that.
+    """
 
     def __init__(self, inputs: Sequence[Input]) -> None:
         self.inputs = list(inputs)
@@ -80,7 +89,7 @@ class Encoder:
         return self._fields.read(fields) + [read(features.get(name)) for name, read in self._features]
 
     def values_of_rows(self, rows: Sequence[list[Value]]) -> Floats:
-        """The rows are as `pick` gives them."""
+        """The values of rows as `pick` gives them."""
         raw = []
         for row in rows:
             numbers = [_NAN if value is None else value for value in row]

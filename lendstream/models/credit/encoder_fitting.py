@@ -7,8 +7,8 @@ import polars as pl
 from scipy.special import ndtr, ndtri
 
 from lendstream.history.columns import kind_of
-from lendstream.models.credit import kernels
-from lendstream.models.credit.encoder import Encoder, Input, split_column
+from lendstream.models.credit import encoding_kernels as kernels
+from lendstream.models.credit.input_encoder import Encoder, Input, split_column
 from lendstream.models.reference import LEAST_CATEGORY_ROWS, common_values
 
 _SAMPLE_ROWS = 100_000
@@ -20,7 +20,7 @@ ID_LIKE = "id-like, as an identifier or a timestamp is"
 
 
 def fit_encoder(table: pl.DataFrame) -> tuple[Encoder, dict[str, str]]:
-    """For a table in time order. Also gives why each column that it leaves out is of no use."""
+    """Fits an encoder to a table in time order. Also returns why each column that it leaves out is of no use."""
     sample = table.gather_every(1 + len(table) // _SAMPLE_ROWS)
     inputs, unused = [], {}
     for column in sample.iter_columns():
@@ -51,7 +51,10 @@ def _is_nearly_unique(present: pl.Series, share: float) -> bool:
 
 
 def _is_serial(name: str, present: pl.Series) -> bool:
-    """Amounts are often all different too, so it takes a name, an order or a lack of gaps as well."""
+    """Whether a number is an id or a timestamp.
+
+    Amounts are often all different too, so it must also be named as an id, follow time, or have no gaps.
+    """
     if not _is_nearly_unique(present, 0.5):
         return False
     numbers = present.cast(pl.Float64).to_numpy()

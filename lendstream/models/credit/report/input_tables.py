@@ -1,15 +1,14 @@
-"""What the model reads, what it does not, and how it is put together."""
+"""The report's sections on inputs: their importance, their checks, and those that were left out."""
 
 import numpy as np
 
-from lendstream.models.credit import kernels
-from lendstream.models.credit.book import Book
-from lendstream.models.credit.description import Description
-from lendstream.models.credit.kernels import Floats
-from lendstream.models.credit.model import Model
-from lendstream.models.credit.preparing import Prepared
-from lendstream.models.credit.reasons import REFERENCE_GROUP
-from lendstream.models.credit.report.findings import omitted_by_cause
+from lendstream.models.credit import encoding_kernels as kernels
+from lendstream.models.credit.description import REFERENCE_GROUP, Description
+from lendstream.models.credit.encoding_kernels import Floats
+from lendstream.models.credit.input_selection import Selection
+from lendstream.models.credit.recipes import Model
+from lendstream.models.credit.report.overview import omitted_by_cause
+from lendstream.models.credit.training_set import TrainingSet
 from lendstream.models.input_checks import InputProfile
 from lendstream.reports import Section, charts, tables
 
@@ -73,8 +72,8 @@ def checks_section(profile: InputProfile) -> Section:
     return Section("Input checks", [text, tables.table(headers, rows)])
 
 
-def omissions_section(book: Book, prepared: Prepared, leak_warnings: list[str]) -> Section:
-    rows = [[names, cause] for cause, names in omitted_by_cause(book, prepared).items()]
+def omissions_section(dataset: TrainingSet, selection: Selection, leak_warnings: list[str]) -> Section:
+    rows = [[names, cause] for cause, names in omitted_by_cause(dataset, selection).items()]
     return Section(
         "Inputs left out",
         [

@@ -1,4 +1,4 @@
-"""Scores applications through the exported graphs."""
+"""Scores applications, with reasons, through the credit model's exported graphs."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lendstream.events.values import MissingCodes, Value, fold
-from lendstream.models.credit import kernels
-from lendstream.models.credit.description import BLEND, DESCRIPTION, TREES, Description
-from lendstream.models.credit.encoder import Encoder
-from lendstream.models.credit.kernels import Floats
-from lendstream.models.credit.targets import DEFAULT, STAGES, has_longer
+from lendstream.models.credit import encoding_kernels as kernels
+from lendstream.models.credit.description import BLEND, DEFAULT, DESCRIPTION, STAGES, TREES, Description, has_longer
+from lendstream.models.credit.encoding_kernels import Floats
+from lendstream.models.credit.input_encoder import Encoder
 from lendstream.models.graphs import Graph
 
 MOST_REASONS = 4
@@ -25,6 +24,8 @@ _BLOCK_APPLICATIONS = 32
 
 @dataclass(frozen=True, slots=True)
 class CreditResult:
+    """One application's scores. A probability is None if its stage was not trained."""
+
     p_approve: float | None
     p_draw: float | None
     p_default: float | None
@@ -65,9 +66,10 @@ class CreditScorer:
         features: Sequence[Mapping[str, Value]],
         untrusted: Sequence[Collection[str]] = (),
     ) -> list[CreditResult]:
-        """Takes each application's fields as they were sent, and its features. An unreadable value counts as missing.
+        """Scores applications, given each one's fields as they were sent and its features.
 
-        `untrusted` names, for each application, the fields and features that may not be given as reasons.
+        An unreadable value counts as missing: the input checks are the `Assessor`'s. `untrusted` names, for each
+        application, the fields and features that may not be given as reasons.
         """
         if self._missing is not None:
             attributes = list(map(self._missing.drop, attributes))

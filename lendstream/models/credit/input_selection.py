@@ -1,4 +1,4 @@
-"""Decides which targets and inputs a book can teach, and encodes it."""
+"""Chooses the targets and the inputs that a training set is good for, and encodes it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,13 +7,13 @@ import numpy as np
 
 from lendstream.config.credit import CreditSettings
 from lendstream.history.labels import TARGETS
-from lendstream.models.credit.book import Book
-from lendstream.models.credit.encoder import Encoder, split_column
-from lendstream.models.credit.inputs import ID_LIKE, fit_encoder
-from lendstream.models.credit.kernels import Floats, to_bins
+from lendstream.models.credit.description import DEFAULT, Stages, stages_of
+from lendstream.models.credit.encoder_fitting import ID_LIKE, fit_encoder
+from lendstream.models.credit.encoding_kernels import Floats, to_bins
+from lendstream.models.credit.input_encoder import Encoder, split_column
 from lendstream.models.credit.leaks import held_out_auc, leak_evidence, presence_evidence
-from lendstream.models.credit.sample import Sample, deal_folds
-from lendstream.models.credit.targets import DEFAULT, Stages, stages_of
+from lendstream.models.credit.sample import Sample, assign_folds
+from lendstream.models.credit.training_set import TrainingSet
 from lendstream.models.input_checks import InputProfile
 from lendstream.models.profiling import learn_profile
 
@@ -25,7 +25,9 @@ _OUTCOME_WORDS = {"credit": ("approved", "rejected"), "draw": ("drawn", "undrawn
 
 
 @dataclass(frozen=True)
-class Prepared:
+class Selection:
+    """What the model will be trained on, and what was left out."""
+
     sample: Sample | None
     """None if there is nothing to learn, or nothing to learn it from."""
     unused: dict[str, str]
@@ -35,47 +37,49 @@ class Prepared:
     notes: list[str]
 
     def unfit_to_monitor(self, settings: CreditSettings) -> set[str]:
-        """An id's values name people, and live they never match the past. Nor do a leak's."""
+        """The columns that get no drift check: ids, whose values name people, and leaks, which live events lack."""
         ids = {column for column, cause in self.unused.items() if cause == ID_LIKE}
         return ids | {column for column in self.leaks if not settings.allows_leak(split_column(column)[1])}
 
 
-def profile_of(book: Book, prepared: Prepared) -> InputProfile:
+def profile_of(dataset: TrainingSet, selection: Selection) -> InputProfile:
     """What a sound application looks like. Live ones may lack the leaks, and the fields that the settings withhold."""
 
     def fields_among(columns: Iterable[str]) -> set[str]:
         return {name for source, name in map(split_column, columns) if source == "field"}
 
-    read = fields_among(item.column for item in prepared.sample.encoder.inputs) if prepared.sample else set()
-    withheld = fields_among(book.withheld)
-    return learn_profile(book.fields, read, optional=(withheld | fields_among(prepared.leaks)) - read, private=withheld)
+    read = fields_among(item.column for item in selection.sample.encoder.inputs) if selection.sample else set()
+    withheld = fields_among(dataset.withheld)
+    return learn_profile(
+        dataset.fields, read, optional=(withheld | fields_among(selection.leaks)) - read, private=withheld
+    )
 
 
-def prepare(book: Book, settings: CreditSettings, seed: int) -> Prepared:
-    trainable, notes = trainable_targets(book)
-    encoder, unused = fit_encoder(book.inputs)
+def select_inputs(dataset: TrainingSet, settings: CreditSettings, seed: int) -> Selection:
+    trainable, notes = trainable_targets(dataset)
+    encoder, unused = fit_encoder(dataset.inputs)
     if not trainable:
-        cause = "no target has mature labels of both kinds" if len(book) else "the history has no applications"
-        return Prepared(None, unused, {}, [*notes, f"No credit model was trained: {cause}."])
+        cause = "no target has mature labels of both kinds" if len(dataset) else "the history has no applications"
+        return Selection(None, unused, {}, [*notes, f"No credit model was trained: {cause}."])
 
     stages = stages_of(trainable)
-    leaks = _find_leaks(book, encoder, stages) if encoder.inputs else {}
+    leaks = _find_leaks(dataset, encoder, stages) if encoder.inputs else {}
     inputs = [item for item in encoder.inputs if item.column not in leaks or settings.allows_leak(item.name)]
     if not inputs:
         cause = "no field or feature is left to learn from; each is constant, missing, id-like, excluded or a leak"
-        return Prepared(None, unused, leaks, [*notes, f"No credit model was trained: {cause}."])
-    weakest = _weakest(book, Encoder(inputs), stages)
+        return Selection(None, unused, leaks, [*notes, f"No credit model was trained: {cause}."])
+    weakest = _weakest(dataset, Encoder(inputs), stages)
     unused |= dict.fromkeys(weakest, "the weakest alone, of more inputs than the model has room for")
     encoder = Encoder([item for item in inputs if item.column not in weakest])
-    folds = deal_folds(book.applicants, book.labels, seed)
-    sample = Sample(encoder, encoder.values_of_table(book.inputs), book.labels, folds, stages)
-    return Prepared(sample, unused, leaks, notes)
+    folds = assign_folds(dataset.applicants, dataset.labels, seed)
+    sample = Sample(encoder, encoder.values_of_table(dataset.inputs), dataset.labels, folds, stages)
+    return Selection(sample, unused, leaks, notes)
 
 
-def trainable_targets(book: Book) -> tuple[list[str], list[str]]:
-    """Those with enough of each outcome, and a note on each other one that has labels."""
+def trainable_targets(dataset: TrainingSet) -> tuple[list[str], list[str]]:
+    """The targets with enough of each outcome, and a note on each other target that has labels."""
     trainable, notes = [], []
-    for name, column in zip(TARGETS, book.labels.T, strict=True):
+    for name, column in zip(TARGETS, dataset.labels.T, strict=True):
         yes, no = int((column == 1).sum()), int((column == 0).sum())
         if min(yes, no) >= LEAST_OF_EACH:
             trainable.append(name)
@@ -88,17 +92,17 @@ def trainable_targets(book: Book) -> tuple[list[str], list[str]]:
     return trainable, notes
 
 
-def _labelled(book: Book, encoder: Encoder, target: str) -> tuple[Floats, Floats]:
-    labels = book.target(target)
+def _labelled(dataset: TrainingSet, encoder: Encoder, target: str) -> tuple[Floats, Floats]:
+    labels = dataset.target(target)
     rows = np.flatnonzero(~np.isnan(labels))
     rows = rows[:: 1 + len(rows) // _MOST_SCREENED_ROWS]
-    return encoder.values_of_table(book.inputs[rows]), labels[rows]
+    return encoder.values_of_table(dataset.inputs[rows]), labels[rows]
 
 
-def _find_leaks(book: Book, encoder: Encoder, stages: Stages) -> dict[str, str]:
+def _find_leaks(dataset: TrainingSet, encoder: Encoder, stages: Stages) -> dict[str, str]:
     evidence: dict[int, str] = {}
     for stage, targets in stages.items():
-        values, labels = _labelled(book, encoder, targets[-1])
+        values, labels = _labelled(dataset, encoder, targets[-1])
         if stage == DEFAULT:
             evidence |= leak_evidence(values, encoder.is_category, labels)
         else:
@@ -106,13 +110,13 @@ def _find_leaks(book: Book, encoder: Encoder, stages: Stages) -> dict[str, str]:
     return {encoder.inputs[index].column: text for index, text in evidence.items()}
 
 
-def _weakest(book: Book, encoder: Encoder, stages: Stages) -> list[str]:
-    """The inputs that do not fit, once all are ranked by their best AUC on any stage."""
+def _weakest(dataset: TrainingSet, encoder: Encoder, stages: Stages) -> list[str]:
+    """The inputs that the design matrix has no room for, once all are ranked by their best AUC on any stage."""
     if len(encoder.sources) <= _MOST_DESIGN_COLUMNS:
         return []
     strengths = []
     for targets in stages.values():
-        values, labels = _labelled(book, encoder, targets[-1])
+        values, labels = _labelled(dataset, encoder, targets[-1])
         strengths.append([held_out_auc(bins, labels) for bins in to_bins(values, encoder.is_category).T])
     order = np.argsort(-np.max(strengths, axis=0), kind="stable")
     widths = np.bincount(encoder.sources)[order].cumsum()

@@ -1,11 +1,17 @@
-"""Trains the members. Each holds back its own fold of the journeys, to stop in time and to be judged on."""
+"""Trains the GRUs on encoded journeys.
+
+Each member of the ensemble holds back one fold, which decides when to stop and gives that member's held-out scores.
+"""
 
 import math
 from collections.abc import Iterator
 from copy import deepcopy
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
+import polars as pl
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -13,9 +19,13 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from lendstream._util.progress import progress
 from lendstream.config.dropoff import DropoffSettings
-from lendstream.models.dropoff.codes import ACTION, HOUR, UNKNOWN
-from lendstream.models.dropoff.network import MEMBERS, Network
-from lendstream.models.dropoff.prefixes import Indices, Prefixes
+from lendstream.models.attributes import Reader, columns_of
+from lendstream.models.dropoff.action_encoder import Encoder
+from lendstream.models.dropoff.gru import MEMBERS, Network
+from lendstream.models.dropoff.memory import TRAIL
+from lendstream.models.dropoff.trail_kernel import ACTION, HOUR, UNKNOWN, Codes
+
+Indices = NDArray[np.int64]
 
 _LEARNING_RATE, _WEIGHT_DECAY = 0.008, 0.05
 _BATCH_ROWS = 1800
@@ -24,6 +34,46 @@ _UPDATES_PER_JOURNEY, _FEWEST_UPDATES, _MOST_UPDATES = 0.09, 80, 1600
 _AVERAGED_SHARE = 0.1
 _CHECKS, _PATIENCE, _MOST_CHECKED_JOURNEYS = 8, 2, 3000
 _UNKNOWN_ACTION_SHARE, _MISSING_VALUE_SHARE = 0.02, 0.1
+
+
+@dataclass(frozen=True)
+class Prefixes:
+    """Journeys as the network trains on them: a row of codes for each of their first actions."""
+
+    codes: Codes
+    """Journey after journey, each in order."""
+    lengths: Indices
+
+    @cached_property
+    def starts(self) -> Indices:
+        return np.cumsum(self.lengths) - self.lengths
+
+    def pack(self, journeys: Indices) -> tuple[Indices, list[int]]:
+        """These journeys' rows in the order that the network takes, and the number of rows at each step."""
+        journeys = journeys[np.argsort(-self.lengths[journeys], kind="stable")]
+        steps = np.arange(self.lengths[journeys[0]])[:, None]
+        taken = steps < self.lengths[journeys]
+        return (self.starts[journeys] + steps)[taken], taken.sum(axis=1).tolist()
+
+
+def encode_steps(steps: pl.DataFrame, encoder: Encoder) -> Prefixes:
+    """Encodes the steps of `Examples`, which has each journey's rows together and in order."""
+    journeys = (steps["step"] == 1).cum_sum().cast(pl.Int64).to_numpy() - 1
+    lengths = np.bincount(journeys)
+    actions = steps["action"].replace_strict({each: encoder.read_action(each) for each in steps["action"].unique()})
+    values = [_values(steps, name, read) for name, read in encoder.readers]
+    trails = np.zeros(len(lengths), TRAIL)
+    return Prefixes(encoder.encode(trails, journeys, actions.to_numpy(), steps["time"].to_numpy(), values), lengths)
+
+
+def _values(steps: pl.DataFrame, name: str, read: Reader) -> NDArray[np.float64]:
+    """One attribute as a trail keeps it. `Examples` has at most one column for it."""
+    for column in columns_of(steps, [name]):
+        if not column.dtype.is_numeric():
+            readings = {value: read(value) for value in column.drop_nulls().unique()}
+            column = column.replace_strict(readings, default=None, return_dtype=pl.Float64)
+        return np.asarray(column.cast(pl.Float64), np.float64)
+    return np.full(len(steps), np.nan)
 
 
 class _Objective:
@@ -57,7 +107,7 @@ def fit(
     settings: DropoffSettings,
     random: np.random.Generator,
 ) -> None:
-    """Leaves each member with the running average of its weights that did best on its fold."""
+    """Trains the network in place. Each member keeps the running average of its weights that did best on its fold."""
     objective = _Objective(prefixes, labels, folds, settings)
     network.base_log_odds.data += objective.base_log_odds
     updates = min(max(_UPDATES_PER_JOURNEY * len(labels), _FEWEST_UPDATES), _MOST_UPDATES)
