@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
 from lendstream.events.values import UnreadableError, Value, as_category, as_flag, as_number, fold
-from lendstream.history.columns import KIND_TYPES, Kind, attribute_column, attributes_among, kind_of
+from lendstream.history.columns import KIND_TYPES, Kind, attribute_column, kind_of
+
+if TYPE_CHECKING:
+    from lendstream.history.reader import History
 
 Reader = Callable[[Value], Value]
 READERS: dict[Kind, Reader] = {"number": as_number, "flag": as_flag, "text": as_category}
@@ -88,25 +91,20 @@ class Column(NamedTuple):
     """How many values became null because they are not of that kind."""
 
 
-def spellings_among(table: pl.DataFrame) -> dict[str, list[str]]:
-    """The spellings of each attribute of a scanned table, under the commonest one, in order of name."""
-    counts: Counter[str] = Counter()
-    for kind, name in attributes_among(table.columns):
-        counts[name] += table.get_column(attribute_column(kind, name)).count()
-    groups: dict[str, list[str]] = {}
-    for name in sorted(counts, key=lambda name: (-counts[name], name)):
-        groups.setdefault(fold(name), []).append(name)
-    return {names[0]: names for names in sorted(groups.values())}
+def names_to_read(history: "History", topic: str, named: Iterable[str]) -> list[str]:
+    """The attributes that training reads: all but the very rare ones, and also any that the config names."""
+    common, wanted = history.common_attributes(topic), set(map(fold, named))
+    return [name for name in history.attributes(topic) if name in common or fold(name) in wanted]
 
 
-def columns_of(table: pl.DataFrame, names: Iterable[str]) -> list[pl.Series]:
-    """The columns of every kind that a scanned table has for these names."""
-    found = (table.get_column(attribute_column(kind, name), default=None) for name in names for kind in KIND_TYPES)
+def columns_of(table: pl.DataFrame, name: str) -> list[pl.Series]:
+    """The columns of every kind that a scanned table has for one attribute."""
+    found = (table.get_column(attribute_column(kind, name), default=None) for kind in KIND_TYPES)
     return [column for column in found if column is not None]
 
 
 def read_column(parts: Sequence[pl.Series], kind: Kind | None = None) -> Column:
-    """Merges columns that hold one attribute; the first with a value wins. A text takes its commonest spelling."""
+    """Merges one attribute's columns of different kinds into one. Each text takes its commonest spelling."""
     parts = [part for part in parts if part.count()] or parts[:1]
     kind = kind or _usual_kind(parts)
     read = _as_texts(parts) if kind == "text" else [_as_kind(part, kind) for part in parts]

@@ -1,14 +1,14 @@
 """The credit model's training set: a row for each application, with its inputs and its labels."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, get_args
 
 import numpy as np
 import polars as pl
 
 from lendstream.config import Config
 from lendstream.config.credit import CreditSettings
-from lendstream.config.features import FeatureSet, Ratio
+from lendstream.config.features import FeatureSet, Ratio, Topic
 from lendstream.config.fields import FieldSettings
 from lendstream.errors import UserError
 from lendstream.events import topics
@@ -16,7 +16,7 @@ from lendstream.events.values import fold
 from lendstream.features.offline.feature_table import feature_table
 from lendstream.history.labels import TARGETS, credit_labels, standing_applications
 from lendstream.history.reader import History
-from lendstream.models.attributes import columns_of, read_column, spellings_among
+from lendstream.models.attributes import columns_of, names_to_read, read_column
 from lendstream.models.credit.encoding_kernels import Floats, Indexes
 from lendstream.models.credit.input_encoder import column_name
 
@@ -64,20 +64,18 @@ def read_training_set(history: History, config: Config, features: FeatureSet) ->
     labels = credit_labels(history, config.labels)
     notes, settings = list(labels.notes), config.credit
     outcomes = _without_young_draws(labels.table, history, config, notes)
-    applications = standing_applications(history).collect()
-    spellings = spellings_among(applications)
-    fields = _read_fields(applications, spellings, config, notes)
+    names = names_to_read(history, topics.APPLICATIONS, [*config.fields, *settings.fairness_groups])
+    if rare := len(history.attributes(topics.APPLICATIONS)) - len(names):
+        notes.append(f"The credit model leaves out {rare:,} fields that very few applications have.")
+    applications = standing_applications(history, names).collect()
+    fields = _read_fields(applications, names, config, notes)
     values = feature_table(history, features, check=False, applications=applications)
-    known = {*features, *fields, *history.attributes(topics.ACTIVITY), *history.attributes(topics.OUTCOMES)}
+    known = {*features, *(name for topic in get_args(Topic) for name in history.attributes(topic))}
     for key, name in settings.unmatched(known):
         notes.append(f"`credit.{key}` names {name!r}, but no attribute or feature is called so. Check its spelling.")
     columns = {column_name("field", name): column for name, column in fields.items()}
     columns |= {column_name("feature", name): _read_feature(values.get_column(name)) for name in features}
-    # One spelling may show that a field is protected where another does not: `applicantSex`, `APPLICANTSEX`.
-    causes = {
-        column_name("field", name): next(filter(None, (_cause_for_name(each, settings) for each in names)), None)
-        for name, names in spellings.items()
-    }
+    causes = {column_name("field", name): _cause_for_name(name, settings) for name in fields}
     causes |= {column_name("feature", name): _cause_for_feature(name, features, settings) for name in features}
     return TrainingSet(
         outcomes,
@@ -90,13 +88,13 @@ def read_training_set(history: History, config: Config, features: FeatureSet) ->
 
 
 def _read_fields(
-    applications: pl.DataFrame, spellings: dict[str, list[str]], config: Config, notes: list[str]
+    applications: pl.DataFrame, names: list[str], config: Config, notes: list[str]
 ) -> dict[str, pl.Series]:
     sections = {fold(name): settings for name, settings in config.fields.items()}
     fields = {}
-    for name, names in spellings.items():
+    for name in names:
         settings = sections.get(fold(name), FieldSettings())
-        column = read_column(columns_of(applications, names), "number" if settings.has_range else settings.kind)
+        column = read_column(columns_of(applications, name), "number" if settings.has_range else settings.kind)
         if column.unreadable and not column.values.count():
             raise UserError(
                 f"[fields.{name}] has the field read as a {column.kind}, but none of its {column.unreadable:,} values "

@@ -34,7 +34,7 @@ class DropoffOutcome:
 
 def train_dropoff(history: History, config: Config, folder: Path, seed: int = 0) -> DropoffOutcome:
     """Writes the model into `folder`, unless the history has too little to learn from."""
-    return train_on(read_examples(history, config.labels), config, folder, seed)
+    return train_on(read_examples(history, config.labels, config.dropoff.attributes or ()), config, folder, seed)
 
 
 def train_on(examples: Examples, config: Config, folder: Path, seed: int) -> DropoffOutcome:

@@ -1,15 +1,17 @@
 """The journeys of a history that the drop-off model can learn from, and their labels."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import polars as pl
 
 from lendstream.config.labels import LabelSettings
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
+from lendstream.events.topics import ACTIVITY
 from lendstream.history.columns import attribute_column, attributes_among
 from lendstream.history.journeys import journey_steps
 from lendstream.history.reader import History
-from lendstream.models.attributes import columns_of, read_column, spellings_among
+from lendstream.models.attributes import columns_of, names_to_read, read_column
 from lendstream.times import format_duration
 
 # More would take memory, but training would not get to read them.
@@ -31,10 +33,11 @@ class Examples:
     notes: list[str]
 
 
-def read_examples(history: History, settings: LabelSettings) -> Examples:
-    steps = _in_usual_spellings(
-        journey_steps(history, settings).drop("event_id", "application_id", "contacted_at").collect()
-    )
+def read_examples(history: History, settings: LabelSettings, named: Iterable[str] = ()) -> Examples:
+    """Reads and labels the journeys. The `named` attributes are read however rare they are."""
+    names = names_to_read(history, ACTIVITY, named)
+    steps = journey_steps(history, settings, names).drop("event_id", "application_id", "contacted_at").collect()
+    steps = _in_usual_spellings(steps, names)
     journey = pl.col("journey")
     firsts = steps.filter(pl.col("step") == 1)
     journeys = (
@@ -60,11 +63,10 @@ def read_examples(history: History, settings: LabelSettings) -> Examples:
     return Examples(journeys, steps, notes + contact_notes)
 
 
-def _in_usual_spellings(steps: pl.DataFrame) -> pl.DataFrame:
-    """Gives each attribute one name and one kind, and each action and category one spelling."""
-    attributes = {name: read_column(columns_of(steps, names)) for name, names in spellings_among(steps).items()}
-    others = set(steps.columns) - {attribute_column(*key) for key in attributes_among(steps.columns)}
-    return steps.select(name for name in steps.columns if name in others).with_columns(
+def _in_usual_spellings(steps: pl.DataFrame, names: list[str]) -> pl.DataFrame:
+    """Gives each attribute one kind, and each action and category one spelling."""
+    attributes = {name: read_column(columns_of(steps, name)) for name in names}
+    return steps.drop(attribute_column(*key) for key in attributes_among(steps.columns)).with_columns(
         *(column.values.rename(attribute_column(column.kind, name)) for name, column in attributes.items()),
         # An action called "null" is still an action.
         action=read_column([steps["action"]], "text").values.fill_null(steps["action"]),

@@ -68,7 +68,7 @@ def encode_steps(steps: pl.DataFrame, encoder: Encoder) -> Prefixes:
 
 def _values(steps: pl.DataFrame, name: str, read: Reader) -> NDArray[np.float64]:
     """One attribute as a trail keeps it. `Examples` has at most one column for it."""
-    for column in columns_of(steps, [name]):
+    for column in columns_of(steps, name):
         if not column.dtype.is_numeric():
             readings = {value: read(value) for value in column.drop_nulls().unique()}
             column = column.replace_strict(readings, default=None, return_dtype=pl.Float64)

@@ -114,6 +114,6 @@ def test_any_fields_get_a_probability_and_stay_untouched(msis_bundle, fields):
 def test_serving_loads_no_training_library(msis_bundle):
     script = (
         "import sys, pathlib; from lendstream.models.bundle import Bundle; Bundle.load(pathlib.Path(sys.argv[1]));"
-        "assert not {'torch', 'sklearn', 'xgboost'} & set(sys.modules)"
+        "assert not {'torch', 'sklearn', 'xgboost', 'scipy.stats', 'lendstream.history.mapping'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, msis_bundle.path], check=True)
