@@ -88,7 +88,7 @@ def _fewest_fields(columns: Sequence[pl.Series]) -> int:
     if not columns:
         return 0
     counts = np.sum([column.is_not_null().to_numpy() for column in columns], axis=0)
-    return math.ceil(np.quantile(counts, _TOLERATED_SHARE, method="lower") / 2)
+    return math.ceil(float(np.quantile(counts, _TOLERATED_SHARE, method="lower")) / 2)
 
 
 def _expected_range(lowest: float, typical: float, highest: float) -> tuple[float | None, float | None]:

@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import polars as pl
@@ -31,6 +33,16 @@ def test_a_bundle_holds_both_models_and_a_reference(bundle, history):
 def test_the_same_history_and_seed_give_the_same_version(bundle, history, tmp_path, capsys):
     main(["train", str(shutil.copytree(history, tmp_path / "moved")), "--out", str(tmp_path / "again")])
     assert capsys.readouterr().out == f"{Bundle.load(bundle).version}\n"
+
+
+def test_serving_needs_no_library_of_training_or_importing(bundle):
+    absent = ["torch", "xgboost", "sklearn", "scipy", "onnx", "lendstream.history.mapping"]
+    script = (
+        f"import sys, pathlib; sys.modules.update(dict.fromkeys({absent}));"
+        "from lendstream.config import Config; from lendstream.engine.policy.assessment import Assessor, Bundle, Case;"
+        "print(Assessor(Bundle.load(pathlib.Path(sys.argv[1])), Config()).assess([Case({}, {})])[0].p_default)"
+    )
+    assert 0 < float(subprocess.check_output([sys.executable, "-c", script, bundle])) < 1
 
 
 def test_any_changed_or_missing_file_is_refused(copied):

@@ -19,11 +19,10 @@ from lendstream.models.credit.evaluation import RECIPES, evaluate
 from lendstream.models.credit.input_selection import profile_of, select_inputs
 from lendstream.models.credit.reasons import usual_effects, word_inputs
 from lendstream.models.credit.recipes import Model
-from lendstream.models.credit.report import findings
+from lendstream.models.credit.report import overview
 from lendstream.models.credit.report.cutoffs import cutoff_section, rejects_section
 from lendstream.models.credit.report.fairness import fairness_section
 from lendstream.models.credit.report.input_tables import importance_section, omissions_section
-from lendstream.models.credit.report.overview import labels_section, overview_section
 from lendstream.models.credit.report.performance import calibration_section, ranking_section, stability_section
 from lendstream.models.credit.sample import Sample
 from lendstream.models.credit.training_set import TrainingSet
@@ -51,14 +50,18 @@ def train_credit(dataset: TrainingSet, features: FeatureSet, config: Config, fol
     """Trains the model and writes it into `folder`, unless there is too little to learn from."""
     settings = config.credit
     selection = select_inputs(dataset, settings, seed)
-    leaks, label_notes = findings.leak_warnings(selection, settings), [*dataset.notes, *selection.notes]
-    notes = [*label_notes, *findings.omissions(dataset, selection), *leaks]
+    leaks, label_notes = overview.leak_warnings(selection, settings), [*dataset.notes, *selection.notes]
+    notes = [*label_notes, *overview.omissions(dataset, selection), *leaks]
     omissions = omissions_section(dataset, selection, leaks)
     unmonitored, profile = selection.unfit_to_monitor(settings), profile_of(dataset, selection)
     if (sample := selection.sample) is None:
         verdict = Section("Credit model", [warning(selection.notes[-1])])
         return CreditOutcome(
-            False, notes, unmonitored, profile, [verdict, labels_section(dataset, [], label_notes[:-1]), omissions]
+            False,
+            notes,
+            unmonitored,
+            profile,
+            [verdict, overview.labels_section(dataset, [], label_notes[:-1]), omissions],
         )
 
     with one_thread(), progress("Training the credit model", total=4) as advance:
@@ -71,10 +74,10 @@ def train_credit(dataset: TrainingSet, features: FeatureSet, config: Config, fol
         rows = slice(None, None, 1 + len(dataset) // _MOST_DESCRIBED_ROWS)
         probabilities = model.predict(sample.values[rows])
 
-    summary, warnings = findings.summarise(model.name, sample, evaluation), findings.model_warnings(sample, evaluation)
+    summary, warnings = overview.summarise(model.name, sample, evaluation), overview.model_warnings(sample, evaluation)
     sections = [
-        overview_section(summary, evaluation, [*leaks, *warnings]),
-        labels_section(dataset, sample.targets, label_notes),
+        overview.overview_section(summary, evaluation, [*leaks, *warnings]),
+        overview.labels_section(dataset, sample.targets, label_notes),
         ranking_section(evaluation),
         calibration_section(evaluation),
         stability_section(dataset.part(rows), probabilities[evaluation.target], evaluation),

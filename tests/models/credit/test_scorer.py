@@ -1,6 +1,4 @@
 import copy
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -109,11 +107,3 @@ def test_any_fields_get_a_probability_and_stay_untouched(msis_bundle, fields):
     result = one(msis_bundle, fields)
     assert np.all([0 < p < 1 for p in result.targets.values()])
     assert fields == before
-
-
-def test_serving_loads_no_training_library(msis_bundle):
-    script = (
-        "import sys, pathlib; from lendstream.models.bundle import Bundle; Bundle.load(pathlib.Path(sys.argv[1]));"
-        "assert not {'torch', 'sklearn', 'xgboost', 'scipy.stats', 'lendstream.history.mapping'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", script, msis_bundle.path], check=True)

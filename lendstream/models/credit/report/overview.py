@@ -38,7 +38,7 @@ def gain_over_xgboost(evaluation: Evaluation) -> Estimate:
 
 def summarise(name: str, sample: Sample, evaluation: Evaluation) -> dict[str, Any]:
     labels, risk = evaluation.labelled()
-    figures = {
+    measured = {
         "auc": auc(labels, risk),
         "ks": ks(labels, risk),
         **{f"{recipe}_auc": auc(*evaluation.labelled(recipe)) for recipe in evaluation.scores},
@@ -49,7 +49,7 @@ def summarise(name: str, sample: Sample, evaluation: Evaluation) -> dict[str, An
         "target": evaluation.target,
         "applications": len(sample.values),
         "out_of_time": evaluation.is_out_of_time,
-        **{key: None if math.isnan(value) else round(value, 4) for key, value in figures.items()},
+        **{key: None if math.isnan(value) else round(value, 4) for key, value in measured.items()},
     }
 
 
