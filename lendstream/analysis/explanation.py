@@ -17,7 +17,7 @@ from lendstream.events.values import Value, comparable, fold, lookup
 from lendstream.features.naming import describe
 from lendstream.history.outputs import standing_scores
 from lendstream.models.bundle import Bundle
-from lendstream.models.credit.encoder import Input
+from lendstream.models.credit.input_encoder import Input
 from lendstream.times import format_time
 
 # Another processor may round a network's sums differently.
