@@ -121,7 +121,7 @@ def test_input_issues_are_counted_and_the_standing_revision_is_shown(visit, new_
         pairs += [Loan(number).application(), Loan(number).score(decision="refer", rule="r", input_issues=issues)]
     pairs += Loan(9).revised(2, 1, decision="decline", rule="too risky", input_issues=[unreadable])
     feed(monitor := new_monitor(), pairs)
-    with served(page_app(monitor, None), Listener(port=0)) as url:
+    with serving_in_thread(page_app(monitor, None), Listener(port=0)) as url:
         page = visit(url)
         expect(page.locator("#findings")).to_have_text("Many applications have input issues: income (25%).")
         expect(page.locator("#issues tbody td")).to_have_text(["income", "not a number", "10", "25.0%", "person-9"])

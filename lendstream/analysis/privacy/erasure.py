@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import polars as pl
 from pydantic import ValidationError
 
 from lendstream._util.progress import notice
@@ -16,15 +17,18 @@ from lendstream.errors import UserError, describe_invalid
 from lendstream.events import ApplicantUpdate
 from lendstream.events.topics import APPLICANTS, EXCHANGE, INPUT_TOPICS, OUTPUT_TOPICS
 from lendstream.services.recorder.journal import read_entry
+from lendstream.services.recorder.retention import HELD, holds_in
 from lendstream.streams.publishing import open_publisher
 from lendstream.streams.topics import Topic, check_topics
-from lendstream.times import NEVER, format_duration, format_time, now_ms
+from lendstream.times import format_duration, format_time, now_ms
 
 _CHECK_EVERY_S = 0.5
 
 
 @dataclass(frozen=True)
 class Held:
+    """Rows that the legal hold keeps, and when the last of them will be erased."""
+
     topic: str
     rows: int
     until: str
@@ -39,7 +43,7 @@ class Receipt:
     not_yet_erased: list[str]
     not_checked: list[str]
     kept_by_retention_hold: list[Held]
-    # By topic, the latest time by which Kafka deletes its own copies, or None if it is set to keep them.
+    # By topic, the latest time by which Kafka deletes its own copies, or None if it keeps them or does not say.
     kafka_copies_expire: dict[str, str | None]
     notes: list[str]
 
@@ -58,30 +62,28 @@ def erase(settings: KafkaSettings, applicant_id: str, places: Places, recorded: 
             after[name] = places[name]()
             if is_recording or _is_clear(name, after[name], request.time_ms):
                 pending.remove(name)
-    kept = after[history_place(recorded)] if recorded and history_place(recorded) not in pending else {}
+    is_recorded = recorded is not None and history_place(recorded) not in pending
     notes = [
-        "The request is kept, by workers as a hash of the id, so that no replay brings the person back.",
+        "The request is kept, by workers as a salted hash of the id, so that no replay brings the person back.",
         "Workers' RocksDB files hold deleted values until RocksDB compacts them.",
+        "Kafka starts a new segment only when a record comes, so on a silent changelog partition its date moves on.",
         "Imported histories, bundles' training data, backups and subscribers' copies are not touched.",
     ]
     if not any(rows for tables in before.values() for rows in tables.values()):
         notes.insert(0, nothing := f"Nothing was held on {applicant_id!r}. Is that the person's applicant_id?")
         notice(nothing)
     if recorded:
-        notes.insert(0, f"Applications, scores and decisions are held for {format_duration(hold_ms)}, and then erased.")
+        hold = format_duration(hold_ms)
+        notes.insert(0, f"Applications, scores and decisions are held for {hold} from the decision, and then erased.")
     return Receipt(
         applicant_id,
         format_time(request.time_ms),
         {name: _removed(before[name], after[name]) for name in places},
         pending,
         [name for name, given in (("recorded history", recorded), (MONITOR, MONITOR in places)) if not given],
-        [
-            Held(topic, len(held), format_time(max(row["time"] for row in held) + hold_ms))
-            for topic, rows in kept.items()
-            if topic != APPLICANTS and (held := [row for row in rows if (row["time"] or NEVER) <= request.time_ms])
-        ],
+        _held(recorded, after[history_place(recorded)], request, hold_ms) if recorded and is_recorded else [],
         {
-            settings.topic(name): _expiry(name, layout.topics[name])
+            settings.topic(name): kafka_expiry(name, layout.topics[name], now_ms())
             for name in (*INPUT_TOPICS, *OUTPUT_TOPICS, EXCHANGE, CHANGELOG)
         },
         notes,
@@ -98,6 +100,20 @@ def _request(settings: KafkaSettings, applicant_id: str, state: Tables) -> Appli
     with open_publisher(settings) as publisher:
         publisher.send(APPLICANTS, [(applicant_id, request.model_dump_json(exclude_none=True).encode())])
     return request
+
+
+def _held(recorded: Path, kept: Tables, request: ApplicantUpdate, hold_ms: int) -> list[Held]:
+    holds = holds_in(recorded, pl.Series([request.applicant_id]), hold_ms)
+    until_ms: dict[str, int] = dict(holds.select("application_id", "held_until").iter_rows())
+    ends_ms = {
+        topic: [
+            until_ms[row["application_id"]]
+            for row in kept[topic]
+            if row["time"] <= request.time_ms and row["application_id"] in until_ms
+        ]
+        for topic in HELD
+    }
+    return [Held(topic, len(ends), format_time(max(ends))) for topic, ends in ends_ms.items() if ends]
 
 
 def _has_erased(recorded: Path, request: ApplicantUpdate, read: Callable[[], Tables]) -> bool:
@@ -122,8 +138,17 @@ def _removed(before: Tables, after: Tables) -> dict[str, int]:
     return {table: count for table, count in gone.items() if count}
 
 
-def _expiry(name: str, topic: Topic) -> str | None:
-    """Kafka deletes only whole segments, and the last one may have been opened just now."""
-    waits = ("max.compaction.lag.ms", "delete.retention.ms") if name == CHANGELOG else ("segment.ms", "retention.ms")
-    durations_ms = [int(topic.config[wait]) for wait in waits]
-    return format_time(now_ms() + sum(durations_ms)) if all(0 <= each < 2**42 for each in durations_ms) else None
+def kafka_expiry(name: str, topic: Topic, from_ms: int) -> str | None:
+    """When Kafka will have deleted what a topic held at that time. None if it keeps it, or hides its settings.
+
+    Kafka acts only on closed segments, and the last one may have been opened just then. On the changelog, the segment
+    is closed, then compacted, and only after that are its tombstones dropped, whose keys hold the person's id.
+    """
+    waits = {
+        "segment.ms",
+        *(("max.compaction.lag.ms", "delete.retention.ms") if name == CHANGELOG else ("retention.ms",)),
+    }
+    waits_ms = {wait: int(topic.config.get(wait, -1)) for wait in waits}
+    if name == CHANGELOG:
+        waits_ms["segment.ms"] = min(waits_ms["segment.ms"], waits_ms["max.compaction.lag.ms"])
+    return format_time(from_ms + sum(waits_ms.values())) if all(0 <= ms < 2**42 for ms in waits_ms.values()) else None

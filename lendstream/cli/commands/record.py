@@ -29,7 +29,8 @@ def run(
     follow
         Go on until stopped, or end at the topics' current ends.
     hold_days
-        How long an erased person's applications and decisions are kept. At first 762 (25 months), then as last set.
+        How long an erased person's applications and decisions are kept, from the decision. At first 762 (25 months),
+        then as last set.
     port
         Serve /metrics and /healthz on this port.
     host

@@ -11,19 +11,22 @@ from pathlib import Path
 import polars as pl
 from pydantic import BaseModel, ValidationError
 
-from lendstream.errors import UserError, describe_invalid
+from lendstream.errors import UserError, check_format, describe_invalid
+from lendstream.events.values import Codes
 from lendstream.history.folder import READERS_LOCK
 from lendstream.history.writer import write_manifest
 from lendstream.times import DAY_MS
 
-FORMAT = 1
+FORMAT = 2
 OWN_FOLDER = READERS_LOCK.parent
 JOURNAL = OWN_FOLDER / "journal.json"
-# Regulation B asks US lenders to keep applications and decisions for 25 months.
+# The longest that 25 months can be.
 DEFAULT_HOLD_MS = 762 * DAY_MS
 
 
 class Entry(BaseModel):
+    """What the journal holds. Format 1 lacks the fields on deployments, and so reads the control topic anew."""
+
     format: int = FORMAT
     topic_ids: dict[str, str] = {}
     # The next offset to record, by topic and partition.
@@ -35,6 +38,10 @@ class Entry(BaseModel):
     # People whose erasure was recorded, but whose rows are still in the files.
     pending_erasures: set[str] = set()
     tidied_on: str = ""
+    # Versions that a recorded deployment names, and that have not been fetched yet.
+    pending_bundles: set[str] = set()
+    # The latest deployment's missing codes, for the manifest.
+    missing: Codes = {}
     # Paths within the history: each part with its draft, or with None if it is to go.
     changes: dict[str, str | None] = {}
 
@@ -47,8 +54,7 @@ def read_entry(folder: Path) -> Entry:
         entry = Entry.model_validate_json(path.read_bytes())
     except ValidationError as error:
         raise UserError(f"{path} cannot be read ({describe_invalid(error)}). Restore it from a copy.") from None
-    if entry.format > FORMAT:
-        raise UserError(f"{path} has format {entry.format}, and this Lendstream reads up to {FORMAT}. Upgrade it.")
+    check_format(path, entry.format, FORMAT)
     return entry
 
 
@@ -56,12 +62,13 @@ class Journal:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.entry = read_entry(folder) if (folder / JOURNAL).exists() else Entry()
+        self.entry.format = FORMAT
         self._apply()
         for abandoned in (folder / OWN_FOLDER).glob("*.draft"):
             abandoned.unlink()
 
-    def commit(self, parts: Mapping[Path, pl.LazyFrame | None]) -> None:
-        """Stores `entry`, and writes, replaces or (for None) removes those parts."""
+    def commit(self, parts: Mapping[Path, pl.LazyFrame | bytes | None]) -> None:
+        """Stores `entry`, and writes, replaces or (for None) removes those files."""
         self.entry.changes = {
             path.relative_to(self.folder).as_posix(): None if table is None else self._draft(table)
             for path, table in parts.items()
@@ -73,9 +80,12 @@ class Journal:
         _sync([draft.parent])
         self._apply()
 
-    def _draft(self, table: pl.LazyFrame) -> str:
+    def _draft(self, table: pl.LazyFrame | bytes) -> str:
         path = OWN_FOLDER / f"{uuid.uuid4().hex}.draft"
-        table.sink_parquet(self.folder / path, compression_level=1, row_group_size=100_000)
+        if isinstance(table, bytes):
+            (self.folder / path).write_bytes(table)
+        else:
+            table.sink_parquet(self.folder / path, compression_level=1, row_group_size=100_000)
         _sync([self.folder / path])
         return path.as_posix()
 
@@ -90,7 +100,7 @@ class Journal:
             elif (self.folder / draft).exists():
                 (self.folder / draft).replace(part)
         _sync(folders)
-        write_manifest(self.folder, self.entry.complete_until_ms)
+        write_manifest(self.folder, self.entry.complete_until_ms, missing=self.entry.missing)
 
 
 def _sync(paths: Iterable[Path]) -> None:

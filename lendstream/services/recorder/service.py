@@ -1,19 +1,19 @@
 """Runs the recorder's rounds, with its metrics."""
 
 import asyncio
+import logging
 from contextlib import AsyncExitStack
 
-from kafka.errors import KafkaError
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
-from lendstream._util.progress import notice
-from lendstream.errors import UserError
-from lendstream.http_server import Listener, serving
+from lendstream.http_server import Listener, probes, serving
 from lendstream.services.recorder.recorder import TABLE_TOPICS, Recorder
-from lendstream.services.runtime import new_app
+from lendstream.streams.connecting import KafkaUnavailableError
 from lendstream.times import MINUTE_MS, now_ms
 
 _STALE_AFTER_MS = 15 * MINUTE_MS
+
+log = logging.getLogger(__name__)
 
 
 async def record(recorder: Recorder, every_s: float | None, listener: Listener | None) -> None:
@@ -30,11 +30,9 @@ async def record(recorder: Recorder, every_s: float | None, listener: Listener |
 
     async with AsyncExitStack() as stack:
         if listener:
-            url = await stack.enter_async_context(
-                serving(new_app("Lendstream recorder", registry, is_healthy), listener)
-            )
-            notice(f"Metrics are at {url}/metrics.")
-        notice(f"Recording into {recorder.journal.folder}." + (" Ctrl-C stops." if every_s else ""))
+            url = await stack.enter_async_context(serving(probes(registry, is_healthy), listener))
+            log.info("Metrics are at %s/metrics.", url)
+        log.info("Recording into %s.%s", recorder.journal.folder, " Ctrl-C stops." if every_s else "")
         while True:
             await _one_round(recorder, outlast_outages=every_s is not None)
             for topic in TABLE_TOPICS:
@@ -52,7 +50,7 @@ async def _one_round(recorder: Recorder, outlast_outages: bool) -> None:
         recorder.stopping.set()
         await asyncio.wait([round_])
         raise
-    except UserError as error:
-        if not (outlast_outages and isinstance(error.__cause__, KafkaError)):
+    except KafkaUnavailableError as error:
+        if not outlast_outages:
             raise
-        notice(f"Waiting for Kafka: {error}")
+        log.warning("Waiting for Kafka: %s", error)
