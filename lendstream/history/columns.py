@@ -1,13 +1,13 @@
 """The columns of a scanned history."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Literal, NamedTuple, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 import polars as pl
 
 from lendstream.events import topics
-from lendstream.events.values import NO_ID, MissingCodes, Scalar, comparable, fold
+from lendstream.events.values import MissingCodes, Scalar, comparable, fold
 
 Kind = Literal["number", "text", "flag"]
 Key = TypeVar("Key")
@@ -58,23 +58,36 @@ def worth_a_column(counts: Mapping[Key, int], row_count: int) -> list[Key]:
     return [key for key, count in counts.items() if count > too_rare]
 
 
-def is_no_id(text: pl.Expr) -> pl.Expr:
-    """Whether the text is what programs write where they have no id."""
-    return text.str.strip_chars().str.contains(f"(?i)^(?:{'|'.join(map(pl.escape_regex, sorted(NO_ID)))})$")
+def is_word(text: pl.Expr, words: Iterable[str]) -> pl.Expr:
+    """Whether the text is one of these words, such as `NO_ID`, whatever its case and padding."""
+    return text.str.strip_chars().str.contains(f"(?i)^(?:{'|'.join(map(pl.escape_regex, sorted(words)))})$")
 
 
 def holds_code(values: pl.Series, codes: Sequence[Scalar]) -> pl.Series:
     """Whether each value is one of these missing codes, in any spelling."""
-    meanings = [comparable(code) for code in codes]
-    numbers = [float(code) for code in meanings if isinstance(code, int | float) and not isinstance(code, bool)]
     if values.dtype.is_float():
-        return values.is_in(numbers).fill_null(False)
-    # `MissingCodes` decides. Polars only spares it the many values that cannot match.
+        return values.is_in(_numbers_among(codes)).fill_null(False)
+    return is_spelling(values, codes, partial(MissingCodes({"": codes}).matches, ""))
+
+
+def is_spelling(values: pl.Series, known: Sequence[Scalar], test: Callable[[Any], bool]) -> pl.Series:
+    """Applies a test from `events.values` to a column, and is false for null.
+
+    The test runs only on the distinct values that resemble one of `known`, so a column of ids costs little.
+    """
     texts = values.cast(pl.String).str.strip_chars().str.to_lowercase()
-    likely = texts.is_in([fold(str(code)) for code in codes]) | texts.cast(pl.Float64, strict=False).is_in(numbers)
-    missing = MissingCodes({"": codes})
-    found = [value for value in values.filter(likely).unique() if missing.matches("", value)]
-    return values.is_in(pl.Series(found, dtype=values.dtype).implode()).fill_null(False)
+    numbers = texts.cast(pl.Float64, strict=False)
+    alike = texts.is_in([fold(str(value)) for value in known]) | numbers.is_in(_numbers_among(known))
+    found = pl.Series(list(filter(test, values.filter(alike).unique())), dtype=values.dtype)
+    return values.is_in(found.implode()).fill_null(False)
+
+
+def _numbers_among(values: Iterable[Scalar]) -> pl.Series:
+    read = map(comparable, values)
+    return pl.Series(
+        [float(value) for value in read if isinstance(value, int | float) and not isinstance(value, bool)],
+        dtype=pl.Float64,
+    ).implode()
 
 
 def without_codes(events: pl.LazyFrame, codes: Mapping[str, list[Scalar]]) -> pl.LazyFrame:

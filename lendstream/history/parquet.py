@@ -7,7 +7,8 @@ from typing import get_args
 import polars as pl
 
 from lendstream.events import INPUT_SCHEMAS, inputs, topics
-from lendstream.history.columns import EVENT_COLUMNS, KIND_TYPES, AttributeKey, is_no_id, kind_of, struct_fields
+from lendstream.events.values import NO_ID
+from lendstream.history.columns import EVENT_COLUMNS, KIND_TYPES, AttributeKey, is_word, kind_of, struct_fields
 from lendstream.history.folder import epoch_ms
 from lendstream.history.messages import finite
 from lendstream.history.spool import scan_parquet
@@ -72,7 +73,7 @@ def event_columns(topic: str, schema: pl.Schema) -> list[pl.Expr]:
         for name, dtype in EVENT_COLUMNS[topic].items()
     }
     if topic == topics.ACTIVITY:
-        columns["application_id"] = pl.when(~is_no_id(columns["application_id"])).then(columns["application_id"])
+        columns["application_id"] = pl.when(~is_word(columns["application_id"], NO_ID)).then(columns["application_id"])
     return [column.alias(name) for name, column in columns.items()]
 
 
@@ -99,7 +100,7 @@ def doubtful(topic: str, schema: pl.Schema) -> pl.Expr:
         else:
             fine = pl.col(name).cast(pl.String).str.len_bytes().is_between(1, inputs.MAX_ID_LENGTH)
             if name == "applicant_id" or (name == "application_id" and topic != topics.ACTIVITY):
-                fine &= ~is_no_id(pl.col(name).cast(pl.String))
+                fine &= ~is_word(pl.col(name).cast(pl.String), NO_ID)
         checks.append(fine.fill_null(not INPUT_SCHEMAS[topic].model_fields[name].is_required()))
     fields = struct_fields("attributes", schema.get("attributes"))
     texts = [value.cast(pl.String).str.len_bytes() for _, value, dtype in fields if kind_of(dtype) == "text"]

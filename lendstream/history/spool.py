@@ -2,13 +2,15 @@
 
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
 import polars as pl
 
 BATCH_ROWS = 200_000
+# Bounds the memory of an import.
+BUCKET_CELLS = 4_000_000
 
 
 @cache
@@ -34,3 +36,20 @@ def height(table: pl.LazyFrame) -> int:
 
 def in_batches(table: pl.LazyFrame, rows: int = BATCH_ROWS // 4) -> Iterator[pl.DataFrame]:
     return iter(table.collect_batches(chunk_size=rows))
+
+
+def hash_buckets(tables: Mapping[str, pl.LazyFrame], key: str) -> Iterator[dict[str, pl.DataFrame]]:
+    """Splits tables into buckets that fit in memory, so that joins and sorts on the key can run on one at a time."""
+    widths = {name: len(table.collect_schema()) for name, table in tables.items()}
+    count = sum(height(table) * widths[name] for name, table in tables.items()) // BUCKET_CELLS + 1
+    if count == 1:
+        yield {name: table.collect() for name, table in tables.items()}
+        return
+    pieces = [{name: [table.clear()] for name, table in tables.items()} for _ in range(count)]
+    for name, table in tables.items():
+        for batch in in_batches(table, BUCKET_CELLS // widths[name]):
+            parted = batch.with_columns(bucket=pl.col(key).hash() % count)
+            for (bucket,), piece in parted.partition_by("bucket", as_dict=True, include_key=False).items():
+                pieces[bucket][name].append(spool(piece))
+    for bucket in pieces:
+        yield {name: pl.concat(parts).collect() for name, parts in bucket.items()}

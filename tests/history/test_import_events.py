@@ -3,7 +3,7 @@ from pydantic import ValidationError
 
 from lendstream.errors import UserError
 from lendstream.events import Intervention
-from lendstream.history.mapping import shares
+from lendstream.history import spool
 from lendstream.history.reader import History
 
 LOANS = """
@@ -76,15 +76,15 @@ def test_a_wide_table(imported):
     """
     text = "who,time,action,card,jan,feb\nu,2024-03-31,bill,gold,1,2\nv,2024-03-01,bill,blue,,3\n"
     assert imported(ACTIONS + mapping, {"t.csv": text}).rows("activity", "applicant_id", "time", "attributes") == [
-        ("u", "2024-01-31 00:00:00", {"bill": 1, "card": "gold"}),
-        ("v", "2024-02-01 00:00:00", {"bill": 3, "card": "blue"}),
-        ("u", "2024-02-29 00:00:00", {"bill": 2, "card": "gold"}),
+        ("u", "2024-01-31 23:59:59.999", {"bill": 1, "card": "gold"}),
+        ("v", "2024-02-01 23:59:59.999", {"bill": 3, "card": "blue"}),
+        ("u", "2024-02-29 23:59:59.999", {"bill": 2, "card": "gold"}),
     ]
 
 
-@pytest.mark.parametrize("share_cells", [shares.SHARE_CELLS, 12])
-def test_visitors_join_their_applicants(imported, monkeypatch, share_cells):
-    monkeypatch.setattr(shares, "SHARE_CELLS", share_cells)
+@pytest.mark.parametrize("bucket_cells", [spool.BUCKET_CELLS, 12])
+def test_visitors_join_their_applicants(imported, monkeypatch, bucket_cells):
+    monkeypatch.setattr(spool, "BUCKET_CELLS", bucket_cells)
     mapping = """
     visitor_id = "cookie"
     applicant_id = "user"
@@ -215,4 +215,126 @@ def test_mistakes_in_a_formula(imported, formula):
 
 def test_an_id_used_for_different_events_is_reported(imported):
     text = "id,who,time,action\n1,u,2024-01-01,a\n1,u,2024-01-01,a\n1,u,2024-01-02,a\n1,v,2024-01-03,a\n"
-    assert imported(ACTIONS + 'applicant_id = "who"\nevent_id = "id"', {"t.csv": text}).findings.counts["clashes"] == 1
+    audit = History.open(imported(ACTIONS + 'applicant_id = "who"\nevent_id = "id"', {"t.csv": text}).path).audit
+    assert (audit.repeats, audit.reused_ids) == (1, 1)
+
+
+PAYMENTS = """
+time_zone = "{zone}"
+tables = {{ loans.file = "loans.csv", payments.file = "payments.csv" }}
+applications = {{ table = "loans", applicant_id = "who", application_id = "#row", time = "time" }}
+activity = {{ table = "payments", applicant_id = "who", action.value = "pay", time = "time" }}
+"""
+
+
+def timed(*times):
+    return "who,time\n" + "".join(f"u,{time}\n" for time in times)
+
+
+@pytest.mark.parametrize(
+    ("applied", "paid", "zone", "expected"),
+    [
+        ("2024-01-05 10:00", "2024-01-05", "Europe/Prague", "2024-01-05 22:59:59.999"),
+        ("2024-01-05 10:00", "2024-01-05 00:00:00", "UTC", "2024-01-05 23:59:59.999"),
+        ("2024-01-05 10:00", "2024-01-05T00:00:00+09:00", "UTC", "2024-01-05 14:59:59.999"),
+        ("2024-01-05", "Jan-2024", "UTC", "2024-01-31 23:59:59.999"),
+        # The next midnight was skipped.
+        ("2018-11-03 10:00", "2018-11-03", "America/Sao_Paulo", "2018-11-04 02:59:59.999"),
+        # A window ends just before its application, so these need not move.
+        ("2024-01-05", "2024-01-05", "UTC", "2024-01-05 00:00:00"),
+        ("2024-01-05", "2024-01-05 09:00", "UTC", "2024-01-05 09:00:00"),
+        # The history ends with its last application.
+        ("2024-06-01 10:00", "2024-06-01", "UTC", "2024-06-01 10:00:00"),
+    ],
+)
+def test_no_application_sees_an_event_that_may_have_followed_it(imported, applied, paid, zone, expected):
+    files = {"loans.csv": timed(applied, "2024-06-01"), "payments.csv": timed(paid)}
+    assert imported(PAYMENTS.format(zone=zone), files).rows("activity", "time") == [(expected,)]
+
+
+def test_a_chance_midnight_among_real_times_stays(imported):
+    times = ["2024-01-05 00:00:00", "2024-01-05 09:12:00"]
+    files = {"loans.csv": timed("2024-01-05 10:00", "2024-06-01"), "payments.csv": timed(*times)}
+    assert imported(PAYMENTS.format(zone="UTC"), files).table("activity")["time"].to_list() == times
+
+
+def test_an_event_keeps_its_id_wherever_in_its_day_it_is_put(imported):
+    first, second = (
+        imported(PAYMENTS.format(zone="UTC"), {"loans.csv": timed(time), "payments.csv": timed("2024-01-05")})
+        for time in ("2024-01-05", "2024-01-05 10:00")
+    )
+    assert first.rows("activity", "event_id") == second.rows("activity", "event_id")
+
+
+def test_an_erasure_dated_by_day_covers_that_day(imported):
+    mapping = PAYMENTS.format(zone="UTC")
+    mapping += '\napplicants = { table = "loans", applicant_id = "who", time = "time", erase.value = "true" }'
+    files = {"loans.csv": timed("2024-01-05"), "payments.csv": timed("2024-01-05 09:00", "2024-01-06 09:00")}
+    assert len(History.open(imported(mapping, files).path).scan("activity").collect()) == 1
+
+
+@pytest.mark.parametrize("nobody", ["NA", "n/a", "None", "unknown", "00000000-0000-0000-0000-000000000000"])
+def test_rows_with_no_customer_stay_apart(imported, nobody):
+    result = imported(LOANS, {"t.csv": BOOK.replace(",u,", f",{nobody},").replace("open", "NA")})
+    assert result.rows("applications", "applicant_id") == [("a",), ("b",), ("v",)]
+
+
+def test_a_zero_that_most_rows_share_is_no_customer(imported):
+    text = BOOK + "".join(f"{loan},0,2024-04-01,open,\n" for loan in range(10))
+    with pytest.raises(UserError, match=r"applicant '0' has 10 rows.*missing = \"0\""):
+        imported(LOANS, {"t.csv": text})
+    mended = imported(LOANS.replace('"person"', '{ column = "person", missing = "0" }'), {"t.csv": text})
+    assert mended.table("applications")["applicant_id"].n_unique() == 12
+
+
+def test_many_rows_that_make_few_applications_stop_the_import(imported):
+    text = "loan,person,day,status\n" + "".join(f"{day % 2},u,2024-01-{day},open\n" for day in range(10, 22))
+    with pytest.raises(UserError, match="12 different rows make only 2 applications"):
+        imported(LOANS, {"t.csv": text})
+    assert (
+        len(imported(LOANS.replace('time = "day"', 'time = "day"\nonce = true'), {"t.csv": text}).rows("applications"))
+        == 2
+    )
+
+
+def test_versions_of_one_day_keep_the_order_of_their_rows(imported):
+    text = "loan,person,day,status,amount\n" + "".join(f"a,u,2024-01-01,open,{amount}\n" for amount in (5, 1, 9, 3))
+    result = imported(LOANS.replace('time = "day"', 'time = "day"\nattributes.amount = "number"'), {"t.csv": text})
+    assert History.open(result.path).scan("applications").sort("revision").collect()["number:amount"].to_list() == [
+        5,
+        1,
+        9,
+        3,
+    ]
+
+
+def test_missing_codes_match_by_meaning_and_reach_the_manifest(imported):
+    mapping = """
+    missing = ["-9999", "none given"]
+    tables.t = { file = "t.csv", derive.zero = "CAST(0 AS INT)" }
+    [applications]
+    table = "t"
+    application_id = "#row"
+    time = { value = 2024-01-01T00:00:00Z, plus = "#row", unit = "minutes" }
+    attributes = { score = "number", age = { kind = "number", missing = -1 }, job = "text", zero = "number" }
+    """
+    text = "score;age;job\n-9999.0;-1,0;None Given\n-9.999,00;-1.000;cook\n-1,0;30,5;-9999\n"
+    result = imported(mapping, {"t.csv": text})
+    assert result.table("applications")["attributes"].struct.unnest().drop("zero").rows() == [
+        (None, None, None),
+        (None, -1000, "cook"),
+        (-1, 30.5, None),
+    ]
+    assert History.open(result.path).missing == {
+        "applications": {
+            "score": [-9999, "none given"],
+            "age": [-1, -9999, "none given"],
+            "job": ["-9999", "none given"],
+        }
+    }
+
+
+def test_statuses_and_conditions_match_in_any_spelling(imported):
+    mapping = LOANS.replace("bad =", '1 = "overdue", None =') + "where = { late = 2 }"
+    text = "loan,person,day,status,late\na,u,2024-01-01,1.0,2.0\nb,u,2024-01-02,none,2\nc,u,2024-01-03,1,20\n"
+    assert sorted(imported(mapping, {"t.csv": text}).rows("outcomes", "application_id")) == [("a",), ("b",)]

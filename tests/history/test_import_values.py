@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lendstream.errors import UserError
-from lendstream.history.mapping.dates import DATE_ORDERS, read_date
+from lendstream.history.mapping.timestamps import DATE_ORDERS, read_date
 
 UTC, PRAGUE = 'time_zone = "UTC"', 'time_zone = "Europe/Prague"'
 
@@ -61,6 +61,9 @@ def test_spellings_of_one_moment(read):
         (["1/2/24 12:05 am"], UTC + '\ndate_order = "mdy"', '"value"', "2024-01-02 00:05:00"),
         (["Dec-2011"], UTC, '"value"', "2011-12-01 00:00:00"),
         (["1704457800123"], "", '"value"', "2024-01-05 12:30:00.123"),
+        (["1704457800123000"], "", '"value"', "2024-01-05 12:30:00.123"),
+        (["1704457800123000000"], "", '{ column = "value", format = "epoch_ns" }', "2024-01-05 12:30:00.123"),
+        (["1704457800", "1000"], "", '{ column = "value", format = "epoch_ms" }', "1970-01-20 17:27:37.800"),
         (["1704457800"], "", '"value"', "2024-01-05 12:30:00"),
         (["2024-01-05T12:30:00.9999Z"], "", '"value"', "2024-01-05 12:30:00.999"),
         (["45296,5"], UTC, '{ column = "value", format = "excel" }', "2024-01-05 12:00:00"),
@@ -103,6 +106,15 @@ def test_doubtful_times(read, values, setting, message):
 def test_a_wrong_format_is_refused(read, value, spelling):
     with pytest.raises(UserError, match="between 1900 and now"):
         read([value], PRAGUE, f'{{ column = "value", format = "{spelling}" }}')
+
+
+@pytest.mark.parametrize(
+    ("value", "stated", "true"),
+    [("1704457800", "ms", "s"), ("1704457800123", "s", "ms"), ("1704457800123456", "ms", "us")],
+)
+def test_an_epoch_time_in_another_unit_is_refused(read, value, stated, true):
+    with pytest.raises(UserError, match=f'set format = "epoch_{true}"'):
+        read([value], "", f'{{ column = "value", format = "epoch_{stated}" }}')
 
 
 @given(st.dates().filter(lambda day: day.year >= 1000), st.sampled_from("./- "), st.sampled_from(["dmy", "mdy"]))
@@ -160,7 +172,7 @@ def test_a_decimal_comma_never_applies_to_real_numbers(imported):
 
 
 def test_flags_and_texts(read_as):
-    assert read_as("flag", ["Yes", "FALSE", "1", ""]) == [True, False, True, None]
+    assert read_as("flag", ["Yes", "FALSE", "1.0", "", "none"]) == [True, False, True, None, None]
     assert read_as("text", ["NA", " 007 "]) == ["NA", "007"]
     with pytest.raises(UserError, match="'maybe'"):
         read_as("flag", ["maybe"])

@@ -75,8 +75,8 @@ def _import(path: Path, data: Path | None, out: Path, *, dry_run: bool, overwrit
     from lendstream.events.topics import INPUT_TOPICS, INTERVENTIONS
     from lendstream.history.mapping.files import find_files
     from lendstream.history.mapping.pipeline import import_history
-    from lendstream.history.mapping.report import describe_import, unknown_outcomes
     from lendstream.history.mapping.schema import Mapping
+    from lendstream.history.mapping.summary import describe_import, unknown_outcomes
     from lendstream.history.reader import History
 
     mapping, data = read_toml(path, Mapping), data or path.parent

@@ -1,32 +1,63 @@
 """Reads a batch of a table's cells as ids, numbers and flags, and says where one is wrong."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import polars as pl
 
 from lendstream.events.inputs import MAX_ID_LENGTH
-from lendstream.history.columns import Kind
-from lendstream.history.mapping.fields import Source
-from lendstream.history.mapping.numbers import number
-from lendstream.history.mapping.tables import Table, cell
+from lendstream.events.values import FLAGS, NO_VALUE, NULLS, Scalar, UnreadableError, as_flag, comparable, fold, matches
+from lendstream.history.columns import Kind, holds_code, is_spelling, is_word
+from lendstream.history.mapping.sources import Source
+from lendstream.history.mapping.tables import Table, cell, without_missing
 
-# What databases and spreadsheets write for nothing. "NA" may also be a country or a name, so text keeps it.
-_NULLS = ["NULL", "null", "\\N", "#N/A", "NaN", "nan", "NaT", "<NA>"]
-NO_VALUE = [*_NULLS, "NA", "N/A", "n/a", "None"]
-FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0"), False)
+_SPACES = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 
 
-def matches(column: str, values: list[str]) -> pl.Expr:
-    """Whatever the letter case. An empty text matches a missing value."""
-    text = pl.col(cell(column)).str.to_lowercase()
-    blanks = [value.lower() for value in _NULLS] if "" in values else []
-    return text.fill_null("").is_in([*(value.strip().lower() for value in values), *blanks])
+def _spelling(decimal: str, thousands: str) -> str:
+    # As in 12,34,567.
+    lakhs = "(,[0-9]{2})*" if thousands == "," else ""
+    grouped = f"[1-9][0-9]{{0,2}}{lakhs}([{thousands}{_SPACES}][0-9]{{3}})+"
+    return f"^[+-]?(([0-9]+|{grouped})([{decimal}][0-9]*)?|[{decimal}][0-9]+)([eE][+-]?[0-9]+)?$"
+
+
+_SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
+
+
+def cells_match(text: pl.Series, choices: list[str]) -> pl.Series:
+    """Whether each cell is one of the choices, in any spelling. An empty choice matches a missing value."""
+    words = {*map(fold, choices), *(NULLS if "" in choices else ())}
+
+    def test(value: str) -> bool:
+        return fold(value) in words or any(matches(value, choice) for choice in choices)
+
+    return is_spelling(text.fill_null(""), [*words, *FLAGS], test)
+
+
+def translate(text: pl.Series, read: Callable[[str], object], dtype: pl.DataType) -> pl.Series:
+    """Reads each distinct cell once."""
+    distinct = text.drop_nulls().unique()
+    return text.replace_strict(distinct, pl.Series(map(read, distinct), dtype=dtype), default=None, return_dtype=dtype)
+
+
+def has_value(text: pl.Series) -> pl.Series:
+    """Whether each cell holds more than a word for no value, such as NA."""
+    return text.to_frame("text").select(~is_word(pl.col("text"), NO_VALUE).fill_null(True)).to_series()
+
+
+def read_flag(text: str) -> bool | None:
+    """None for what is no flag."""
+    with suppress(UnreadableError):
+        return as_flag(text)
+    return None
 
 
 @dataclass(frozen=True)
 class Cells:
+    """A batch of a table's rows. `decimal` is the mark before the decimals of its numbers."""
+
     table: Table
     rows: pl.DataFrame
     decimal: str
@@ -50,11 +81,14 @@ class Cells:
                 columns, values.is_null(), f"a value for {field}", f"Fill it in, or leave such rows out: {unless}."
             )
 
-    def text(self, source: Source) -> pl.Series:
-        """Null if any of the source's columns is. Its `values` are not applied."""
+    def text(self, source: Source, blanks: frozenset[str] = NULLS) -> pl.Series:
+        """The source's text, before its `values` are applied. Null if any of its columns holds one of `blanks`."""
         if source.value is not None:
             return self.compute(pl.lit(source.value))
-        parts = (pl.when(~pl.col(cell(column)).is_in(_NULLS)).then(cell(column)) for column in source.column)
+        # A word such as "None" keeps the meaning that `values` gives it.
+        blanks = blanks - set(map(fold, source.values or ())) | {""}
+        columns = (pl.lit(without_missing(self.rows[cell(column)], source.missing)) for column in source.column)
+        parts = (pl.when(~is_word(column, blanks)).then(column) for column in columns)
         text = self.compute(pl.concat_str(parts, separator=":"))
         self.refuse(
             source.column,
@@ -70,8 +104,9 @@ class Cells:
         )
         return text
 
-    def value(self, kind: Kind, column: str) -> pl.Series:
-        text = self.rows[cell(column)]
+    def value(self, kind: Kind, column: str, missing: Sequence[str] = ()) -> pl.Series:
+        """An attribute's values. `missing` are its own codes for no value."""
+        text = without_missing(self.rows[cell(column)], list(missing))
         if kind == "text":
             self.refuse([column], text.str.len_bytes() > 100_000, "at most 100 KB of text", "Leave the column out.")
             return text
@@ -83,10 +118,10 @@ class Cells:
             self.refuse(
                 [column], doubtful, "a decimal comma", 'If the cells hold numbers, set decimal = "." for this table.'
             )
-        values = self.compute(number(pl.col(cell(column)), decimal, self.table.settings.strip))
+        values = read_numbers(text, decimal, self.table.settings.strip)
         self.refuse(
             [column],
-            values.is_null() & ~text.is_in(NO_VALUE),
+            values.is_null() & has_value(text),
             f'a number with "{decimal}" before its decimals',
             'Mend it, read the column as "text", or set `decimal`, `missing` (words for no value) '
             'or `strip` (signs such as "$" and "%").',
@@ -94,10 +129,64 @@ class Cells:
         if (huge := values.abs() >= 2**53).any():
             whole = text.str.contains("^[0-9]+$")
             self.refuse([column], huge & whole, "a number below 2^53", 'If it is an id, read the column as "text".')
-        return values
+        codes = self.table.missing_codes(column, missing)
+        return values.set(holds_code(values, number_codes(codes, decimal)), None) if codes else values
 
     def flags(self, columns: Sequence[str], text: pl.Series) -> pl.Series:
-        values = text.str.to_lowercase().replace_strict(FLAGS, default=None, return_dtype=pl.Boolean)
-        wrong = values.is_null() & ~text.is_in(NO_VALUE)
+        values = translate(text, read_flag, pl.Boolean())
+        wrong = values.is_null() & has_value(text)
         self.refuse(columns, wrong, "true or false, yes or no, or 1 or 0", 'Mend it, or read the column as "text".')
         return values
+
+
+def _bare(text: pl.Expr, strip: list[str]) -> pl.Expr:
+    text = text.str.replace("\N{MINUS SIGN}", "-", literal=True)
+    return text.str.replace_many(strip, [""] * len(strip)).str.strip_chars() if strip else text
+
+
+def read_numbers(text: pl.Series, decimal: str, strip: list[str]) -> pl.Series:
+    """Reads what `values.as_number` does, and thousands marks and signs too. Null where a cell is no such number."""
+    bare = _bare(pl.col("text"), strip)
+    digits = bare.str.replace_all(f"[^0-9eE+\\-{decimal}]", "").str.replace(",", ".", literal=True)
+    value = digits.cast(pl.Float64, strict=False)
+    return (
+        text.to_frame("text")
+        .select(pl.when(bare.str.contains(_SPELLINGS[decimal]) & value.is_finite()).then(value))
+        .to_series()
+    )
+
+
+def number_codes(codes: list[str], decimal: str) -> list[Scalar]:
+    """The missing codes of a number, as a live event would hold them: -9999 for "-9.999,00"."""
+    numbers = read_numbers(pl.Series(codes, dtype=pl.String), decimal, [])
+    read = (comparable(code) if number is None else number for code, number in zip(codes, numbers, strict=True))
+    return [
+        int(code) if isinstance(code, float) and code.is_integer() and abs(code) < 2**53 else code
+        for code in read
+        if code is not None
+    ]
+
+
+def decimal_mark(table: Table, columns: Collection[str]) -> str:
+    """The mark that the table's numbers bear out. Raises if they read differently under each."""
+    columns = [column for column in dict.fromkeys(columns) if column not in table.computed]
+    if table.settings.decimal or not columns:
+        return table.settings.decimal or "."
+    texts = {column: _bare(pl.col(cell(column)), table.settings.strip) for column in columns}
+    fits = {
+        mark: pl.sum_horizontal(text.str.contains(pattern).sum().cast(pl.Int64) for text in texts.values())
+        for mark, pattern in _SPELLINGS.items()
+    }
+    points, commas = table.rows.select(**fits).collect().row(0)
+    if points != commas:
+        return "." if points > commas else ","
+    for column, text in texts.items():
+        doubtful = text.str.contains(f"^[+-]?[1-9][0-9]{{0,2}}[{'.,' if table.regional else ','}][0-9]{{3}}$")
+        if len(row := table.rows.filter(doubtful).head(1).collect()):
+            raise table.error(
+                row,
+                [column],
+                f"the mark in {row[cell(column)][0]!r} could be for decimals or for thousands. "
+                f'Set `decimal` to "." or "," in [tables.{table.name}].',
+            )
+    return "."

@@ -13,8 +13,7 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from lendstream.errors import UserError
-from lendstream.history.mapping.files import File
-from lendstream.history.mapping.headers import header_index, locate
+from lendstream.history.mapping.files import File, header_index, locate
 from lendstream.history.mapping.schema import TableSettings
 
 _HEAD_ROWS = 50

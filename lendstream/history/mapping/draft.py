@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from lendstream.errors import UserError, describe_invalid
 from lendstream.events.inputs import OutcomeName
-from lendstream.history.mapping.files import open_file
+from lendstream.history.mapping.files import open_file, plain_name
 from lendstream.history.mapping.formats import filled_sheets
 from lendstream.history.mapping.guesses import (
     Sample,
@@ -23,7 +23,6 @@ from lendstream.history.mapping.guesses import (
     numbered_families,
     take_sample,
 )
-from lendstream.history.mapping.headers import plain_name
 from lendstream.history.mapping.schema import TableSettings
 
 _PREAMBLE = """\

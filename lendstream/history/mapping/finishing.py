@@ -1,40 +1,48 @@
-"""The steps that need all of an applicant's events at once. They run on a share of the applicants at a time."""
+"""The steps that need all of an applicant's events at once. They run on a bucket of the applicants at a time."""
 
 from collections import Counter
+from hashlib import blake2b
 
 import polars as pl
 
 from lendstream.events import topics
 from lendstream.history.columns import EVENT_COLUMNS, attribute_column, attributes_among
-from lendstream.history.mapping.ids import with_event_ids
 from lendstream.history.mapping.sessions import cut_journeys, form_journeys
+from lendstream.history.messages import object_json
 
+# The columns that steer the import, and are no part of what an event says.
+_HINTS = ("event_id", "order", "once", "gap_ms", "cut_ms", "session", "visitor_id", "until_ms", "position")
 _TIME, _STATUS = pl.col("time"), pl.col("status")
 
 
-def finish(share: dict[str, pl.DataFrame], end_ms: int | None, counts: Counter[str]) -> dict[str, pl.DataFrame]:
-    """Each topic's events in the columns of a history."""
-    share = dict(share)
-    share[topics.APPLICATIONS] = _first_only(share[topics.APPLICATIONS], ["application_id"], counts)
-    share[topics.OUTCOMES] = _first_only(share[topics.OUTCOMES], ["application_id", "outcome"], counts)
-    _count_clashes(share, counts)
+def finish(
+    bucket: dict[str, pl.DataFrame], end_ms: int, latest_ms: int, counts: Counter[str]
+) -> dict[str, pl.DataFrame]:
+    """Each topic's events in the columns of a history. `latest_ms` limits how late an event dated by day is put."""
+    bucket = dict(bucket)
+    bucket[topics.APPLICATIONS] = _first_only(bucket[topics.APPLICATIONS], ["application_id"], counts)
+    bucket[topics.OUTCOMES] = _first_only(bucket[topics.OUTCOMES], ["application_id", "outcome"], counts)
     # Ids come first, so that they do not change when a later export dates an outcome or completes a journey.
-    share = {topic: with_event_ids(topic, events, counts) for topic, events in share.items()}
-    applications = share[topics.APPLICATIONS]
-    share[topics.OUTCOMES] = _date_outcomes(share[topics.OUTCOMES], applications, end_ms, counts)
-    activity = form_journeys(share[topics.ACTIVITY], applications, counts)
-    share[topics.ACTIVITY] = cut_journeys(activity, applications, share[topics.OUTCOMES], counts)
-    return {topic: events.sort("time", "event_id").select(_columns(topic, events)) for topic, events in share.items()}
+    bucket = {topic: _with_event_ids(topic, events, counts) for topic, events in bucket.items()}
+    applications = bucket[topics.APPLICATIONS]
+    for topic in (topics.ACTIVITY, topics.OUTCOMES, topics.APPLICANTS):
+        if "until_ms" in bucket[topic].columns:
+            counts["dated_by_day"] += bucket[topic]["until_ms"].count()
+            bucket[topic] = _at_period_end(bucket[topic], latest_ms)
+    decided = _at_period_end(applications, latest_ms) if "until_ms" in applications.columns else applications
+    bucket[topics.OUTCOMES] = _date_outcomes(bucket[topics.OUTCOMES], decided, end_ms, counts)
+    activity = form_journeys(bucket[topics.ACTIVITY], applications, counts)
+    bucket[topics.ACTIVITY] = cut_journeys(activity, applications, bucket[topics.OUTCOMES], counts)
+    return {topic: events.sort(_order(events)).select(_columns(topic, events)) for topic, events in bucket.items()}
 
 
-def _count_clashes(share: dict[str, pl.DataFrame], counts: Counter[str]) -> None:
-    """Two tables that each number their rows from 1 would otherwise pass for repeats."""
-    given = pl.concat(
-        share[topic].select("applicant_id", "event_id", "time", topic=pl.lit(topic)).drop_nulls("event_id")
-        for topic in topics.INPUT_TOPICS
-    )
-    if (ids := given.n_unique(["applicant_id", "event_id"])) < len(given):
-        counts["clashes"] += given.n_unique() - ids
+def _order(events: pl.DataFrame) -> list[str]:
+    """Versions of an application that have one time keep the order of their rows, unless `order` gives another."""
+    return [name for name in ("time", "order", "position", "event_id") if name in events.columns]
+
+
+def _at_period_end(events: pl.DataFrame, latest_ms: int) -> pl.DataFrame:
+    return events.with_columns(time=pl.max_horizontal(_TIME, pl.col("until_ms").clip(upper_bound=latest_ms)))
 
 
 def _first_only(events: pl.DataFrame, keys: list[str], counts: Counter[str]) -> pl.DataFrame:
@@ -47,9 +55,12 @@ def _first_only(events: pl.DataFrame, keys: list[str], counts: Counter[str]) -> 
 
 
 def _date_outcomes(
-    outcomes: pl.DataFrame, applications: pl.DataFrame, end_ms: int | None, counts: Counter[str]
+    outcomes: pl.DataFrame, applications: pl.DataFrame, end_ms: int, counts: Counter[str]
 ) -> pl.DataFrame:
-    """An undated default is known only when the history ends. Any earlier, it would leak into later applications."""
+    """Dates an outcome that has no time at its application, or at the history's end if it closes the loan.
+
+    Any earlier, a default would leak into the person's later applications.
+    """
     closing = pl.col("outcome").is_in(["overdue", "repaid"])
     counts["undated"] += len(outcomes.filter(_TIME.is_null()))
     submitted = applications.group_by("application_id").agg(submitted_at=_TIME.min())
@@ -80,3 +91,29 @@ def _columns(topic: str, events: pl.DataFrame) -> list[pl.Expr]:
             if fields
         ),
     ]
+
+
+def _with_event_ids(topic: str, events: pl.DataFrame, counts: Counter[str]) -> pl.DataFrame:
+    """Fills in the missing ids. They depend on what an event says, and not on its file, row or spelling.
+
+    Identical rows stay separate events, as two equal purchases in a day are.
+    """
+    if not events["event_id"].has_nulls():
+        return events
+    derived = events.filter(pl.col("event_id").is_null())
+    content = derived.select(content=pl.struct(sorted(set(derived.columns) - set(_HINTS))))
+    texts = content.select((topic + object_json("content", content.schema["content"])).cast(pl.Binary)).to_series()
+    digests = [blake2b(text, digest_size=10).hexdigest() for text in texts.to_list()]
+    event_id = pl.col("event_id")
+    derived = derived.with_columns(event_id=pl.Series(digests, dtype=pl.String))
+    if "order" in derived.columns:
+        # Events of equal time are ordered by id.
+        position = pl.col("order").cast(pl.String).str.zfill(15)
+        derived = derived.with_columns(event_id=pl.concat_str(position, event_id, separator="-", ignore_nulls=True))
+    if twins := len(derived) - derived["event_id"].n_unique():
+        counts["identical"] += twins
+        copy = pl.int_range(1, pl.len() + 1).over("event_id")
+        derived = derived.with_columns(
+            pl.when(copy == 1).then(event_id).otherwise(event_id + "-" + copy.cast(pl.String))
+        )
+    return pl.concat([events.filter(event_id.is_not_null()), derived])

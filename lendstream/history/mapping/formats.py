@@ -16,8 +16,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 from lendstream.errors import UserError
 from lendstream.history.columns import struct_fields
 from lendstream.history.mapping.delimited import read_delimited
-from lendstream.history.mapping.files import File
-from lendstream.history.mapping.headers import header_index, locate, plain_name
+from lendstream.history.mapping.files import File, header_index, locate, plain_name
 from lendstream.history.mapping.schema import Format, TableSettings
 
 # The rows' numbers in their file, and the cells of each wanted column.

@@ -9,16 +9,14 @@ import polars as pl
 
 from lendstream.errors import UserError
 from lendstream.events.inputs import OutcomeName
+from lendstream.events.values import FLAGS
 from lendstream.history.columns import Kind
-from lendstream.history.mapping.cells import FLAGS, NO_VALUE
-from lendstream.history.mapping.dates import DATE_ORDERS, read_date
-from lendstream.history.mapping.files import open_file
+from lendstream.history.mapping.cells import has_value, read_numbers
+from lendstream.history.mapping.files import open_file, plain_name
 from lendstream.history.mapping.formats import READERS
-from lendstream.history.mapping.headers import plain_name
-from lendstream.history.mapping.moments import date_part
-from lendstream.history.mapping.numbers import number
 from lendstream.history.mapping.schema import TableSettings
 from lendstream.history.mapping.tables import cell, tidy
+from lendstream.history.mapping.timestamps import DATE_ORDERS, date_part, read_date
 
 # For each field, patterns over plain column names, the likeliest first.
 _NAMES = {
@@ -69,7 +67,7 @@ def take_sample(name: str, path: Path, settings: TableSettings) -> Sample:
         raise UserError(f"{path} has no rows to draft from.")
     rows = tidy(batch, settings)
     values = {column: rows[cell(column)].drop_nulls() for column in batch[1]}
-    values = {column: cells.filter(~cells.is_in(NO_VALUE)) for column, cells in values.items() if len(cells)}
+    values = {column: cells.filter(has_value(cells)) for column, cells in values.items() if len(cells)}
     fields: dict[str, str] = {}
     for field, patterns in _NAMES.items():
         free = [column for column in values if column not in fields.values()]
@@ -126,7 +124,7 @@ def guess_kind(column: str, cells: pl.Series) -> Kind:
         or cells.str.contains(r"^0[0-9]|^[0-9]{16,}$").any()
     ):
         return "text"
-    if any(pl.select(number(pl.lit(cells), mark, []).is_not_null().all()).item() for mark in ".,"):
+    if any(not read_numbers(cells, mark, []).has_nulls() for mark in ".,"):
         return "number"
     return "flag" if cells.str.to_lowercase().is_in(list(FLAGS)).all() else "text"
 

@@ -9,17 +9,17 @@ import polars as pl
 from lendstream._util.progress import progress
 from lendstream.errors import UserError
 from lendstream.events import topics
+from lendstream.events.values import merge_codes
 from lendstream.history.columns import EVENT_COLUMNS
+from lendstream.history.mapping.applicants import IdChecks, assign_applicants
+from lendstream.history.mapping.cells import decimal_mark
 from lendstream.history.mapping.finishing import finish
-from lendstream.history.mapping.numbers import decimal_mark
-from lendstream.history.mapping.people import assign_applicants
-from lendstream.history.mapping.schema import Events, Mapping
+from lendstream.history.mapping.schema import Applicants, Events, Mapping
 from lendstream.history.mapping.sections import SectionReader
-from lendstream.history.mapping.shares import shares
 from lendstream.history.mapping.tables import Table, load_table
-from lendstream.history.spool import height, in_batches, spool
+from lendstream.history.spool import hash_buckets, height, in_batches, spool
 from lendstream.history.writer import write_history
-from lendstream.times import to_ms
+from lendstream.times import now_ms, to_ms
 
 _COLUMNS = EVENT_COLUMNS | {
     topics.INTERVENTIONS: EVENT_COLUMNS[topics.APPLICATIONS]
@@ -40,9 +40,13 @@ class Findings:
 def import_history(mapping: Mapping, data: Path, out: Path, *, dry_run: bool = False) -> Findings:
     """Writes the history to `out`. A dry run counts unknown outcomes where a real one stops at the first."""
     findings = Findings()
-    pieces: dict[str, list[pl.LazyFrame]] = defaultdict(list)
+    converted: dict[SectionReader, pl.LazyFrame] = {}
     for name in mapping.tables:
-        _convert_table(mapping, name, data, pieces, findings, dry_run)
+        converted |= _convert_table(mapping, name, data, findings, dry_run)
+    submitted = [events.select("time") for reader, events in converted.items() if _topic(reader) == topics.APPLICATIONS]
+    pieces: dict[str, list[pl.LazyFrame]] = defaultdict(list)
+    for reader, rows in converted.items():
+        pieces[_topic(reader)].append(_with_needed_periods(reader, rows, submitted))
     events = {
         topic: pl.concat([pl.LazyFrame(schema=columns), *pieces[topic]], how="diagonal")
         for topic, columns in _COLUMNS.items()
@@ -52,38 +56,74 @@ def import_history(mapping: Mapping, data: Path, out: Path, *, dry_run: bool = F
         rows = ", ".join(f"{table.name} has {table.row_count:,} rows" for table in findings.tables)
         raise UserError(f"The mapping gives no event with a time ({rows}). Check its files, `where` and `unless`.")
     stated_ms = to_ms(mapping.complete_until) if mapping.complete_until else None
+    end_ms = max(latest_ms, stated_ms or latest_ms)
     with progress("Finding the applicants"):
         events = assign_applicants(events, pieces[_LINKS], findings.counts)
+    checks = IdChecks()
     finished: dict[str, list[pl.LazyFrame]] = defaultdict(list)
     with progress("Writing the history", sum(map(height, events.values()))) as advance:
-        for share in shares(events, "applicant_id"):
-            for topic, table in finish(share, max(latest_ms, stated_ms or latest_ms), findings.counts).items():
+        for bucket in hash_buckets(events, "applicant_id"):
+            checks.add(bucket)
+            # The history's end is not moved, unless the applications are in another history.
+            for topic, table in finish(bucket, end_ms, end_ms if submitted else now_ms(), findings.counts).items():
                 finished[topic].append(spool(table))
-            advance(sum(map(len, share.values())))
+            advance(sum(map(len, bucket.values())))
+        checks.refuse_wrong_ids()
         mapped = dict.fromkeys(section.topic for section in mapping.events())
+        codes = ({_topic(reader): found} for reader in findings.sections if (found := reader.missing_codes()))
         write_history(
             out,
             {topic: pl.concat(finished[topic]) for topic in mapped},
             stated_ms,
+            missing={topic: fields for topic, fields in merge_codes(*codes).items() if topic in topics.INPUT_TOPICS},
             whole_from_start=mapping.whole_from_start,
         )
     return findings
 
 
+def _topic(reader: SectionReader) -> str:
+    return reader.section.topic if isinstance(reader.section, Events) else _LINKS
+
+
 def _convert_table(
-    mapping: Mapping, name: str, data: Path, pieces: dict[str, list[pl.LazyFrame]], findings: Findings, dry_run: bool
-) -> None:
+    mapping: Mapping, name: str, data: Path, findings: Findings, dry_run: bool
+) -> dict[SectionReader, pl.LazyFrame]:
+    """The events of each of the table's sections that has any."""
     sections = mapping.readers_of(name)
     table = load_table(
         name, mapping.settings_of(name), data, [column for rows in sections for column in rows.columns()]
     )
     decimal = decimal_mark(table, [column for rows in sections for column in rows.number_columns()])
-    readers = [SectionReader(rows, table, decimal, dry_run=dry_run) for rows in sections]
+    pieces: dict[SectionReader, list[pl.LazyFrame]] = {
+        SectionReader(rows, table, decimal, dry_run=dry_run): [] for rows in sections
+    }
     with progress(f"Converting {name}", table.row_count) as advance:
         for batch in in_batches(table.rows):
-            for reader in readers:
+            for reader, found in pieces.items():
                 if len(events := reader.read(batch)):
-                    pieces[reader.section.topic if isinstance(reader.section, Events) else _LINKS].append(spool(events))
+                    found.append(spool(events))
             advance(len(batch))
     findings.tables.append(table)
-    findings.sections += readers
+    findings.sections += pieces
+    return {reader: pl.concat(found) for reader, found in pieces.items() if found}
+
+
+def _with_needed_periods(reader: SectionReader, events: pl.LazyFrame, submitted: list[pl.LazyFrame]) -> pl.LazyFrame:
+    """Keeps `until_ms`, the end of an event's day or month, only where the events are to be dated then.
+
+    They are if any application falls later in such a period, since the event may have followed it. Beside
+    applications that are dated by day too, they stay at midnight, where that day's applications do not see them.
+    """
+    if reader.times is None or "until_ms" not in events.collect_schema():
+        return events
+    if not reader.times.dated_by_day:
+        return events.drop("until_ms")
+    if isinstance(reader.section, Applicants):
+        # An erasure covers the whole of its day.
+        return events.with_columns(until_ms=pl.when("erase" if reader.section.erase else False).then("until_ms"))
+    if not submitted:
+        return events
+    periods = events.select("time", "until_ms").drop_nulls().unique().collect()
+    times = pl.concat(submitted).collect().to_series().sort()
+    before, within = (times.search_sorted(periods[edge], side="right") for edge in ("time", "until_ms"))
+    return events if (within > before).any() else events.drop("until_ms")

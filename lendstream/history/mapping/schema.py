@@ -10,7 +10,8 @@ from pydantic import AwareDatetime, Field, field_validator, model_validator
 from lendstream.config.section import Section
 from lendstream.events import topics
 from lendstream.events.inputs import MAX_ATTRIBUTES, OutcomeName
-from lendstream.history.mapping.fields import Attribute, Journey, Source, Texts, TimeSource, Wide
+from lendstream.events.values import fold
+from lendstream.history.mapping.sources import Attribute, Journey, Source, Texts, TimeSource, Wide
 from lendstream.times import Duration
 
 Format = Literal["csv", "xlsx", "parquet", "jsonl", "xes"]
@@ -112,6 +113,8 @@ class Events(Rows):
             raise ValueError("expected applicant_id or application_id, to say whose events these are")
         if self.order and self.event_id:
             raise ValueError("`order` goes into derived ids. Remove it, or remove `event_id`")
+        if len(set(map(fold, self.attributes))) < len(self.attributes):
+            raise ValueError("two attributes differ only in letter case or padding, which makes them one. Rename one")
         widths = {1, len(self.wide.offsets)} if self.wide else {1}
         for name in self.attributes:
             if len(self.attribute_columns(name)) not in widths:
@@ -224,6 +227,6 @@ class Mapping(Spelling):
         kinds: dict[tuple[str, str], str] = {}
         for events in self.events():
             for name, attribute in events.attributes.items():
-                if (kind := kinds.setdefault((events.topic, name), attribute.kind)) != attribute.kind:
+                if (kind := kinds.setdefault((events.topic, fold(name)), attribute.kind)) != attribute.kind:
                     raise ValueError(f"{events.topic}: attribute {name!r} is both {kind} and {attribute.kind}")
         return self

@@ -7,14 +7,16 @@ from functools import partial
 
 import polars as pl
 
-from lendstream.history.columns import attribute_column
-from lendstream.history.mapping.cells import NO_VALUE, Cells, matches
-from lendstream.history.mapping.fields import Source, TimeSource, Unit
-from lendstream.history.mapping.moments import TimeReader
+from lendstream.events.values import NO_ID, NO_VALUE, NULLS, Scalar, as_category, fold
+from lendstream.history.columns import attribute_column, is_word
+from lendstream.history.mapping.cells import Cells, cells_match, number_codes, translate
 from lendstream.history.mapping.schema import Activity, Applications, Events, Outcomes, Rows
-from lendstream.history.mapping.tables import Table
+from lendstream.history.mapping.sources import Source, TimeSource, Unit
+from lendstream.history.mapping.tables import Table, cell
+from lendstream.history.mapping.timestamps import TimeReader
 
 _WHOSE = ("applicant_id", "visitor_id", "application_id")
+_IDS = (*_WHOSE, "event_id", "session")
 
 
 @dataclass
@@ -28,17 +30,19 @@ class Tally:
 
 
 class SectionReader:
+    """Reads the rows of one section's table, a batch at a time."""
+
     def __init__(self, section: Rows, table: Table, decimal: str, *, dry_run: bool) -> None:
         self.section, self.tally = section, Tally()
         self._table, self._decimal, self._dry_run = table, decimal, dry_run
-        self._times = TimeReader(table, section.time) if isinstance(section, Events) and section.time else None
+        self.times = TimeReader(table, section.time) if isinstance(section, Events) and section.time else None
 
     def read(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The fields that the section names, a column for each attribute, and the hints for later stages."""
         section = self.section
-        wanted = [matches(*condition) for condition in section.where.items()]
-        wanted += [~matches(*condition) for condition in section.unless.items()]
-        rows = self._keep(rows, pl.all_horizontal(True, *wanted), "left out by `where` or `unless`")
+        wanted = [cells_match(rows[cell(column)], choices) for column, choices in section.where.items()]
+        wanted += [~cells_match(rows[cell(column)], choices) for column, choices in section.unless.items()]
+        rows = self._keep(rows, pl.all_horizontal(True, *map(pl.lit, wanted)), "left out by `where` or `unless`")
         if isinstance(section, Outcomes):
             rows = self._spread_outcomes(rows, section.outcome)
         if rows.is_empty():
@@ -55,6 +59,15 @@ class SectionReader:
         self.tally.events += len(events)
         return events
 
+    def missing_codes(self) -> dict[str, list[Scalar]]:
+        """The codes for no value of each attribute that has any."""
+        found: dict[str, list[Scalar]] = {}
+        if isinstance(self.section, Events):
+            for name, attribute in self.section.attributes.items():
+                codes = self._table.missing_codes(self.section.attribute_columns(name)[0], attribute.missing)
+                found[name] = number_codes(codes, self._decimal) if attribute.kind == "number" else list(codes)
+        return {name: codes for name, codes in found.items() if codes}
+
     def _keep(self, rows: pl.DataFrame, condition: pl.Expr, cause: str) -> pl.DataFrame:
         kept = rows.filter(condition)
         self.tally.passed_over += Counter({cause: len(rows) - len(kept)})
@@ -64,11 +77,12 @@ class SectionReader:
         """A row for each outcome that a status stands for."""
         cells = Cells(self._table, rows, self._decimal)
         meanings = self._meanings("outcome", source)
-        status = cells.text(source).str.to_lowercase()
+        text = cells.text(source, NO_VALUE)
+        status = translate(text, _category, pl.String())
         status = status.fill_null("") if "" in meanings else status
         unknown = ~status.is_in(list(meanings))
         if self._dry_run:
-            self.tally.unknown_outcomes += Counter(cells.text(source).filter(unknown))
+            self.tally.unknown_outcomes += Counter(text.filter(unknown))
         else:
             remedy = "Say in `outcome.values` what it means; [] means nothing yet. --dry-run lists all such values."
             cells.refuse(source.column, unknown, "a known outcome", remedy)
@@ -83,15 +97,18 @@ class SectionReader:
 
     def _meanings(self, name: str, source: Source) -> dict[str, list[str]]:
         choices = self.section.choices.get(name, ()) if isinstance(self.section, Events) else ()
-        stated = {key.strip().lower(): texts for key, texts in (source.values or {}).items()}
+        stated = {_category(key): texts for key, texts in (source.values or {}).items()}
         return {choice: [choice] for choice in choices} | stated
 
     def _field(self, cells: Cells, name: str, source: Source) -> pl.Series:
         if name == "outcome":
             return cells.rows["outcome"]
-        text = cells.text(source)
+        # An action or a channel may really be called "none".
+        text = cells.text(
+            source, NO_ID if name in _IDS else NULLS if name in ("action", "channel", "rule") else NO_VALUE
+        )
         if meanings := {key: texts[0] for key, texts in self._meanings(name, source).items()}:
-            translated = text.str.to_lowercase().fill_null("").replace_strict(meanings, default=None)
+            translated = translate(text, _category, pl.String()).fill_null("").replace_strict(meanings, default=None)
             wrong = translated.is_null() & text.is_not_null()
             cells.refuse(source.column, wrong, f"one of {', '.join(meanings):.200}", f"Add it to `{name}.values`.")
             text = translated
@@ -99,7 +116,7 @@ class SectionReader:
             period = text.str.replace(r"[.,]0+$", "").cast(pl.Int64, strict=False)
             # Loan tables fill the column for good loans too, often with 0.
             overdue = cells.rows["outcome"] == "overdue"
-            wrong = overdue & ~text.is_in(NO_VALUE) & ~period.is_between(1, 10_000).fill_null(False)
+            wrong = overdue & text.is_not_null() & ~period.is_between(1, 10_000).fill_null(False)
             cells.refuse(source.column, wrong, "an instalment's number, from 1", "Mend it, or leave it empty.")
             return cells.compute(pl.when(overdue).then(period))
         if name == "time_zone":
@@ -123,10 +140,14 @@ class SectionReader:
         for name, attribute in section.attributes.items():
             columns = section.attribute_columns(name)
             target = attribute_column(attribute.kind, name)
-            attributes[target] = cells.value(attribute.kind, columns[index % len(columns)])
+            attributes[target] = cells.value(attribute.kind, columns[index % len(columns)], attribute.missing)
             repeated += [target] * (len(columns) > 1)
-        time_ms = self._time(section, section.time, cells, index) if section.time else pl.lit(None, pl.Int64)
-        events = events.with_columns(time=time_ms, **attributes)
+        times = (
+            self._time(section, section.time, cells, index) if section.time else [pl.lit(None, pl.Int64).alias("time")]
+        )
+        events = events.with_columns(*times, **attributes)
+        if isinstance(section, Applications):
+            events = events.with_columns(position=cells.rows["file"].cast(pl.Int64) * 2**40 + cells.rows["row"])
         if "event_id" in events.columns:
             # One row's id has to tell its several events apart.
             event_id = pl.col("event_id") + (f":{section.wide.offsets[index]}" if section.wide else "")
@@ -136,9 +157,9 @@ class SectionReader:
         filled = pl.any_horizontal(not repeated, *(pl.col(name).is_not_null() for name in repeated))
         return self._keep(events, filled, "empty for one of the `wide` offsets")
 
-    def _time(self, section: Events, source: TimeSource, cells: Cells, index: int) -> pl.Series:
-        assert self._times is not None
-        text = cells.compute(pl.when(~self._times.text.is_in(NO_VALUE)).then(self._times.text))
+    def _time(self, section: Events, source: TimeSource, cells: Cells, index: int) -> pl.DataFrame:
+        assert self.times is not None
+        text = cells.compute(pl.when(~is_word(self.times.text, NO_VALUE)).then(self.times.text))
         cells.require(source.column, text, "time")
         shifts: list[tuple[pl.Series, Unit]] = []
         if isinstance(source.plus, str) and source.unit:
@@ -148,10 +169,15 @@ class SectionReader:
             shifts.append((cells.compute(pl.lit(source.plus, pl.Float64)), source.unit))
         if section.wide:
             shifts.append((cells.compute(pl.lit(section.wide.offsets[index], pl.Float64)), section.wide.unit))
-        return self._times.read(text, shifts, partial(cells.refuse, source.column))
+        return self.times.read(text, shifts, partial(cells.refuse, source.column))
+
+
+def _category(text: str) -> str:
+    return as_category(text) or fold(text)
 
 
 def _hints(section: Events, cells: Cells) -> dict[str, pl.Expr | pl.Series]:
+    """The section's settings that the finishing steps need, as columns."""
     hints: dict[str, pl.Expr | pl.Series] = {}
     if section.order:
         order = cells.value("number", section.order)

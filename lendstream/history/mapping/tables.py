@@ -1,6 +1,6 @@
 """Copies the columns that a mapping uses to disk, as text, where they can be read again cheaply."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +8,7 @@ import polars as pl
 
 from lendstream._util.progress import progress
 from lendstream.errors import UserError
+from lendstream.history.columns import holds_code
 from lendstream.history.mapping.delimited import separator_of
 from lendstream.history.mapping.files import find_files, open_file
 from lendstream.history.mapping.formats import READERS, Batch
@@ -19,12 +20,14 @@ ROW_NUMBER = "#row"
 
 
 def cell(column: str) -> str:
-    """The prefix keeps Polars from reading a lender's name as a pattern."""
+    """The name under which a column's cells are kept. The prefix keeps Polars from reading it as a pattern."""
     return f"cell:{column}"
 
 
 @dataclass(frozen=True)
 class Table:
+    """The cells of one of the mapping's tables."""
+
     name: str
     settings: TableSettings
     paths: list[Path]
@@ -39,8 +42,12 @@ class Table:
     # The derived columns that hold numbers.
     computed: frozenset[str]
 
+    def missing_codes(self, column: str, own: Sequence[str]) -> list[str]:
+        """The codes for no value in a column: its own, and the table's unless the column is derived."""
+        return [*own, *(() if column in self.settings.derive else self.settings.missing)]
+
     def error(self, row: pl.DataFrame, columns: Collection[str], problem: str) -> UserError:
-        """Says where the first of these rows is."""
+        """An error that gives the file, row and columns of the first of these rows."""
         named = ", column " + " and ".join(f'"{column}"' for column in columns) if columns else ""
         return UserError(f"{self.paths[row['file'][0]]} row {row['row'][0]}{named}: {problem}")
 
@@ -88,8 +95,19 @@ def tidy(batch: Batch, settings: TableSettings) -> pl.DataFrame:
     rows, columns = batch
     table = pl.DataFrame({"row": rows, **{cell(name): cells for name, cells in columns.items()}})
     trimmed = (pl.col(cell(name)).str.strip_chars() for name in columns)
-    table = table.with_columns(pl.when(~text.is_in(["", *settings.missing])).then(text) for text in trimmed)
+    table = table.with_columns(pl.when(text != "").then(text) for text in trimmed)
+    if settings.missing:
+        table = table.with_columns(without_missing(table[cell(name)], settings.missing) for name in columns)
     return table.filter(pl.any_horizontal(pl.exclude("row").is_not_null())) if columns else table
+
+
+def without_missing(text: pl.Series, codes: list[str]) -> pl.Series:
+    """The cells with null in place of these codes, in any spelling."""
+    if not codes:
+        return text
+    # Under decimal commas, -1.000 is not -1. A column of numbers is checked again once it is read.
+    unsure = text.str.contains(r"^[+-]?[1-9][0-9]{0,2}\.[0-9]{3}$") & ~text.is_in(codes)
+    return text.set(holds_code(text, codes) & ~unsure.fill_null(False), None)
 
 
 def _formula(table: str, column: str, sql: str) -> pl.Expr:

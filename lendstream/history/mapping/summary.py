@@ -11,15 +11,14 @@ from lendstream.history.journeys import journey_ends
 from lendstream.history.labels import TARGETS, credit_labels
 from lendstream.history.mapping.pipeline import Findings
 from lendstream.history.mapping.schema import Events
-from lendstream.history.mapping.shares import shares
 from lendstream.history.reader import History
-from lendstream.history.spool import height
+from lendstream.history.spool import hash_buckets, height
 from lendstream.times import format_time
 
 _TIME = pl.col("time")
 _MOST_TO_LABEL = 1_500_000
 _COUNTS = {
-    "clashes": "Repeats of another time or topic, which may be different events (remove `event_id` to keep them)",
+    "dated_by_day": "Events with a date but no time, put at that date's end so that no application sees them early",
     "identical": "Identical rows, kept as separate events (map `event_id` to drop repeats)",
     "not_first": "Later events left out by `once`",
     "cut": "Actions left out by `cut`",
@@ -58,7 +57,7 @@ def _rows(findings: Findings) -> Iterator[str]:
 
 
 def _events(history: History) -> Iterator[str]:
-    scans = {topic: history.scan(topic) for topic in topics.INPUT_TOPICS}
+    scans = {topic: history.scan(topic, ()) for topic in topics.INPUT_TOPICS}
     for topic, table in (scans | {topics.INTERVENTIONS: history.outputs(topics.INTERVENTIONS)}).items():
         count, first, last = table.select(pl.len(), first=_TIME.min(), last=_TIME.max()).collect().row(0)
         if count:
@@ -74,15 +73,17 @@ def _checks(findings: Findings, history: History) -> Iterator[str]:
     listed = ", ".join(f"{value!r} ({count:,})" for value, count in unknown.most_common(30))
     yield f"Unknown outcomes: {unknown.total():,}{f', namely {listed}' if unknown else ''}"
     yield f"Repeats of an event_id, which are ignored: {history.audit.repeats:,}"
+    if reused := history.audit.reused_ids:
+        yield f"Different events that share an event_id, and are left out (remove `event_id` to keep them): {reused:,}"
     yield from _application_checks(history)
     yield from (f"{text}: {counts[name]:,}" for name, text in _COUNTS.items() if counts[name])
-    people = {topic: history.scan(topic).select("applicant_id") for topic in (topics.APPLICATIONS, topics.ACTIVITY)}
+    people = {topic: history.scan(topic, ()).select("applicant_id") for topic in (topics.APPLICATIONS, topics.ACTIVITY)}
     if all(map(height, people.values())):
         applied = active = 0
-        for share in shares(people, "applicant_id"):
-            applicants = share[topics.APPLICATIONS].unique()
+        for bucket in hash_buckets(people, "applicant_id"):
+            applicants = bucket[topics.APPLICATIONS].unique()
             applied += len(applicants)
-            active += len(applicants.join(share[topics.ACTIVITY], on="applicant_id", how="semi"))
+            active += len(applicants.join(bucket[topics.ACTIVITY], on="applicant_id", how="semi"))
         yield f"Applicants with activity: {_rate(active, applied)}"
     if "visitors" in counts:
         yield f"Visitors matched to an applicant: {_rate(counts['matched_visitors'], counts['visitors'])}"
@@ -95,17 +96,17 @@ def _checks(findings: Findings, history: History) -> Iterator[str]:
 
 
 def _application_checks(history: History) -> Iterator[str]:
-    outcomes = history.scan(topics.OUTCOMES).filter(pl.col("outcome") != "abandoned")
-    tables = {"applications": history.scan(topics.APPLICATIONS), "outcomes": outcomes}
+    outcomes = history.scan(topics.OUTCOMES, ()).filter(pl.col("outcome") != "abandoned")
+    tables = {"applications": history.scan(topics.APPLICATIONS, ()), "outcomes": outcomes}
     counts: Counter[str] = Counter()
     examples: dict[str, list[str]] = {}
-    for share in shares(
+    for bucket in hash_buckets(
         {name: table.select("application_id", "time") for name, table in tables.items()}, "application_id"
     ):
-        applications = share["applications"].group_by("application_id").agg(pl.len(), submitted_at=_TIME.min())
-        joined = share["outcomes"].join(applications, on="application_id", how="left")
+        applications = bucket["applications"].group_by("application_id").agg(pl.len(), submitted_at=_TIME.min())
+        joined = bucket["outcomes"].join(applications, on="application_id", how="left")
         for title, rows in {
-            "Applications that were submitted more than once": applications.filter(pl.col("len") > 1),
+            "Applications with several revisions": applications.filter(pl.col("len") > 1),
             "Orphans, or outcomes of no known application": joined.filter(pl.col("len").is_null()),
             "Outcomes dated before their application": joined.filter(pl.col("time") < pl.col("submitted_at")),
         }.items():
@@ -116,7 +117,7 @@ def _application_checks(history: History) -> Iterator[str]:
 
 
 def _labels(history: History) -> Iterator[str]:
-    scans = (history.scan(topic) for topic in (topics.ACTIVITY, topics.APPLICATIONS, topics.OUTCOMES))
+    scans = (history.scan(topic, ()) for topic in (topics.ACTIVITY, topics.APPLICATIONS, topics.OUTCOMES))
     if sum(height(table.drop_nulls("application_id")) for table in scans) > _MOST_TO_LABEL:
         yield "Not counted for a history this large, to keep memory low. `lendstream train` reports them."
         return

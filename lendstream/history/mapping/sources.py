@@ -22,11 +22,15 @@ Texts = Annotated[list[str], BeforeValidator(_listed)]
 
 
 class Source(Section):
-    """A column, several joined by colons, or a constant. `values` translates what the column holds."""
+    """Where a field comes from: a column, several joined by colons, or a constant.
+
+    `values` translates what the column holds. `missing` adds to the table's words for no value.
+    """
 
     column: Texts = Field(default_factory=list)
     value: str | None = Field(None, min_length=1)
     values: dict[str, Texts] | None = None
+    missing: Texts = Field(default_factory=list)
 
     @model_validator(mode="before")
     @classmethod
@@ -60,16 +64,20 @@ class TimeSource(Source):
             raise ValueError("`plus` and `unit` go together")
         if "%Z" in (self.format or ""):
             raise ValueError("%Z would be ignored, as names such as CST are ambiguous. Spell it out, and set time_zone")
-        if self.values is not None:
-            raise ValueError("a time has no `values`")
+        if self.values is not None or self.missing:
+            raise ValueError("a time has no `values` or `missing`")
         return self
 
 
 class Attribute(Section):
-    """`amount = "number"` reads the column of the same name. A wide table has a column for each offset."""
+    """Where an attribute comes from. `amount = "number"` reads the column of the same name.
+
+    A wide table has a column for each offset. `missing` adds to the table's words for no value.
+    """
 
     kind: Kind
     column: Texts = Field(default_factory=list)
+    missing: Texts = Field(default_factory=list)
 
     @model_validator(mode="before")
     @classmethod
