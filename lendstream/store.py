@@ -1,4 +1,4 @@
-"""The key-value state of one partition, as the engine and the tapes see it."""
+"""The key-value state of one partition, as the engine and the window stores see it."""
 
 from collections.abc import Sequence
 from typing import Protocol

@@ -14,12 +14,14 @@ from lendstream.features.search.config_file import config_text, named_features
 from lendstream.features.search.cross_validation import feature_matrix
 from lendstream.features.search.evaluator import Evaluator
 from lendstream.features.search.information import Binning
-from lendstream.features.search.loan_split import split_loans
+from lendstream.features.search.loan_split import Loans, split_loans
 from lendstream.features.search.screening import screen, survey_sources
 from lendstream.features.search.search_run import BATCH, unit_ranks
-from lendstream.features.search.space import Source, SourceOptions, Space
+from lendstream.features.search.space import Candidate, Part, Source, SourceOptions, Space
+from lendstream.history.labels import standing_applications
+from lendstream.times import DAY_MS
 from tests.features.bank import bank_history
-from tests.features.cases import parse
+from tests.features.cases import START_MS, as_history, parse
 
 CONFIG = Config()
 
@@ -37,7 +39,8 @@ def test_the_command_finds_the_driver_and_writes_a_config_and_a_report(bank, tmp
     out = tmp_path / "found.toml"
     main(f"search {bank.path} --top 5 --evaluations 400 --config {tmp_path}/in.toml --out {out}".split())
     config, loans = load_config(out), split_loans(bank, CONFIG.labels, 0).loans
-    assert 0 < len(config.features) <= 5 and config.credit.exclude == ["shop"]
+    assert 0 < len(config.features) <= 5
+    assert config.credit.exclude == ["shop"]
     assert config.policy == load_config(tmp_path / "in.toml").policy
     assert {"shop", "gender"}.isdisjoint(name for each in velocities(config.features).values() for name in each.fields)
     assert "collection" not in out.read_text()
@@ -52,21 +55,24 @@ def test_the_command_finds_the_driver_and_writes_a_config_and_a_report(bank, tmp
 
 def test_shuffled_labels_give_nothing(tmp_path):
     found = search_features(bank_history(tmp_path / "bank", shuffled=True), CONFIG, evaluations=400)
-    assert found.features == {} and "found nothing" in found.notes[-1]
+    assert found.features == {}
+    assert "found nothing" in found.notes[-1]
     (tmp_path / "found.toml").write_text(config_text(found.features, found.notes, {}))
     assert load_config(tmp_path / "found.toml").features == {}
 
 
 def test_a_seed_gives_the_same_features(bank):
     first, second = (search_features(bank, CONFIG, seed=4, evaluations=200).features for _ in range(2))
-    assert first and list(first.items()) == list(second.items())
+    assert first
+    assert list(first.items()) == list(second.items())
 
 
 def test_a_stopped_search_keeps_its_best_so_far(bank):
     stop = Event()
     stop.set()
     for found in (search_features(bank, CONFIG, stop=stop), search_features(bank, CONFIG, budget=0)):
-        assert found.features and any("stopped early" in note for note in found.notes)
+        assert found.features
+        assert any("stopped early" in note for note in found.notes)
 
 
 def test_excluding_the_clickstream_leaves_this_bank_nothing(bank):
@@ -96,6 +102,20 @@ def test_what_the_search_scores_is_what_its_config_file_computes(bank, tmp_path)
             assert np.unique(pairs, axis=1).shape[1] == len(set(pairs[0])) == len(set(pairs[1]))
         else:
             np.testing.assert_array_equal(values, column)
+
+
+def test_a_filtered_candidate_leaves_out_its_own_application(tmp_path):
+    pairs = []
+    for number, outcome in enumerate(["rejected", "approved", "rejected", "rejected"]):
+        loan = {"applicant_id": "u", "application_id": f"a{number}", "event_id": f"e{number}"}
+        midnight_ms = START_MS + number * DAY_MS
+        pairs.append(("applications", loan | {"time": midnight_ms + 1000}))
+        pairs.append(("outcomes", loan | {"time": midnight_ms, "outcome": outcome}))
+    history, source = as_history(tmp_path, pairs), Source("outcomes", "applicant_id")
+    loans = Loans(standing_applications(history).collect(), np.zeros(4, bool))
+    evaluator = Evaluator(history, loans, survey_sources(history, CONFIG).fields)
+    rejections = Part(source, (("outcome", ("rejected",)),), None, "count", "30d")
+    assert list(evaluator.values(Candidate(rejections))) == [0, 1, 1, 2]
 
 
 def test_information_value_is_about_zero_for_noise_and_sees_missing_values():
@@ -134,4 +154,5 @@ def test_the_agent_learns_which_move_pays():
     agent = Agent(Space({Source("activity", "applicant_id"): offer}), trial, 0)
     for _ in range(59):
         agent.step()
-    assert sum(trial.batches[4]) < BATCH * 0.4 and sum(trial.batches[-1]) > BATCH * 0.8
+    assert sum(trial.batches[4]) < BATCH * 0.4
+    assert sum(trial.batches[-1]) > BATCH * 0.8

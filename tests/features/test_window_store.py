@@ -166,7 +166,8 @@ def test_an_id_that_only_appears_as_a_value_is_no_repeat():
 
 def test_two_applicants_may_use_one_id_on_a_shared_entity():
     entity = OneEntity(by="device")
-    assert entity.append(1, person="u1") and entity.append(1, person="u2")
+    assert entity.append(1, person="u1")
+    assert entity.append(1, person="u2")
     assert entity.windows.read([entity.view(2)]) == [{"shared": 2}]
 
 
