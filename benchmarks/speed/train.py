@@ -79,7 +79,7 @@ def measure_scores(history, bundle):
     applications = standing_applications(history).tail(SCORED).collect()
     names = {f"{kind}:{name}": name for kind, name in attributes_among(applications.columns)}
     fields = applications.select(list(names)).rename(names).to_dicts()
-    features = feature_table(history, bundle.features).tail(SCORED).to_dicts()
+    features = feature_table(history, bundle.features, applications=applications).to_dicts()
     # The peer gets its numbers ready made. SHAP values are its way to give reasons.
     values = np.random.default_rng(0).standard_normal((5 * SCORED, len(bundle.credit.inputs)), np.float32)
     peer = xgboost.train({"max_depth": 4, "nthread": 1}, xgboost.DMatrix(values, values[:, 0] * values[:, 1]), 200)

@@ -11,14 +11,13 @@ from lendstream.events.topics import APPLICATIONS
 from lendstream.events.values import Codes, Scalar, comparable
 from lendstream.features.fields import LABELS, MAX_TEXT_LENGTH, OWN_FIELDS
 from lendstream.features.offline.field_values import (
-    as_commonest_kind,
-    commonest_first,
     entity_keys,
     scan_fields,
     sent_values,
 )
 from lendstream.history.labels import standing_applications
 from lendstream.history.reader import History
+from lendstream.history.typed_columns import read_column
 from lendstream.times import DAY_MS, parse_duration
 
 WINDOWS = ("1m", "10m", "1h", "6h", "1d", "3d", "7d", "14d", "30d", "60d", "90d", "180d", "365d", "730d")
@@ -68,7 +67,7 @@ def survey_topic(history: History, topic: str, exclude: Callable[[str], bool]) -
         # An applicant's windows hold only first versions.
         seen = seen.filter(revision=1)
     events = seen.drop(APPLICANT, "event_id", "application_id").collect()
-    labels = as_commonest_kind(sent_values(events, topic, LABELS[topic])) if topic in LABELS else None
+    labels = read_column(sent_values(events, topic, LABELS[topic])).values if topic in LABELS else None
     profiles = [
         profile for name in names if not exclude(name) and (profile := _profile(events, topic, name, labels, exclude))
     ]
@@ -114,14 +113,14 @@ def _placeholder_values(history: History, name: str) -> list[Scalar]:
     sent = sent_values(applications, APPLICATIONS, name)
     keys = entity_keys(sent)
     is_placeholder = keys.is_in(_placeholders(_holders(applications, keys))["value"].implode())
-    spellings = [value for column in sent.values() for value in _distinct_values(column.filter(is_placeholder))]
+    spellings = [value for column in sent for value in _distinct_values(column.filter(is_placeholder))]
     # A code matches in any spelling, so one of each will do.
     return sorted({comparable(value): value for value in reversed(spellings)}.values(), key=str)
 
 
 def _holders(applications: pl.DataFrame, keys: pl.Series) -> pl.DataFrame:
     """Each `value` of an identifier with the `count` of people who gave it, commonest first."""
-    return commonest_first(applications.select(APPLICANT, value=keys).unique()["value"])
+    return _commonest_first(applications.select(APPLICANT, value=keys).unique()["value"])
 
 
 def _placeholders(holders: pl.DataFrame) -> pl.DataFrame:
@@ -156,7 +155,7 @@ def _profile(
     events: pl.DataFrame, topic: str, name: str, labels: pl.Series | None, exclude: Callable[[str], bool]
 ) -> FieldProfile | None:
     is_label = name == LABELS.get(topic)
-    column = labels if is_label and labels is not None else as_commonest_kind(sent_values(events, topic, name))
+    column = labels if is_label and labels is not None else read_column(sent_values(events, topic, name)).values
     values = column.drop_nulls()
     distinct = values.n_unique()
     if distinct == 0 or (distinct == 1 and len(values) == len(events) and not is_label):
@@ -171,13 +170,18 @@ def _commonest(values: pl.Series, exclude: Callable[[str], bool]) -> list[tuple[
     """The commonest values with their counts. `exclude` applies to them too, for actions like `enter_spouse_name`."""
     return [
         (_plain(value), count)
-        for value, count in commonest_first(values).head(_MOST_CATEGORIES).iter_rows()
+        for value, count in _commonest_first(values).head(_MOST_CATEGORIES).iter_rows()
         if not (isinstance(value, str) and (len(value) > MAX_TEXT_LENGTH or exclude(value)))
     ]
 
 
+def _commonest_first(values: pl.Series) -> pl.DataFrame:
+    """Each distinct `value` with its `count`."""
+    return values.drop_nulls().rename("value").value_counts().sort("count", "value", descending=[True, False])
+
+
 def _distinct_values(values: pl.Series) -> list[Scalar]:
-    return [_plain(value) for value in commonest_first(values)["value"]]
+    return [_plain(value) for value in _commonest_first(values)["value"]]
 
 
 def _plain(value: Scalar) -> Scalar:

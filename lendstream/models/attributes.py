@@ -1,25 +1,14 @@
-"""How a model reads its attributes: by name in any letter case, and by kind, in one event or in a whole table."""
+"""How a model reads its attributes: by name in any letter case, and each by its kind."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import reduce
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
-import polars as pl
-
-from lendstream.events.values import UnreadableError, Value, as_category, as_flag, as_number, fold
-from lendstream.history.columns import KIND_TYPES, Kind, attribute_column, kind_of
+from lendstream.events.values import UnreadableError, Value, as_category, fold
+from lendstream.history.columns import Kind
+from lendstream.history.typed_columns import READERS, Reader
 
 if TYPE_CHECKING:
     from lendstream.history.reader import History
-
-Reader = Callable[[Value], Value]
-READERS: dict[Kind, Reader] = {"number": as_number, "flag": as_flag, "text": as_category}
-
-# A column of several kinds is read as numbers or flags if that loses no more than this share of its values.
-_MOST_LOST_SHARE = 0.01
-# With more different numbers than this it is a quantity, whatever texts are among them.
-_MOST_NUMBERED_CATEGORIES = 30
 
 
 def read_or_none(kind: Kind, value: Value) -> Value:
@@ -82,76 +71,7 @@ class AttributeReader:
         return row
 
 
-class Column(NamedTuple):
-    """One attribute of a table, read as one kind."""
-
-    values: pl.Series
-    kind: Kind
-    unreadable: int
-    """How many values became null because they are not of that kind."""
-
-
 def names_to_read(history: "History", topic: str, named: Iterable[str]) -> list[str]:
     """The attributes that training reads: all but the very rare ones, and also any that the config names."""
     common, wanted = history.common_attributes(topic), set(map(fold, named))
     return [name for name in history.attributes(topic) if name in common or fold(name) in wanted]
-
-
-def columns_of(table: pl.DataFrame, name: str) -> list[pl.Series]:
-    """The columns of every kind that a scanned table has for one attribute."""
-    found = (table.get_column(attribute_column(kind, name), default=None) for kind in KIND_TYPES)
-    return [column for column in found if column is not None]
-
-
-def read_column(parts: Sequence[pl.Series], kind: Kind | None = None) -> Column:
-    """Merges one attribute's columns of different kinds into one. Each text takes its commonest spelling."""
-    parts = [part for part in parts if part.count()] or parts[:1]
-    kind = kind or _usual_kind(parts)
-    read = _as_texts(parts) if kind == "text" else [_as_kind(part, kind) for part in parts]
-    merged = reduce(pl.Series.fill_null, (column.values for column in read))
-    return Column(merged, kind, sum(column.unreadable for column in read))
-
-
-def _counts(part: pl.Series) -> Iterable[tuple[Value, int]]:
-    return part.drop_nulls().rename("value").value_counts().iter_rows()
-
-
-def _replaced(part: pl.Series, replacements: Mapping[Value, Value], kind: Kind) -> pl.Series:
-    old, new = pl.Series(list(replacements), dtype=part.dtype), [*replacements.values()]
-    return part.replace_strict(old, pl.Series(new, dtype=KIND_TYPES[kind]), default=None, return_dtype=KIND_TYPES[kind])
-
-
-def _as_kind(part: pl.Series, kind: Kind) -> Column:
-    if kind_of(part.dtype) == kind:
-        return Column(part, kind, 0)
-    readings, unreadable = {}, 0
-    for value, count in _counts(part):
-        try:
-            readings[value] = READERS[kind](value)
-        except UnreadableError:
-            unreadable += count
-    return Column(_replaced(part, readings, kind), kind, unreadable)
-
-
-def _as_texts(parts: Sequence[pl.Series]) -> list[Column]:
-    counted = [list(_counts(part)) for part in parts]
-    texts: Counter[str] = Counter()
-    for counts in counted:
-        texts.update({value: count for value, count in counts if isinstance(value, str)})
-    usual: dict[str | None, str | None] = {None: None}
-    for text in sorted(texts, key=lambda text: (-texts[text], text)):
-        usual.setdefault(as_category(text), text)
-    spelt = [{value: usual.get(folded := as_category(value), folded) for value, _ in counts} for counts in counted]
-    return [Column(_replaced(part, texts, "text"), "text", 0) for part, texts in zip(parts, spelt, strict=True)]
-
-
-def _usual_kind(parts: Sequence[pl.Series]) -> Kind:
-    """The kind to read an attribute as. One that was only ever sent as text stays text: digits may be a code."""
-    sent = {kind_of(part.dtype) or "number" for part in parts}
-    if len(sent) == 1:
-        return sent.pop()
-    total = sum(part.count() for part in parts)
-    as_numbers, as_flags = (read_column(parts, kind) for kind in ("number", "flag"))
-    best = as_numbers if "number" in sent and as_numbers.unreadable <= as_flags.unreadable else as_flags
-    is_quantity = best.values.n_unique() > _MOST_NUMBERED_CATEGORIES and best.unreadable < total / 2
-    return best.kind if is_quantity or best.unreadable <= _MOST_LOST_SHARE * total else "text"

@@ -9,7 +9,8 @@ import polars as pl
 from pydantic import BaseModel
 
 from lendstream.events.values import UnreadableError, Value
-from lendstream.models.attributes import READERS, Categories
+from lendstream.history.typed_columns import READERS
+from lendstream.models.attributes import Categories
 
 _BINS = 10
 _MOST_CATEGORIES = 20

@@ -1,7 +1,8 @@
 import polars as pl
 import pytest
 
-from lendstream.models.attributes import AttributeReader, Categories, number_or_none, read_column
+from lendstream.history.typed_columns import read_column
+from lendstream.models.attributes import AttributeReader, Categories, number_or_none
 from lendstream.models.reference import Distribution
 
 

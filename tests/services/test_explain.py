@@ -106,7 +106,9 @@ def test_verify_drops_the_missing_codes_that_the_workers_dropped(lendstream, tmp
     ]
     score = messages.credit_score(
         output_id("credit-scores", "u1", events[-1]["event_id"]),
-        bundle=Bundle.load(bundle).version, policy=load_config(config).policy_version, revision=1,
+        bundle=Bundle.load(bundle).version,
+        policy=load_config(config).policy_version,
+        revision=1,
         features={"asked": 5},
     )
     folder = write_lines(tmp_path / "history", applications=events, **{"credit-scores": [score]})

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from lendstream.config.policy import Cutoffs, Knockout, Policy
 from lendstream.events.values import UnreadableError, Value, matches
 from lendstream.history.columns import Kind
-from lendstream.models.attributes import READERS
+from lendstream.history.typed_columns import READERS
 from lendstream.models.input_checks import MISSING, kind_of_value
 
 Decision = Literal["approve", "refer", "decline"]

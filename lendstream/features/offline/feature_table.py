@@ -19,6 +19,7 @@ from lendstream.features.program import PICKING_AGGREGATES, WHOLE_AGGREGATES, ag
 from lendstream.features.ratios import divide_columns, ratio_part
 from lendstream.history.columns import KINDS, Kind
 from lendstream.history.reader import History
+from lendstream.history.typed_columns import read_column
 
 
 def feature_table(
@@ -47,6 +48,11 @@ def feature_table(
         numerator, denominator = (_as_numbers(columns[part]).to_numpy() for part in ratio.ratio)
         columns[name] = pl.Series(divide_columns(numerator, denominator), nan_to_null=True)
     return pl.DataFrame({name: columns[name] for name in [*VERSION_KEY, *features]})
+
+
+def read_feature(feature: pl.Series) -> pl.Series:
+    """A column of the table as a model reads it: of one kind, and with one spelling of each text."""
+    return read_column(feature.struct.unnest().get_columns() if feature.dtype == pl.Struct else [feature]).values
 
 
 def _group_columns(

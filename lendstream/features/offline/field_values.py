@@ -1,18 +1,14 @@
 """Reads one field of a scanned history, whose values are spread over a column for each kind."""
 
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable
+from functools import reduce
 
 import polars as pl
 
-from lendstream.events.values import UnreadableError, Value, as_category, as_flag, comparable
+from lendstream.events.values import Value
 from lendstream.features.fields import OWN_FIELDS, entity_key
-from lendstream.features.program import quantity
-from lendstream.history.columns import KIND_TYPES, KINDS, Kind, attribute_column
+from lendstream.history.columns import KINDS, Kind, attribute_column
 from lendstream.history.reader import History
-
-# A field's values as they were sent. Each event has at most one.
-Sent = Mapping[Kind, pl.Series]
 
 
 def scan_fields(history: History, topic: str, fields: Iterable[str]) -> pl.LazyFrame:
@@ -27,10 +23,10 @@ def field_columns(topic: str, field: str, schema: pl.Schema) -> dict[Kind, pl.Ex
     return {kind: pl.col(name) for kind in KINDS if (name := attribute_column(kind, field)) in schema}
 
 
-def sent_values(events: pl.DataFrame, topic: str, field: str) -> Sent:
-    columns = field_columns(topic, field, events.schema)
-    sent = {kind: events.select(column).to_series() for kind, column in columns.items()}
-    return sent or {"text": pl.Series(dtype=pl.String).clear(len(events))}
+def sent_values(events: pl.DataFrame, topic: str, field: str) -> list[pl.Series]:
+    """The field's values as they were sent, in at least one column. Each event has a value in at most one."""
+    sent = [events.select(column).to_series() for column in field_columns(topic, field, events.schema).values()]
+    return sent or [pl.Series(dtype=pl.String).clear(len(events))]
 
 
 def field_kinds(history: History, topic: str, field: str) -> set[Kind]:
@@ -50,50 +46,10 @@ def map_distinct(column: pl.Series, read: Callable[[Value], object], dtype: pl.D
     return column.replace_strict(distinct, pl.Series(map(read, distinct.to_list()), dtype=dtype), default=None)
 
 
-def entity_keys(sent: Sent) -> pl.Series:
+def entity_keys(sent: Iterable[pl.Series]) -> pl.Series:
     """Each event's `entity_key`, as text. Null for a placeholder."""
 
     def read(value: Value) -> str | None:
         return None if (key := entity_key(value)) is None else key.decode()
 
-    return _coalesce(map_distinct(column, read, pl.String()) for column in sent.values())
-
-
-def as_commonest_kind(sent: Sent) -> pl.Series:
-    """The values as one column, of the kind that most were sent in. Those that cannot be read as it are null.
-
-    The spellings of a text all become its commonest one.
-    """
-    kind = max(sent, key=lambda kind: sent[kind].count())
-    values = _coalesce(
-        column if other == kind else map_distinct(column, _READERS[kind], KIND_TYPES[kind])
-        for other, column in sent.items()
-    )
-    if kind != "text":
-        return values
-    # The type is part of the key because Python takes True for 1.
-    spellings: dict[tuple[type, Value], str | None] = {(type(None), None): None}
-    respelt = {}
-    for text in commonest_first(values)["value"]:
-        meaning = comparable(text)
-        if (spelling := spellings.setdefault((type(meaning), meaning), text)) != text:
-            respelt[text] = spelling
-    return values.replace(respelt) if respelt else values
-
-
-def commonest_first(values: pl.Series) -> pl.DataFrame:
-    """Each distinct `value` with its `count`."""
-    return values.drop_nulls().rename("value").value_counts().sort("count", "value", descending=[True, False])
-
-
-def _flag_or_none(value: Value) -> bool | None:
-    with suppress(UnreadableError):
-        return as_flag(value)
-    return None
-
-
-_READERS: dict[Kind, Callable[[Value], Value]] = {"number": quantity, "flag": _flag_or_none, "text": as_category}
-
-
-def _coalesce(columns: Iterable[pl.Series]) -> pl.Series:
-    return pl.select(value=pl.coalesce(map(pl.lit, columns))).to_series()
+    return reduce(pl.Series.fill_null, (map_distinct(column, read, pl.String()) for column in sent))

@@ -3,18 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 import xgboost
 from numpy.typing import NDArray
 
 from lendstream.config.features import FeatureSet
 from lendstream.features.kernels import Floats, Ints
 from lendstream.features.offline import in_threads
-from lendstream.features.offline.feature_table import feature_table
-from lendstream.features.offline.field_values import Sent, as_commonest_kind
+from lendstream.features.offline.feature_table import feature_table, read_feature
 from lendstream.features.search.information import Binning
 from lendstream.features.search.loan_split import Flags, Loans, Split, as_model_input, rarer_class
-from lendstream.history.columns import KINDS, kind_of
 from lendstream.history.reader import History
 from lendstream.stats import auc
 
@@ -97,14 +94,8 @@ class Measurement:
 def feature_matrix(history: History, features: FeatureSet, loans: Loans) -> Floats:
     """A row for each loan and a column for each feature. Categories are numbered."""
     table = feature_table(history, features, applications=loans.applications)
-    columns = [as_model_input(as_commonest_kind(_by_kind(table[name]))) for name in features]
+    columns = [as_model_input(read_feature(table[name])) for name in features]
     return np.column_stack([np.empty((len(loans), 0)), *columns])
-
-
-def _by_kind(column: pl.Series) -> Sent:
-    if column.dtype == pl.Struct:
-        return {kind: column.struct.field(kind) for kind in KINDS}
-    return {kind_of(column.dtype) or "number": column}
 
 
 def measure(columns: Floats, split: Split, validator: CrossValidator) -> Measurement:

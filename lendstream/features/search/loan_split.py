@@ -12,10 +12,10 @@ from lendstream.config.labels import LabelSettings
 from lendstream.errors import UserError
 from lendstream.events.topics import APPLICATIONS
 from lendstream.features.kernels import Floats
-from lendstream.features.offline.field_values import as_commonest_kind, sent_values
 from lendstream.history.columns import attributes_among
 from lendstream.history.labels import credit_labels, standing_applications
 from lendstream.history.reader import History
+from lendstream.history.typed_columns import columns_of, read_column
 from lendstream.times import NEVER, format_time
 
 Flags = NDArray[np.bool_]
@@ -50,7 +50,7 @@ class Loans:
         """The applications' own attributes, as a tree model's inputs. The first column is a constant."""
         columns = [np.zeros(len(self))]
         for name in dict.fromkeys(name for _, name in attributes_among(self.applications.columns)):
-            column = as_commonest_kind(sent_values(self.applications, APPLICATIONS, name))
+            column = read_column(columns_of(self.applications, name)).values
             if not exclude(name) and (column.dtype != pl.String or column.n_unique() <= _MOST_CATEGORIES):
                 columns.append(as_model_input(column))
         return np.column_stack(columns)

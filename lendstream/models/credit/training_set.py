@@ -13,10 +13,11 @@ from lendstream.config.fields import FieldSettings
 from lendstream.errors import UserError
 from lendstream.events import topics
 from lendstream.events.values import fold
-from lendstream.features.offline.feature_table import feature_table
+from lendstream.features.offline.feature_table import feature_table, read_feature
 from lendstream.history.labels import TARGETS, credit_labels, standing_applications
 from lendstream.history.reader import History
-from lendstream.models.attributes import columns_of, names_to_read, read_column
+from lendstream.history.typed_columns import columns_of, read_column
+from lendstream.models.attributes import names_to_read
 from lendstream.models.credit.encoding_kernels import Floats, Indexes
 from lendstream.models.credit.input_encoder import column_name
 
@@ -74,7 +75,7 @@ def read_training_set(history: History, config: Config, features: FeatureSet) ->
     for key, name in settings.unmatched(known):
         notes.append(f"`credit.{key}` names {name!r}, but no attribute or feature is called so. Check its spelling.")
     columns = {column_name("field", name): column for name, column in fields.items()}
-    columns |= {column_name("feature", name): _read_feature(values.get_column(name)) for name in features}
+    columns |= {column_name("feature", name): read_feature(values.get_column(name)) for name in features}
     causes = {column_name("field", name): _cause_for_name(name, settings) for name in fields}
     causes |= {column_name("feature", name): _cause_for_feature(name, features, settings) for name in features}
     return TrainingSet(
@@ -107,10 +108,6 @@ def _read_fields(
             )
         fields[name] = column.values
     return fields
-
-
-def _read_feature(feature: pl.Series) -> pl.Series:
-    return read_column(feature.struct.unnest().get_columns() if feature.dtype == pl.Struct else [feature]).values
 
 
 def _cause_for_name(name: str, settings: CreditSettings) -> str | None:

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from lendstream.events.decoding import Event
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
 from lendstream.events.values import Value, as_category
-from lendstream.models.attributes import AttributeReader, Categories, Reader, number_or_none
+from lendstream.history.typed_columns import Reader
+from lendstream.models.attributes import AttributeReader, Categories, number_or_none
 from lendstream.models.dropoff.memory import Records
 from lendstream.models.dropoff.trail_kernel import ACTION, FIRST_ATTRIBUTE, GAP, UNKNOWN, Codes, extend_trails
 

@@ -11,7 +11,8 @@ from lendstream.events.topics import ACTIVITY
 from lendstream.history.columns import attribute_column, attributes_among
 from lendstream.history.journeys import journey_steps
 from lendstream.history.reader import History
-from lendstream.models.attributes import columns_of, names_to_read, read_column
+from lendstream.history.typed_columns import columns_of, read_column
+from lendstream.models.attributes import names_to_read
 from lendstream.times import format_duration
 
 # More would take memory, but training would not get to read them.

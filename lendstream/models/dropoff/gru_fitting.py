@@ -19,7 +19,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from lendstream._util.progress import progress
 from lendstream.config.dropoff import DropoffSettings
-from lendstream.models.attributes import Reader, columns_of
+from lendstream.history.typed_columns import Reader, columns_of
 from lendstream.models.dropoff.action_encoder import Encoder
 from lendstream.models.dropoff.gru import MEMBERS, Network
 from lendstream.models.dropoff.memory import TRAIL
