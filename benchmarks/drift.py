@@ -16,8 +16,8 @@ from lendstream.events import topics
 from lendstream.history.reader import History
 from lendstream.history.slices import slices
 from lendstream.models.bundle import Bundle
-from lendstream.services.monitor.core import Figures, Monitor
-from lendstream.services.monitor.intake import INPUTS, OUTPUTS, Arrival
+from lendstream.services.monitor.figures import Figures, Monitor
+from lendstream.services.monitor.row_batch import INPUTS, OUTPUTS, Arrival
 from lendstream.simulator.lender import simulate
 from lendstream.simulator.lender.truth import read_truth
 from lendstream.simulator.local_replay import replay_in_process

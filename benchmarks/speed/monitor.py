@@ -19,9 +19,9 @@ from lendstream._util.terminal import text_table
 from lendstream.config.kafka import KafkaSettings
 from lendstream.history.reader import History
 from lendstream.history.slices import count_rows
-from lendstream.services.monitor.core import Monitor
-from lendstream.services.monitor.following import Follower
-from lendstream.services.monitor.intake import WATCHED_TOPICS, Arrival
+from lendstream.services.monitor.figures import Monitor
+from lendstream.services.monitor.kafka_feed import KafkaFeed
+from lendstream.services.monitor.row_batch import WATCHED_TOPICS, Arrival
 from lendstream.simulator.broker import LocalBroker
 from lendstream.streams.publishing import open_publisher
 from lendstream.streams.topics import ensure_topics
@@ -57,11 +57,11 @@ def main(*, work: Path | None = None) -> None:
                 publish(settings, stream)
                 published.touch()
             with Monitor(bundle, Path(scratch, "store"), MAX_ROWS) as monitor:
-                follower, started = Follower(settings, monitor), time.perf_counter()
-                (following := threading.Thread(target=follower.run)).start()
+                feed, started = KafkaFeed(settings, monitor), time.perf_counter()
+                (following := threading.Thread(target=feed.run)).start()
                 while following.is_alive() and monitor.read.total() < COPIES * len(stream):
                     time.sleep(0.05)
-                follower.stop.set()
+                feed.stop.set()
                 following.join()
                 drained = time.perf_counter()
                 found = monitor.assess()

@@ -8,7 +8,7 @@ from pathlib import Path
 from lendstream.analysis.privacy.export import MONITOR, STATE, Places, history_place, rows_in_history
 from lendstream.analysis.privacy.state import StateOf
 from lendstream.config.kafka import KafkaSettings
-from lendstream.services.monitor.store import export_person
+from lendstream.services.monitor.database import export_person
 
 
 @contextmanager

@@ -35,7 +35,7 @@ class View(Protocol):
 
 
 class Recent(Generic[Key, Value]):
-    """A dictionary that knows the Kafka timestamp of the record behind each entry."""
+    """A dictionary that knows the Kafka timestamp of the latest record behind each entry."""
 
     def __init__(self) -> None:
         self._entries: dict[Key, tuple[int, Value]] = {}
@@ -48,7 +48,8 @@ class Recent(Generic[Key, Value]):
         return value
 
     def put(self, key: Key, value: Value, stamp_ms: int) -> None:
-        self._entries[key] = stamp_ms, value
+        earlier_ms, _ = self._entries.get(key, (stamp_ms, None))
+        self._entries[key] = max(earlier_ms, stamp_ms), value
 
     def forget(self, before_ms: int) -> None:
         self._entries = {key: (stamp, value) for key, (stamp, value) in self._entries.items() if stamp >= before_ms}

@@ -8,9 +8,9 @@ from lendstream.history.columns import attributes_among
 from lendstream.history.reader import History
 from lendstream.history.slices import slices
 from lendstream.models.bundle import Bundle
-from lendstream.services.monitor.changes import change_points
+from lendstream.services.monitor.drift import change_points
 from lendstream.services.monitor.hosts import add_replay
-from lendstream.services.monitor.intake import INPUTS, Arrival
+from lendstream.services.monitor.row_batch import INPUTS, Arrival
 from lendstream.simulator.lender import simulate
 from lendstream.simulator.lender.truth import read_truth
 from lendstream.stats import psi

@@ -9,8 +9,9 @@ from lendstream.errors import UserError
 from lendstream.events.control import MARK_HEADER, WARM_HEADER
 from lendstream.http_server import Listener
 from lendstream.models.bundle import Bundle
+from lendstream.services.monitor.database import export_person
+from lendstream.services.monitor.figures import Monitor
 from lendstream.services.monitor.hosts import live_page
-from lendstream.services.monitor.store import export_person
 from lendstream.streams.bundles import publish_bundle
 from lendstream.streams.connecting import open_admin
 from lendstream.streams.topics import ensure_topics
@@ -108,6 +109,14 @@ def test_outcomes_lost_to_retention_void_the_cohorts_that_they_may_belong_to(kaf
     with following(kafka_settings, tmp_path) as url:
         once(url, lambda found: not found["accuracy"])
         assert "lendstream_monitor_lost_messages_total 9.0" in get(url, "/metrics").text
+
+
+def test_a_log_that_lost_its_end_is_read_again(kafka_settings, tmp_path):
+    with Monitor(plain_bundle(), tmp_path) as monitor:
+        monitor.add([], {("applications", 0): 1000})
+    publish(kafka_settings, [Loan(0).application()])
+    with following(kafka_settings, tmp_path) as url:
+        assert once(url, lambda found: found["store_rows"])["store_rows"] == 1
 
 
 def test_a_folder_filled_from_other_topics_is_refused(kafka_settings, tmp_path):

@@ -9,7 +9,7 @@ from lendstream.errors import UserError
 from lendstream.http_server import Listener, serving_in_thread
 from lendstream.models.bundle import Bundle
 from lendstream.services.monitor.hosts import live_page, replay_page
-from lendstream.services.monitor.page import page_app
+from lendstream.services.monitor.web import page_app
 from tests.support.kafka import produce
 from tests.support.monitoring import Loan, feed, plain_bundle, program
 

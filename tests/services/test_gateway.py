@@ -9,7 +9,7 @@ from lendstream.events.encoding import output_id
 from lendstream.events.partitioning import partition_of
 from lendstream.services.gateway.index import CACHE_BYTES
 from lendstream.times import DAY_MS, HOUR_MS, MINUTE_MS, now_ms
-from tests.support.kafka import fresh_prefix, produce, records_of
+from tests.support.kafka import fresh_prefix, produce, records_of, transactions
 from tests.support.messages import credit_score, event
 from tests.support.services import running
 from tests.support.workers import WorkerProcess, committed, write_feature_bundle
@@ -244,6 +244,15 @@ def test_a_new_gateway_knows_what_the_last_one_took(kafka_settings):
         assert client.get("/applications/a0").json() == scores[0]
         assert patch(client, "old", "?wait=0", income=2100).status_code == 202
     assert versions(kafka_settings, "old") == [{"amount": 900, "income": 2100}]
+
+
+def test_a_patch_is_not_confirmed_while_an_open_transaction_hides_what_precedes_it(kafka_settings):
+    name = next(name for name in "abcdefgh" if partition_of(f"u-{name}".encode(), 2) == 0)
+    with running("gateway", kafka_settings, "--wait", "0") as gateway, client_of(gateway) as client:
+        client.post("/applications", json=application(name, attributes={"amount": 900}))
+        with transactions(kafka_settings) as write:
+            write("applications", application("unrelated"), end=None)
+            assert patch(client, name, income=2100).status_code == 503
 
 
 def test_no_application_is_lost_or_scored_twice_through_a_failover(kafka_settings, logins_bundle, start_worker):

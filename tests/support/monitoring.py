@@ -91,7 +91,7 @@ class Loan:
 
 
 def arrivals(pairs, headers=(REPLAYED_HEADER,)):
-    from lendstream.services.monitor.intake import Arrival
+    from lendstream.services.monitor.row_batch import Arrival
 
     return [Arrival(topic, json.dumps(message).encode(), now_ms(), headers) for topic, message in pairs]
 
@@ -107,7 +107,7 @@ def feed(monitor, pairs, watched_until_ms=None):
 def new_monitor(tmp_path_factory):
     """`new_monitor(bundle, *others, **options)`, each in a fresh folder. It can fetch the `others` by version."""
     from lendstream.models.registry import BundleRegistry
-    from lendstream.services.monitor.core import Monitor
+    from lendstream.services.monitor.figures import Monitor
 
     def start(given=None, *others, **options):
         given = given or plain_bundle()

@@ -1,3 +1,4 @@
+import logging
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -48,12 +49,11 @@ def run(
         raise UserError("give either --data-dir, to follow Kafka, or --history and --outputs, to show a replay.")
     # A stop is no failure, even during start-up.
     with suppress(KeyboardInterrupt):
-        from lendstream._util.progress import notice
         from lendstream.history.reader import History
         from lendstream.http_server import Listener
         from lendstream.models.bundle import Bundle
         from lendstream.services.monitor.hosts import live_page, replay_page
-        from lendstream.services.monitor.trimming import DEFAULT_MAX_ROWS
+        from lendstream.services.monitor.sampling import DEFAULT_MAX_ROWS
 
         listener, loaded, failed = Listener(host=host, port=port), Bundle.load(bundle), threading.Event()
         max_rows = max_rows or DEFAULT_MAX_ROWS
@@ -62,5 +62,5 @@ def run(
         elif history and outputs:
             page = replay_page(History.open(*history), outputs, loaded, listener, max_rows)
         with page as url:
-            notice(f"The live page is at {url}. Ctrl-C stops it.")
+            logging.getLogger(__name__).info("The live page is at %s. Ctrl-C stops it.", url)
             failed.wait()

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 import time
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
@@ -13,19 +14,20 @@ from pydantic.json_schema import models_json_schema
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from lendstream._util.progress import notice
 from lendstream.config.kafka import KafkaSettings
 from lendstream.events import Activity, ApplicantUpdate, Application, Attributes, CreditScore, Outcome
 from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES
 from lendstream.http_server import Listener, serving
 from lendstream.services.gateway.bodies import MAX_BODY_BYTES, check_batch, check_event, check_patch
 from lendstream.services.gateway.index import WATCHED_TOPICS, ApplicationIndex
-from lendstream.services.gateway.scoring import ScoringService
+from lendstream.services.gateway.scoring import KAFKA_TIMEOUT_S, ScoringService
 from lendstream.services.runtime import new_app
 from lendstream.services.views import keep_updated
+from lendstream.streams.follower import Follower
 from lendstream.streams.publishing import Producer
-from lendstream.streams.reading import Reader
 from lendstream.streams.topics import check_topics
+
+log = logging.getLogger(__name__)
 
 LONGEST_WAIT_S = 60
 Wait = Annotated[float, Query(ge=0, le=LONGEST_WAIT_S, description="Seconds to wait for the score.")]
@@ -87,7 +89,7 @@ def _body(schema: type[BaseModel]) -> dict[str, Any]:
 
 def gateway_app(service: ScoringService, wait_s: float) -> FastAPI:
     registry = CollectorRegistry()
-    app = new_app("Lendstream gateway", registry, service.feed.is_healthy)
+    app = new_app("Lendstream gateway", registry, service.updater.is_healthy)
     published = Counter("lendstream_gateway_events", "Events accepted in batches.", ["topic"], registry=registry)
 
     @app.post(
@@ -174,16 +176,15 @@ async def serve_gateway(settings: KafkaSettings, listener: Listener, wait_s: flo
     """Runs until cancelled. It listens only once it knows the last `memory_ms` of applications."""
     layout = await asyncio.to_thread(check_topics, settings)
     index = ApplicationIndex()
-    with await asyncio.to_thread(
-        Reader, settings, [CREDIT_SCORES, APPLICATIONS], max_partition_fetch_bytes=1
-    ) as reader:
-        async with (
-            keep_updated(settings, index, [CREDIT_SCORES], memory_ms, unhurried=WATCHED_TOPICS) as feed,
-            Producer(settings, timeout_s=4) as producer,
-        ):
-            service = ScoringService(settings, layout.partition_count, producer, feed, index, reader)
-            async with serving(gateway_app(service, wait_s), listener, MAX_BODY_BYTES) as url:
-                # A full collection would otherwise walk every loaded module while callers wait.
-                gc.freeze()
-                notice(f"The gateway is at {url}, described by {url}/openapi.json. Ctrl-C stops it.")
-                await asyncio.Event().wait()
+    async with (
+        Follower(settings, [CREDIT_SCORES, APPLICATIONS], max_partition_fetch_bytes=1, fetch_max_wait_ms=10) as older,
+        keep_updated(settings, index, [CREDIT_SCORES], memory_ms, unhurried=WATCHED_TOPICS) as updater,
+        # It gives up before the request does, so that it starts afresh after a write that failed.
+        Producer(settings, timeout_s=KAFKA_TIMEOUT_S - 1) as producer,
+    ):
+        service = ScoringService(layout.partition_count, producer, updater, index, older)
+        async with serving(gateway_app(service, wait_s), listener, MAX_BODY_BYTES) as url:
+            # A full collection would otherwise walk every loaded module while callers wait.
+            gc.freeze()
+            log.info("The gateway is at %s, described by %s/openapi.json. Ctrl-C stops it.", url, url)
+            await asyncio.Event().wait()

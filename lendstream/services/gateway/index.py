@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
@@ -15,7 +14,8 @@ from lendstream.events.topics import APPLICANTS, APPLICATIONS, CREDIT_SCORES, DE
 from lendstream.events.values import fingerprint
 from lendstream.services.gateway.revisions import Patch, Position, Revisions, Score, Submission
 from lendstream.services.views import Erasures, Recent, valid_event
-from lendstream.streams.follower import Message
+from lendstream.streams.follower import Message, arrived_ms
+from lendstream.streams.publishing import Headers
 from lendstream.times import to_ms
 
 # Besides the scores, which callers wait for.
@@ -23,8 +23,6 @@ WATCHED_TOPICS = (APPLICATIONS, APPLICANTS, DEAD_LETTERS)
 PATCH_HEADER = "lendstream-patch"
 # Older messages are read back from Kafka when they are needed.
 CACHE_BYTES = 16 * 2**20
-
-Headers = Sequence[tuple[str, bytes]]
 
 
 class ApplicationIndex:
@@ -35,10 +33,15 @@ class ApplicationIndex:
         self._applications = Recent[str, Revisions]()
         self._messages: OrderedDict[tuple[str, Position], bytes] = OrderedDict()
         self._cached_bytes = 0
+        self._last_offsets: dict[int, int] = {}
         self._waiting: dict[str, set[asyncio.Event]] = {}
 
     def revisions(self, application_id: str) -> Revisions:
         return self._applications.get(application_id) or Revisions()
+
+    def has_read(self, position: Position) -> bool:
+        """Whether the applications topic has been read as far as that record."""
+        return position.offset <= self._last_offsets.get(position.partition, -1)
 
     def cached_message(self, topic: str, position: Position) -> bytes | None:
         return self._messages.get((topic, position))
@@ -77,7 +80,8 @@ class ApplicationIndex:
             self.erasures.note(event, record)
             # Warming up emits no scores.
             if topic == APPLICATIONS and WARM_HEADER not in record.headers:
-                self.add_submission(event, record.value or b"", record.headers, position, record.timestamp)
+                self._last_offsets[record.partition] = record.offset
+                self.add_submission(event, record.value or b"", record.headers, position, arrived_ms(record))
 
     def forget(self, before_ms: int) -> None:
         self._applications.forget(before_ms)
@@ -86,13 +90,13 @@ class ApplicationIndex:
     def _note_score(self, record: Message) -> None:
         read, position = output_decoder(CreditScore)(record.value), Position(record.partition, record.offset)
         score = Score(read.applicant_id, to_ms(read.time), read.revision, position)
-        self._change(read.application_id, record.timestamp).scores.setdefault(read.id, score)
+        self._change(read.application_id, arrived_ms(record)).scores.setdefault(read.id, score)
         self._cache(CREDIT_SCORES, position, record.value or b"")
 
     def _note_letter(self, record: Message) -> None:
         letter = output_decoder(DeadLetter)(record.value)
         if letter.topic == APPLICATIONS and letter.application_id:
-            refusals = self._change(letter.application_id, record.timestamp).refusals
+            refusals = self._change(letter.application_id, arrived_ms(record)).refusals
             refusals[Position(letter.partition, letter.offset)] = letter.error
 
     def _change(self, application_id: str, stamp_ms: int) -> Revisions:

@@ -8,24 +8,23 @@ from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 import msgspec
-from aiokafka.errors import KafkaError
 from fastapi import HTTPException
 
-from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
 from lendstream.events import Attributes
 from lendstream.events.decoding import Event, event_decoder
 from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES
 from lendstream.events.values import fingerprint, lookup
 from lendstream.services.gateway.bodies import ValidMessage, check_event
-from lendstream.services.gateway.index import PATCH_HEADER, ApplicationIndex, Headers
+from lendstream.services.gateway.index import PATCH_HEADER, ApplicationIndex
 from lendstream.services.gateway.revisions import Patch, Position, Revisions, Score, Submission, with_fields
 from lendstream.services.views import ViewUpdater
-from lendstream.streams.publishing import Outgoing, Producer, route
-from lendstream.streams.reading import Reader
+from lendstream.streams.follower import Follower
+from lendstream.streams.publishing import Headers, Outgoing, Producer, route
 from lendstream.times import now_ms
 
 KAFKA_TIMEOUT_S = 5
+_RECHECK_AFTER_S = 0.05
 _UNKNOWN = "no application with that id is within the gateway's --memory"
 
 
@@ -33,13 +32,12 @@ _UNKNOWN = "no application with that id is within the gateway's --memory"
 class ScoringService:
     """Each method that gives a score returns its committed message, or None while it is pending."""
 
-    settings: KafkaSettings
     partition_count: int
     producer: Producer
-    feed: ViewUpdater
+    updater: ViewUpdater
     index: ApplicationIndex
     # For the scores and applications that have left the index's cache.
-    reader: Reader
+    older_records: Follower
     _reading: asyncio.Lock = field(default_factory=asyncio.Lock)
     _locks: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
@@ -78,11 +76,15 @@ class ScoringService:
             while True:
                 # Taken first, so that an erasure which the index has not yet read covers the new version too.
                 time_ms = now_ms()
-                await self.feed.catch_up()
+                await self.updater.catch_up()
                 revisions = self._known(application_id)
                 if not (versions := revisions.versions()):
                     raise HTTPException(404, _UNKNOWN)
                 standing, last = versions[-1], revisions.own_submissions()[-1]
+                if not self.index.has_read(last.position):
+                    # An open transaction holds back what precedes it in the log.
+                    await asyncio.sleep(_RECHECK_AFTER_S)
+                    continue
                 parts = revisions.to_merge()
                 if published and published not in parts and (error := revisions.refusals.get(published.position)):
                     raise _refused(error)
@@ -105,7 +107,7 @@ class ScoringService:
 
     async def look_up(self, application_id: str, wait_s: float) -> bytes | None:
         async with _kafka_deadline():
-            await self.feed.catch_up()
+            await self.updater.catch_up()
         return await self._wait_for_score(application_id, wait_s)
 
     async def _publish_application(self, application: ValidMessage, headers: Headers = ()) -> Submission:
@@ -150,20 +152,14 @@ class ScoringService:
         raise HTTPException(404, _UNKNOWN)
 
     async def _message(self, topic: str, position: Position) -> bytes:
-        async def read() -> bytes | None:
-            async with self._reading:
-                record = await asyncio.to_thread(self.reader.record_at, topic, *position)
-                return record.value if record else None
-
         if message := self.index.cached_message(topic, position):
             return message
-        # Shielded, so that the lock is held for as long as the thread uses the reader.
-        async with _kafka_deadline():
-            message = await asyncio.shield(read())
-        if message is None:
+        async with _kafka_deadline(), self._reading:
+            record = await self.older_records.record_at(topic, *position)
+        if record is None or record.value is None:
             what = "score" if topic == CREDIT_SCORES else "application"
             raise HTTPException(410, f"Kafka's retention has deleted that {what}")
-        return message
+        return record.value
 
     def _refuse_erased(self, applicant_id: str, time_ms: int) -> None:
         if self.index.erasures.cover(applicant_id, time_ms):
@@ -190,6 +186,6 @@ async def _kafka_deadline() -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(KAFKA_TIMEOUT_S):
             yield
-    except (TimeoutError, KafkaError, UserError) as error:
+    except (TimeoutError, UserError) as error:
         detail = f"Kafka did not confirm ({type(error).__name__}). Send the same request again: repeats are ignored."
         raise HTTPException(503, detail, {"Retry-After": "1"}) from None

@@ -8,15 +8,15 @@ from typing import Literal
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from river.drift import ADWIN
 
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
 from lendstream.features.naming import describe
 from lendstream.history.outputs import standing_scores
 from lendstream.models.bundle import Bundle
 from lendstream.models.reference import Distribution
-from lendstream.services.monitor.changes import change_points
-from lendstream.services.monitor.intake import INCOMPLETE
-from lendstream.services.monitor.store import MonitorStore
+from lendstream.services.monitor.database import MonitorStore
+from lendstream.services.monitor.row_batch import INCOMPLETE
 from lendstream.stats import Psi, psi
 
 WINDOW_ROWS = 5000
@@ -25,10 +25,14 @@ LEAST_ROWS = 100
 PSI_LIMIT = 0.1
 
 Kind = Literal["score", "feature", "field"]
+# Far below River's default, since a hundred streams are examined again and again.
+_CHANCE_OF_FALSE_ALARM = 1e-4
 
 
 @dataclass(frozen=True)
 class Drift:
+    """How far one score, feature or field has moved from training."""
+
     kind: Kind
     name: str
     description: str
@@ -123,3 +127,24 @@ def _bin_names(trained: Distribution) -> list[str]:
     if not edges:
         return ["any number"]
     return [f"up to {edges[0]}", *(f"{low} to {high}" for low, high in pairwise(edges)), f"over {edges[-1]}"]
+
+
+def change_points(values: NDArray[np.float64]) -> list[int]:
+    """The index of the first value after each change of the mean, by River's ADWIN. Values lie between 0 and 1.
+
+    The detector is run afresh over stored rows each time, so it has no state of its own to lose in a restart.
+    """
+    detector = ADWIN(delta=_CHANCE_OF_FALSE_ALARM)
+    starts = [0]
+    for index, value in enumerate(values.tolist()):
+        detector.update(value)
+        if detector.drift_detected:
+            starts.append(starts[-1] + _likeliest_split(values[starts[-1] : index + 1]))
+    return starts[1:]
+
+
+def _likeliest_split(values: NDArray[np.float64]) -> int:
+    """ADWIN knows that there was a change some time after it. This finds where."""
+    before = np.arange(1, len(values))
+    surplus = np.cumsum(values - values.mean())[:-1]
+    return int(np.argmax(surplus**2 / (before * (len(values) - before)))) + 1

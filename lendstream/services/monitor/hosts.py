@@ -15,11 +15,11 @@ from lendstream.history.reader import History
 from lendstream.history.slices import count_rows, slices
 from lendstream.http_server import Listener, serving_in_thread
 from lendstream.models.bundle import Bundle
-from lendstream.services.monitor.core import Monitor
-from lendstream.services.monitor.following import Follower
-from lendstream.services.monitor.intake import INPUTS, OUTPUTS, Arrival
-from lendstream.services.monitor.page import page_app
-from lendstream.services.monitor.trimming import DEFAULT_MAX_ROWS
+from lendstream.services.monitor.figures import Monitor
+from lendstream.services.monitor.kafka_feed import KafkaFeed
+from lendstream.services.monitor.row_batch import INPUTS, OUTPUTS, Arrival
+from lendstream.services.monitor.sampling import DEFAULT_MAX_ROWS
+from lendstream.services.monitor.web import page_app
 from lendstream.streams.bundles import KafkaBundleRegistry
 from lendstream.streams.topics import check_topics
 from lendstream.times import NEVER, now_ms
@@ -40,14 +40,14 @@ def live_page(
     check_topics(settings)
     registry = KafkaBundleRegistry(settings, data_dir / "bundles", [bundle])
     with Monitor(bundle, data_dir, max_rows, registry=registry) as monitor:
-        follower = Follower(settings, monitor)
-        with serving_in_thread(page_app(monitor, follower), listener) as url, ThreadPoolExecutor(1) as pool:
-            following = pool.submit(follower.run)
+        feed = KafkaFeed(settings, monitor)
+        with serving_in_thread(page_app(monitor, feed), listener) as url, ThreadPoolExecutor(1) as pool:
+            following = pool.submit(feed.run)
             following.add_done_callback(lambda done: done.exception() and on_failure())
             try:
                 yield url
             finally:
-                follower.stop.set()
+                feed.stop.set()
                 following.result()
 
 

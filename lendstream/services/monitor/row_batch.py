@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from lendstream.events import OUTPUT_SCHEMAS, topics
-from lendstream.events.control import MARK_HEADER, REPLAYED_HEADER, WARM_HEADER, Mark
+from lendstream.events.control import MARK_HEADER, WARM_HEADER, Mark, is_live
 from lendstream.events.decoding import check_time, read_event
 from lendstream.events.encoding import output_decoder
 from lendstream.events.erasure import erased_until
@@ -17,7 +17,7 @@ from lendstream.history.labels import TARGETS
 from lendstream.models.bundle import Bundle
 from lendstream.models.reference import Distribution
 from lendstream.models.registry import BundleRegistry
-from lendstream.services.monitor.store import EVENT_TABLES, Row, person_of
+from lendstream.services.monitor.database import EVENT_TABLES, Row, person_of
 from lendstream.times import NEVER, to_ms
 
 INPUTS = (topics.APPLICANTS, topics.APPLICATIONS, topics.OUTCOMES)
@@ -74,9 +74,8 @@ class RowBatch:
         self.tables[table].append(Row(self._person(source.applicant_id), time_ms, (source.application_id, *cells)))
 
     def _add_input(self, arrival: Arrival) -> None:
-        is_warm = WARM_HEADER in arrival.headers
         # A warm-up is never scored, but an erasure in it holds.
-        if is_warm and arrival.topic != topics.APPLICANTS:
+        if WARM_HEADER in arrival.headers and arrival.topic != topics.APPLICANTS:
             return
         event = read_event(arrival.topic, arrival.message, arrival.arrived_ms)
         self.clock_ms = max(self.clock_ms, event.time)
@@ -90,8 +89,8 @@ class RowBatch:
                 "applications", event, event.time, event.event_id, arrival.arrived_ms, self._serving.version, bins
             )
         elif event.erase:
-            is_live = not is_warm and REPLAYED_HEADER not in arrival.headers
-            self.erasures.append((event.applicant_id, erased_until(event.time, arrival.arrived_ms, live=is_live)))
+            until_ms = erased_until(event.time, arrival.arrived_ms, live=is_live(arrival.headers))
+            self.erasures.append((event.applicant_id, until_ms))
 
     def _add_output(self, arrival: Arrival) -> None:
         output = output_decoder(OUTPUT_SCHEMAS[arrival.topic])(arrival.message)

@@ -12,7 +12,6 @@ import msgspec
 import polars as pl
 
 from lendstream._util.dirlock import lock_folder
-from lendstream.engine.ports import TopicPartition
 from lendstream.errors import UserError, check_format
 from lendstream.times import DAY_MS, NEVER, format_time
 
@@ -28,6 +27,9 @@ _MIGRATIONS = {
     1: "ALTER TABLE credit_scores ADD revision INTEGER NOT NULL DEFAULT 1;"
     "ALTER TABLE credit_scores ADD input_issues TEXT NOT NULL DEFAULT '[]';"
 }
+
+# The next offset to read, by topic (without its prefix) and partition.
+Positions = Mapping[tuple[str, int], int]
 
 
 class Row(NamedTuple):
@@ -117,10 +119,10 @@ class MonitorStore:
         """The SQL condition for rows that were not kept because of what the person did later."""
         return f"(time >= {self.kept_from_ms} AND ({self.sampled} OR time > {self.facts.whole_after_ms}))"
 
-    def positions(self) -> dict[TopicPartition, int]:
+    def positions(self) -> Positions:
         return {(topic, number): offset for topic, number, offset in self.database.execute("SELECT * FROM positions")}
 
-    def move(self, positions: Mapping[TopicPartition, int]) -> None:
+    def move(self, positions: Positions) -> None:
         rows = [(*partition, offset) for partition, offset in positions.items()]
         self.database.executemany("INSERT OR REPLACE INTO positions VALUES (?, ?, ?)", rows)
 

@@ -1,14 +1,30 @@
-"""The monitor's Prometheus metrics. Labels hold the names of fields and features, never their values."""
+"""The monitor's web app: the page's static files, the two JSON routes that they read, and the Prometheus metrics."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Annotated
 
+import msgspec
+from fastapi import FastAPI, Query, Request, Response
+from fastapi.staticfiles import StaticFiles
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from lendstream.services.monitor.core import Figures, Monitor
-from lendstream.services.monitor.following import Follower
+from lendstream.events.inputs import MAX_ID_LENGTH
+from lendstream.services.monitor.database import export_person
+from lendstream.services.monitor.figures import Figures, Monitor
+from lendstream.services.monitor.kafka_feed import KafkaFeed
+from lendstream.services.runtime import new_app
 
+_HEADERS = {
+    # The browser itself then refuses other hosts, inline scripts, and any text turned into markup.
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'",
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
 # The labels' values, then the sample's.
 Samples = Iterable[tuple[str | int | float, ...]]
 
@@ -23,13 +39,47 @@ _ACCURACY = {
 }
 
 
-def new_registry(monitor: Monitor, follower: Follower | None) -> CollectorRegistry:
+def page_app(monitor: Monitor, feed: KafkaFeed | None) -> FastAPI:
+    """With no feed, the page shows a finished replay."""
+    app = new_app("Lendstream monitor", _registry(monitor, feed), lambda: not feed or feed.is_healthy())
+
+    @app.middleware("http")
+    async def add_headers(request: Request, respond: Callable[[Request], Awaitable[Response]]) -> Response:
+        response = await respond(request)
+        response.headers.update(_HEADERS)
+        return response
+
+    @app.get("/api/overview")
+    async def overview() -> Response:
+        stream = feed and {
+            "trouble": feed.trouble,
+            "lags": feed.lags,
+            "lag_points": list(feed.lag_points),
+            "unread": feed.unread,
+        }
+        return _json({"assessment": monitor.latest, "stream": stream})
+
+    @app.get("/api/applicant")
+    def applicant(id: Annotated[str, Query(min_length=1, max_length=MAX_ID_LENGTH)]) -> Response:
+        return _json(export_person(monitor.store.folder, id))
+
+    app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
+    return app
+
+
+def _json(content: object) -> Response:
+    return Response(msgspec.json.encode(content), media_type="application/json")
+
+
+def _registry(monitor: Monitor, feed: KafkaFeed | None) -> CollectorRegistry:
+    """Labels hold the names of fields and features, never their values."""
+
     class Snapshot(Collector):
         def collect(self) -> Iterator[Metric]:
             yield from _of_models(monitor.latest)
             yield from _of_store(monitor)
-            if follower:
-                yield from _of_kafka(follower)
+            if feed:
+                yield from _of_kafka(feed)
 
     registry = CollectorRegistry()
     registry.register(Snapshot())
@@ -78,12 +128,12 @@ def _of_store(monitor: Monitor) -> Iterator[Metric]:
     yield _metric("sample_ratio", "The share of applicants who are followed to the end.", [(latest.sample_share,)])
 
 
-def _of_kafka(follower: Follower) -> Iterator[Metric]:
-    lags, labels = follower.lags, ("topic", "partition")
+def _of_kafka(feed: KafkaFeed) -> Iterator[Metric]:
+    lags, labels = feed.lags, ("topic", "partition")
     messages = [(lag.topic, lag.partition, lag.messages) for lag in lags]
     yield _metric("worker_lag_messages", "Offsets that the workers have not committed.", messages, *labels)
     seconds = [(lag.topic, lag.partition, lag.seconds) for lag in lags]
     yield _metric("worker_lag_seconds", "The age of the oldest of them.", seconds, *labels)
-    yield _metric("unread_messages", "Offsets that the monitor has yet to read.", [(follower.unread,)])
-    yield _metric("lost_messages_total", "Offsets that retention deleted before it read them.", [(follower.lost,)])
-    yield _metric("connected", "1 while Kafka answers.", [(follower.trouble is None,)])
+    yield _metric("unread_messages", "Offsets that the monitor has yet to read.", [(feed.unread,)])
+    yield _metric("lost_messages_total", "Offsets that retention deleted before it read them.", [(feed.lost,)])
+    yield _metric("connected", "1 while Kafka answers.", [(feed.trouble is None,)])

@@ -3,27 +3,33 @@
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from lendstream.engine.ports import TopicPartition
 from lendstream.errors import UserError
 from lendstream.events.topics import APPLICATIONS
 from lendstream.events.values import MissingCodes
 from lendstream.models.bundle import Bundle
 from lendstream.models.registry import BundleRegistry
-from lendstream.services.monitor import recent
-from lendstream.services.monitor.accuracy import Accuracy, measure_accuracy
-from lendstream.services.monitor.approvals import Approvals, measure_approvals
+from lendstream.services.monitor.business import Approvals, Funnel, measure_approvals, measure_funnels
+from lendstream.services.monitor.cohorts import Accuracy, measure_accuracy
+from lendstream.services.monitor.database import KEEP_MS, MonitorStore, Positions
 from lendstream.services.monitor.drift import PSI_LIMIT, Drift, measure_drift
-from lendstream.services.monitor.funnel import Funnel, measure_funnels
-from lendstream.services.monitor.intake import WATCHED_TOPICS, Arrival, RowBatch
-from lendstream.services.monitor.sample import Sample
-from lendstream.services.monitor.store import KEEP_MS, MonitorStore
-from lendstream.services.monitor.trimming import DEFAULT_MAX_ROWS, count_rows, drop_expired, trim
+from lendstream.services.monitor.latest import (
+    FieldIssues,
+    Histogram,
+    Latency,
+    applicants_to_show,
+    input_issues,
+    latest_interventions,
+    score_histograms,
+    score_latency,
+)
+from lendstream.services.monitor.row_batch import WATCHED_TOPICS, Arrival, RowBatch
+from lendstream.services.monitor.sampling import DEFAULT_MAX_ROWS, Sample, count_rows, drop_expired, trim
 from lendstream.times import NEVER
 
 _SCRUB_EVERY_S = 600
@@ -41,12 +47,12 @@ class Figures:
     store_rows: int
     store_bytes: int
     drift: list[Drift]
-    input_issues: list[recent.FieldIssues]
+    input_issues: list[FieldIssues]
     approvals: Approvals
     accuracy: list[Accuracy]
     funnels: list[Funnel]
-    histograms: list[recent.Histogram]
-    latency: recent.Latency | None
+    histograms: list[Histogram]
+    latency: Latency | None
     interventions: list[dict[str, Any]]
     applicants: list[str]
     psi_limit: float = PSI_LIMIT
@@ -87,7 +93,7 @@ class Monitor:
             if store.facts.needs_scrub:
                 store.scrub()
 
-    def add(self, batch: Iterable[Arrival], positions: Mapping[TopicPartition, int] | None = None) -> None:
+    def add(self, batch: Iterable[Arrival], positions: Positions | None = None) -> None:
         """Stores the batch and the offsets after it in one transaction. Messages may come in any order, and again."""
         store = self.store
         serving = self._bundles.find(self._serving_version()) or self._given
@@ -120,7 +126,7 @@ class Monitor:
         version = self._serving_version()
         serving = self._bundles.find(version)
         known = serving or self._given
-        sample, histograms = Sample(store), recent.score_histograms(store, version)
+        sample, histograms = Sample(store), score_histograms(store, version)
         self.latest = Figures(
             clock_ms=None if store.facts.clock_ms == -NEVER else store.facts.clock_ms,
             bundle=version,
@@ -129,14 +135,14 @@ class Monitor:
             store_rows=self._rows,
             store_bytes=store.size_bytes(),
             drift=measure_drift(store, serving, known),
-            input_issues=recent.input_issues(store),
+            input_issues=input_issues(store),
             approvals=measure_approvals(store, next((one.mean for one in histograms if one.name == "p_approve"), None)),
             accuracy=measure_accuracy(store, sample, known.labels),
             funnels=measure_funnels(sample, store.facts.clock_ms, store.kept_from_ms),
             histograms=histograms,
-            latency=recent.score_latency(store),
-            interventions=recent.latest_interventions(store),
-            applicants=recent.applicants_to_show(store),
+            latency=score_latency(store),
+            interventions=latest_interventions(store),
+            applicants=applicants_to_show(store),
         )
         return self.latest
 

@@ -1,4 +1,4 @@
-"""Watches the approval rate. A change of credit policy moves no input, and shows only here."""
+"""The lender's own figures: the approval rate, and how far people get from starting a journey to drawing the money."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -6,9 +6,10 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from lendstream.services.monitor.changes import change_points
-from lendstream.services.monitor.store import MonitorStore
-from lendstream.times import DAY_MS
+from lendstream.services.monitor.database import MonitorStore
+from lendstream.services.monitor.drift import change_points
+from lendstream.services.monitor.sampling import Sample
+from lendstream.times import DAY_MS, NEVER
 
 # With enough decisions any wobble is significant. A smaller step than this is not reported.
 LEAST_STEP = 0.05
@@ -16,10 +17,14 @@ LEAST_STEP = 0.05
 RECENT_FOR_MS, RECENT_FOR_DECISIONS = 30 * DAY_MS, 2000
 _CHART_POINTS = 36
 _LEAST_POINT_ROWS = 50
+_PERIODS_DAYS = (7, 30, 90, None)
+_LOAN_OUTCOMES = ["drawn", "overdue", "repaid"]
 
 
 @dataclass(frozen=True)
 class Stretch:
+    """A run of consecutive decisions."""
+
     from_ms: int
     until_ms: int
     rate: float
@@ -28,6 +33,8 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Approvals:
+    """The approval rate over time. A change of credit policy moves no input, and shows only here."""
+
     # The stretches between changes, oldest first.
     regimes: list[Stretch]
     # Equal numbers of decisions, for the chart.
@@ -76,3 +83,45 @@ def measure_approvals(store: MonitorStore, expected_rate: float | None) -> Appro
         drifted=len(regimes) > 1 and (is_recent or is_unexpected),
         unexpected=is_unexpected,
     )
+
+
+@dataclass(frozen=True)
+class Funnel:
+    """How many attempts reached each stage."""
+
+    # Of what started in the last so many days, or since rows began to expire.
+    days: int | None
+    # Started, submitted, approved and drawn. An application that came with no journey is counted apart.
+    with_journey: list[int]
+    without_journey: list[int]
+
+
+def measure_funnels(sample: Sample, clock_ms: int, kept_from_ms: int) -> list[Funnel]:
+    """Once the store has had to sample, the counts are scaled up from the sample."""
+    outcome = pl.col("outcome")
+    fates = (
+        sample.outcomes.sort("time", "event_id")
+        .group_by("application_id")
+        .agg(
+            decision=outcome.filter(outcome.is_in(["approved", "rejected"])).last(),
+            drawn=outcome.is_in(_LOAN_OUTCOMES).any(),
+        )
+    )
+    attempts = (
+        sample.applications.group_by("application_id")
+        .agg(submitted_ms=pl.min("time"))
+        .join(sample.journeys, on="application_id", how="full", coalesce=True)
+        .join(fates, on="application_id", how="left")
+    )
+    started, submitted = pl.col("first_ms").is_not_null(), pl.col("submitted_ms").is_not_null()
+    approved = pl.col("drawn") | (pl.col("decision") == "approved")
+    stages = started, submitted, submitted & approved, submitted & pl.col("drawn")
+
+    def counts(days: int | None, route: pl.Expr) -> list[int]:
+        recent = pl.coalesce("first_ms", "submitted_ms") > max(
+            kept_from_ms, clock_ms - days * DAY_MS if days else -NEVER
+        )
+        found = attempts.filter(recent & route).select(stage.sum().alias(str(at)) for at, stage in enumerate(stages))
+        return [round(count / sample.share) for count in found.row(0)]
+
+    return [Funnel(days, counts(days, started), counts(days, ~started)) for days in _PERIODS_DAYS]

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from lendstream.services.monitor.database import MonitorStore
 from lendstream.services.monitor.drift import latest_rows, latest_scores
-from lendstream.services.monitor.store import MonitorStore
 
 SCORES = ("p_default", "p_approve", "p_draw", "p_dropoff")
 _BARS = 25

@@ -10,8 +10,8 @@ from lendstream.config.labels import LabelSettings
 from lendstream.history.journeys import journey_ends
 from lendstream.history.labels import TARGETS, credit_labels
 from lendstream.history.outputs import standing_scores
-from lendstream.services.monitor.sample import Sample
-from lendstream.services.monitor.store import MonitorStore
+from lendstream.services.monitor.database import MonitorStore
+from lendstream.services.monitor.sampling import Sample
 
 WINDOW_ROWS = 10_000
 LEAST_OF_EACH_CLASS = 10

@@ -1,0 +1,163 @@
+"""Feeds the monitor from Kafka, in rounds: each reads every topic to where it ended when the round began."""
+
+import logging
+import threading
+import time
+from collections import deque
+from dataclasses import dataclass
+
+from aiokafka import TopicPartition
+
+from lendstream.config.kafka import KafkaSettings
+from lendstream.errors import UserError
+from lendstream.events import topics
+from lendstream.services.monitor.figures import Monitor
+from lendstream.services.monitor.row_batch import WATCHED_TOPICS, Arrival
+from lendstream.streams.connecting import KafkaUnavailableError
+from lendstream.streams.follower import Loss, TopicReplacedError, arrived_ms, log_loss
+from lendstream.streams.lag import Lag, LagMeter
+from lendstream.streams.reading import Reader
+from lendstream.streams.topics import check_topics
+from lendstream.times import now_ms
+
+STALLED_AFTER_S = 120
+_ROUND_PAUSE_S = 0.5
+_BATCH_MESSAGES = 20_000
+_LAG_EVERY_S = 2
+_LAG_POINTS = 150
+# An assessment waits this many times its own length for the next, so that reading keeps most of the core.
+_REST_PER_ASSESSMENT = 5
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class LagPoint:
+    time_ms: int
+    messages: int
+    seconds: float
+
+
+class KafkaFeed:
+    """Reads Kafka into a monitor, and measures the workers' lag.
+
+    One thread calls `run`. Others may read the public attributes.
+    """
+
+    def __init__(self, settings: KafkaSettings, monitor: Monitor) -> None:
+        self._settings, self._monitor = settings, monitor
+        self.stop = threading.Event()
+        self.trouble: str | None = None
+        # The workers' lag, and the monitor's own.
+        self.lags: list[Lag] = []
+        self.lag_points: deque[LagPoint] = deque(maxlen=_LAG_POINTS)
+        self.unread = 0
+        self.lost = 0
+        self._progress_at = self._lag_due = self._assessment_due = time.monotonic()
+        self._assessed_as_of: object = None
+        self._check_origin()
+
+    def is_healthy(self) -> bool:
+        return time.monotonic() - self._progress_at < STALLED_AFTER_S
+
+    def run(self) -> None:
+        """Waits out an outage. Raises `UserError` for what waiting cannot mend, such as replaced topics."""
+        while not self.stop.is_set():
+            try:
+                topic_ids = self._check_origin()
+                # A replay's marks say how far its history goes, which lets cohorts mature.
+                with (
+                    Reader(
+                        self._settings, WATCHED_TOPICS, topic_ids=topic_ids, on_loss=self._note_loss, skip_marks=False
+                    ) as reader,
+                    LagMeter(self._settings) as meter,
+                ):
+                    self._rewind_truncated(reader)
+                    while not self.stop.is_set():
+                        self._read_round(reader, meter)
+                        self.stop.wait(_ROUND_PAUSE_S)
+            except (KafkaUnavailableError, TopicReplacedError) as error:
+                if self.trouble is None and not self.stop.is_set():
+                    log.warning("Waiting for Kafka: %s", error)
+                self.trouble, self.lags = str(error), []
+                self.stop.wait(_LAG_EVERY_S)
+
+    def _check_origin(self) -> dict[str, str]:
+        """Returns the topics' ids, if they are the topics that filled the store."""
+        layout, store = check_topics(self._settings), self._monitor.store
+        topic_ids = {name: layout.topics[name].id for name in WATCHED_TOPICS}
+        origin = " ".join([layout.cluster_id, *topic_ids.values()])
+        if store.facts.origin not in ("", origin):
+            raise UserError(
+                f"{store.folder} was filled from other topics: another cluster or --prefix, or topics that have since "
+                "been created again. Check --broker and --prefix, or name an empty --data-dir."
+            )
+        with store.transaction():
+            store.facts.origin = origin
+        return topic_ids
+
+    def _rewind_truncated(self, reader: Reader) -> None:
+        """A log that has lost its end is read again from its start, since a repeat changes no figure."""
+        positions, ends = self._positions(), reader.ends(of_log=True)
+        if truncated := [partition for partition, end in ends.items() if positions.get(partition, 0) > end]:
+            self._store([], {partition: extent.start for partition, extent in reader.extents(truncated).items()})
+
+    def _read_round(self, reader: Reader, meter: LagMeter) -> None:
+        # Whatever happened before this time was published before the round's ends are taken.
+        clock_ms = self._monitor.store.facts.clock_ms
+        spans = reader.unread(self._positions())
+        self.unread, self.trouble = sum(map(len, spans.values())), None
+        batch: list[Arrival] = []
+        positions: dict[TopicPartition, int] = {}
+        for records in reader.read(spans):
+            last = records[-1]
+            topic = self._settings.unprefixed(last.topic)
+            batch += [Arrival(topic, record.value, arrived_ms(record), record.headers) for record in records]
+            positions[TopicPartition(last.topic, last.partition)] = last.offset + 1
+            self.unread = max(0, self.unread - len(records))
+            if self.stop.is_set():
+                return
+            if len(batch) >= _BATCH_MESSAGES or time.monotonic() >= self._progress_at + _LAG_EVERY_S:
+                self._store(batch, positions)
+                batch = []
+                self._keep_up_to_date(meter)
+        if any(spans.values()):
+            self._store(batch, {partition: span.stop for partition, span in spans.items()})
+        if clock_ms > self._monitor.store.facts.watched_until_ms:
+            self._monitor.note_watched(clock_ms)
+        self.unread = 0
+        self._keep_up_to_date(meter)
+
+    def _positions(self) -> dict[TopicPartition, int]:
+        stored = self._monitor.store.positions().items()
+        return {TopicPartition(self._settings.topic(topic), number): offset for (topic, number), offset in stored}
+
+    def _store(self, batch: list[Arrival], positions: dict[TopicPartition, int]) -> None:
+        unprefixed = self._settings.unprefixed
+        self._monitor.add(batch, {(unprefixed(topic), number): offset for (topic, number), offset in positions.items()})
+
+    def _note_loss(self, loss: Loss) -> None:
+        log_loss(loss)
+        self.lost += len(loss.offsets)
+        store, topic = self._monitor.store, self._settings.unprefixed(loss.partition.topic)
+        with store.transaction():
+            store.move({(topic, loss.partition.partition): loss.offsets.stop})
+            if topic in (topics.APPLICATIONS, topics.OUTCOMES):
+                # A loan whose default went unread would pass for a good one.
+                store.facts.watched_from_ms = max(store.facts.watched_from_ms, loss.until_ms)
+
+    def _keep_up_to_date(self, meter: LagMeter) -> None:
+        started = self._progress_at = time.monotonic()
+        if started >= self._lag_due:
+            self._lag_due = started + _LAG_EVERY_S
+            self.lags = lags = meter.measure()
+            self.lag_points.append(
+                LagPoint(now_ms(), sum(lag.messages for lag in lags), max(lag.seconds for lag in lags))
+            )
+        facts = self._monitor.store.facts
+        as_of = self._monitor.read.total(), facts.watched_until_ms, facts.watched_from_ms
+        has_work = as_of != self._assessed_as_of or facts.needs_scrub or not self._monitor.latest.has_reference
+        if has_work and started >= self._assessment_due:
+            self._monitor.assess()
+            self._assessed_as_of = as_of
+            self._assessment_due = time.monotonic() + _REST_PER_ASSESSMENT * (time.monotonic() - started)
