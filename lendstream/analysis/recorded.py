@@ -13,6 +13,7 @@ from lendstream.history.folder import topic_files
 from lendstream.history.outputs import scan_outputs, standing_scores
 from lendstream.history.reader import History
 from lendstream.models.registry import BundleRegistry
+from lendstream.services.recorder.archive import archived_deployments
 from lendstream.times import format_time, to_ms
 
 
@@ -23,7 +24,8 @@ class AuditTrail:
         self.history = history
         self.bundles = BundleRegistry(archives=[folder / BUNDLES for folder in history.paths], named=bundles)
         self.given_config = config
-        known = [ServingConfig(), *([config] if config else [])]
+        archived = [each.config for folder in history.paths for each in archived_deployments(folder)]
+        known = [ServingConfig(), *archived, *([config] if config else [])]
         # By the `policy` that their scores carry.
         self.configs = {each.policy_version: each for each in known}
 

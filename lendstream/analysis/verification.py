@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -17,6 +17,7 @@ from lendstream.engine.reach import TRUSTED_FOR_MS
 from lendstream.events import AttributeValue
 from lendstream.events.encoding import output_id
 from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES
+from lendstream.events.values import merge_codes
 from lendstream.features.offline.feature_table import feature_table
 from lendstream.features.offline.field_values import entity_keys, scan_fields, sent_values
 from lendstream.features.ratios import with_ratios
@@ -88,10 +89,9 @@ def verify_features(trail: AuditTrail, scores: pl.DataFrame) -> Verdict:
     verdict = Verdict(len(scored), scored.n_unique([APPLICANT, "application_id"]), len(scores) - len(scored))
     for (version, policy), group in scored.group_by("bundle", "policy", maintain_order=True):
         bundle, config = trail.bundles.get(str(version)), trail.configs.get(str(policy))
-        # The workers dropped these before they reached any window.
-        history = trail.history.with_missing(bundle.missing).with_missing(
-            missing_codes(config.fields if config else {})
-        )
+        # The codes that the workers dropped then. The history's own are those of the latest deployment.
+        codes = merge_codes(bundle.missing, missing_codes(config.fields if config else {}))
+        history = replace(trail.history, missing=codes)
         for difference, is_unchecked in _differences(history, bundle.features, group):
             verdict.differences.append(difference)
             verdict.in_unchecked_scores += is_unchecked and difference.cause is None

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lendstream.errors import UserError
-from lendstream.services.monitor.database import FILE, FORMAT, KEEP_MS, export_person
+from lendstream.services.monitor.database import FILE, FORMAT, KEEP_MS, export_person, person_of
 from lendstream.services.monitor.figures import Monitor
 from lendstream.services.monitor.latest import FieldIssues
 from lendstream.services.monitor.row_batch import WATCHED_TOPICS, Arrival
@@ -76,6 +76,22 @@ def test_an_erasure_holds_if_it_is_read_first_and_the_next_is_scrubbed_on_closin
         feed(monitor, [*early.story(), late.erasure(days=1)])
         assert not holds(tmp_path, "forget-early") and not holds(tmp_path, "forget-late")
     assert not any(b"forget" in path.read_bytes() for path in tmp_path.iterdir())
+
+
+def test_an_erasure_in_a_store_of_format_1_still_holds_and_its_hash_is_salted(tmp_path):
+    with open_monitor(tmp_path) as monitor:
+        feed(monitor, Loan(1).story())
+        monitor.store.database.executescript(
+            f"INSERT INTO erased VALUES ({person_of('person-0')}, {ALL_MATURE_MS});"
+            "DELETE FROM facts WHERE name = 'salt'; PRAGMA user_version = 1;"
+            "ALTER TABLE credit_scores DROP revision; ALTER TABLE credit_scores DROP input_issues;"
+        )
+    with open_monitor(tmp_path) as monitor:
+        feed(monitor, [*Loan(0).story(), *Loan(1).revised(2, 1)])
+    assert not holds(tmp_path, "person-0")
+    assert [score["revision"] for score in export_person(tmp_path, "person-1")["credit_scores"]] == [1, 2]
+    with closing(sqlite3.connect(tmp_path / FILE)) as database:
+        assert database.execute("SELECT person = ? FROM erased", [person_of("person-0")]).fetchall() == [(0,)]
 
 
 def test_an_export_is_readable_and_no_field_value_is_stored(tmp_path):

@@ -1,13 +1,16 @@
 import json
+import shutil
 from dataclasses import asdict
 
 import pytest
 
 from lendstream.config import load_config
+from lendstream.engine.deployment import Deployment
 from lendstream.engine.policy.assessment import Assessor, Case
 from lendstream.events.encoding import output_id
 from lendstream.history.reader import History
 from lendstream.models.bundle import Bundle
+from lendstream.services.recorder.archive import deployment_file
 from lendstream.times import format_time
 from tests.support import messages
 from tests.support.histories import event, write_lines
@@ -67,6 +70,17 @@ def test_each_revision_shows_its_values_as_sent_and_as_read(lender):
     assert text.splitlines()[-1].split()[3:5] == ["income", "approve"]
     for explanation in map(json.loads, lender.explain("--config", lender.config_file, "--json").splitlines()):
         assert {"p_default", "reasons", "input_issues", "decision"} <= set(explanation["recomputed"])
+
+
+def test_a_recorded_history_needs_neither_the_bundle_nor_the_config(lender, lendstream, tmp_path, bundle):
+    lender.submit(lender.sound)
+    folder = write_lines(tmp_path / "recorded", applications=lender.events, **{"credit-scores": lender.scores})
+    loaded = Bundle.load(bundle)
+    shutil.copytree(bundle, folder / "bundles" / loaded.version)
+    path, content = deployment_file(Deployment.first(loaded, load_config(lender.config_file)))
+    (folder / path).parent.mkdir()
+    (folder / path).write_bytes(content)
+    assert "decision" in json.loads(lendstream("explain", "a1", "--history", folder, "--json"))["recomputed"]
 
 
 def test_a_changed_decision_is_found_if_the_policy_is_known(lender):

@@ -26,6 +26,9 @@ KEEP_MS = 760 * DAY_MS
 _MIGRATIONS = {
     1: "ALTER TABLE credit_scores ADD revision INTEGER NOT NULL DEFAULT 1;"
     "ALTER TABLE credit_scores ADD input_issues TEXT NOT NULL DEFAULT '[]';"
+    "INSERT INTO facts VALUES ('salt', hex(randomblob(16)));"
+    "UPDATE erased SET person = salted(person, (SELECT value FROM facts WHERE name = 'salt'));"
+    "INSERT OR REPLACE INTO facts SELECT 'needs_scrub', 1 FROM erased LIMIT 1;"
 }
 
 # The next offset to read, by topic (without its prefix) and partition.
@@ -45,9 +48,15 @@ def person_of(applicant_id: str) -> int:
     return int.from_bytes(hashlib.blake2b(applicant_id.encode(), digest_size=8).digest()) >> 2
 
 
+def _salted(person: int, salt: str) -> int:
+    return person_of(f"{salt}{person}")
+
+
 class Facts(msgspec.Struct):
     """What the store knows about its own rows."""
 
+    # For the hashes of erased people.
+    salt: str
     # The topics that filled the store.
     origin: str = ""
     # The latest event time seen, and the time before which every outcome has been read.
@@ -79,6 +88,7 @@ class MonitorStore:
             if not self.value("PRAGMA user_version"):
                 schema = files(__package__).joinpath("schema.sql").read_text(encoding="utf-8")
                 self.database.executescript(f"BEGIN; {schema} PRAGMA user_version = {FORMAT}; COMMIT;")
+            self.database.create_function("salted", 2, _salted)
             for old in range(self.value("PRAGMA user_version"), FORMAT):
                 self.database.executescript(f"BEGIN; {_MIGRATIONS[old]} PRAGMA user_version = {old + 1}; COMMIT;")
             self.facts = Facts(**dict(self.database.execute("SELECT name, value FROM facts")))
@@ -128,8 +138,9 @@ class MonitorStore:
 
     def insert(self, tables: Mapping[str, Sequence[Row]], people: Mapping[str, int]) -> int:
         """Leaves out repeats and what was erased, and returns how many rows are new. `people` gives each id's hash."""
-        query = "SELECT person, until_ms FROM json_each(?) JOIN erased ON person = value"
-        erased = dict(self.database.execute(query, [msgspec.json.encode(list(people.values())).decode()]))
+        query = "SELECT value, until_ms FROM json_each(?) CROSS JOIN erased ON person = salted(value, ?)"
+        hashes = msgspec.json.encode(list(people.values())).decode()
+        erased = dict(self.database.execute(query, [hashes, self.facts.salt]))
         last_ms: dict[int, int] = {}
         added = 0
         for name, offered in tables.items():
@@ -149,11 +160,12 @@ class MonitorStore:
         return added
 
     def erase(self, applicant_id: str, until_ms: int) -> int:
-        """Returns how many rows went. The hash and the time stay, to keep a replay from bringing them back."""
-        request = person_of(applicant_id), until_ms
+        """Returns how many rows went. A salted hash and the time stay, so that no replay brings them back."""
+        person = person_of(applicant_id)
+        request = person, until_ms
         self.database.execute(
             "INSERT INTO erased VALUES (?, ?) ON CONFLICT DO UPDATE SET until_ms = max(until_ms, excluded.until_ms)",
-            request,
+            [_salted(person, self.facts.salt), until_ms],
         )
         self.database.execute("DELETE FROM people WHERE person = ? AND last_ms <= ?", request)
         self.facts.needs_scrub = True

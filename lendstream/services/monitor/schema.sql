@@ -1,9 +1,11 @@
 -- `person` is a hash of the applicant's id. Every key is made of the message's own ids, so a repeat changes nothing.
 
 CREATE TABLE facts (name TEXT PRIMARY KEY, value NOT NULL) WITHOUT ROWID;
+INSERT INTO facts VALUES ('salt', hex(randomblob(16)));
 CREATE TABLE positions (
     topic TEXT, partition INTEGER, next_offset INTEGER NOT NULL, PRIMARY KEY (topic, partition)
 ) WITHOUT ROWID;
+-- Here `person` is hashed once more, with the store's salt, since these rows outlive an erasure.
 CREATE TABLE erased (person INTEGER PRIMARY KEY, until_ms INTEGER NOT NULL);
 
 CREATE TABLE people (person INTEGER PRIMARY KEY, last_ms INTEGER NOT NULL, applicant_id TEXT NOT NULL);
