@@ -74,6 +74,9 @@ class _FieldCheck:
     def __init__(self, name: str, profile: FieldProfile, named: Collection[Scalar]) -> None:
         self.name, self.required, self.read = name, profile.required, READERS[profile.kind]
         self._named = named
+        # A code such as "0742" in a field of numbers reads as 742, which the rule that names it would not match.
+        readings = ((read_or_none(profile.kind, choice), choice) for choice in named)
+        self.codes = {read: choice for read, choice in readings if read is not None and not matches(read, choice)}
         is_number = profile.kind == "number"
         self._min = profile.min if is_number and profile.min is not None else -math.inf
         self._max = profile.max if is_number and profile.max is not None else math.inf
@@ -143,6 +146,8 @@ class InputChecker:
                 continue
             try:
                 value = check.read(sent)
+                if check.codes and value is not None:
+                    value = check.codes.get(value, value)
             except UnreadableError as error:
                 if (value := check.named_as(sent)) is None:
                     unreadable[check.name] = str(error)

@@ -132,6 +132,11 @@ def test_a_knockout_does_not_fire_on_an_unsound_field(years, problem):
     assert verdict({"years": years}, **knockout(attribute="Years", below=18)) == ("refer", f"k: Years is {problem}")
 
 
+@pytest.mark.parametrize("years", ["042", 42])
+def test_a_knockout_finds_a_code_with_leading_zeros_in_a_field_of_numbers(years):
+    assert verdict({"years": years}, **knockout(attribute="years", one_of=["042"])) == ("decline", "k: years is 042")
+
+
 def test_a_value_that_a_knockout_names_is_sound_though_training_never_saw_it():
     result = assess({"purpose": "Gambling"}, **knockout(attribute="purpose", one_of=["gambling"]))
     assert result.rule == "k: purpose is gambling"
