@@ -24,9 +24,8 @@ from lendstream.features.offline.feature_table import feature_table
 from lendstream.history.reader import History
 from lendstream.history.writer import write_history
 from lendstream.models.training import train_bundle
-from lendstream.simulator.lender import simulate
+from lendstream.simulator.lender import DEFAULT_END_MS, simulate
 from lendstream.simulator.lender.events import loan_events, logged
-from lendstream.simulator.lender.period import DEFAULT_END_MS
 from lendstream.simulator.lender.truth import read_truth
 from lendstream.times import DAY_MS, NEVER
 

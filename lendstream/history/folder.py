@@ -55,7 +55,7 @@ class Manifest(Section):
 
 
 def read_manifest(folder: Path) -> Manifest:
-    """Also refuses a folder that is no history."""
+    """The folder's manifest, or the default if it has none. Raises if the folder is no history."""
     if not folder.is_dir():
         found = "is a file" if folder.exists() else "does not exist"
         raise UserError(f"{folder} {found}; expected a history's folder. Make one with `lendstream import`.")

@@ -57,6 +57,7 @@ def standing_applications(history: EventSource, fields: Iterable[str] | None = N
 
 
 def credit_labels(history: EventSource, settings: LabelSettings) -> CreditLabels:
+    """The labels of each standing application. A label is null while its outcome cannot be known."""
     applications = standing_applications(history, ()).select("application_id", "applicant_id", "time").collect()
     outcomes = _outcomes_by_application(history, applications)
     drawn = pl.col("drawn_at").is_not_null() | _CLOSED
@@ -78,7 +79,10 @@ def credit_labels(history: EventSource, settings: LabelSettings) -> CreditLabels
 
 
 def _outcomes_by_application(history: EventSource, applications: pl.DataFrame) -> pl.DataFrame:
-    """An outcome's `applicant_id` matters only where several applicants share the `application_id`."""
+    """A row for each application with outcomes, which says what happened to it and when.
+
+    An outcome's `applicant_id` matters only where several applicants share the `application_id`.
+    """
     owners = applications.lazy().unique("application_id", keep="none").select("application_id", owner="applicant_id")
     outcome, period = pl.col("outcome"), pl.col("period")
     decides = outcome.is_in(["approved", "rejected"])

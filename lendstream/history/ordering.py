@@ -11,7 +11,7 @@ _READ_ROWS = 10_000
 
 
 def sort_by_time(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Rows of equal time keep no particular order."""
+    """The same rows in time order. Those of equal time keep no particular order."""
     with tempfile.TemporaryDirectory(prefix="lendstream-") as folder:
         runs: list[Iterator[pl.DataFrame]] = []
         gathered: list[pl.DataFrame] = []

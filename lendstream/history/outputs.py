@@ -14,7 +14,7 @@ from lendstream.errors import UserError
 from lendstream.events import OUTPUT_SCHEMAS
 from lendstream.events.encoding import plain_type
 from lendstream.history.folder import epoch_ms, numbered_lines, parquet_groups, reading
-from lendstream.history.messages import object_json
+from lendstream.history.row_json import object_json
 from lendstream.history.spool import BATCH_ROWS, scan_parquet, spool
 from lendstream.times import NEVER, to_ms
 

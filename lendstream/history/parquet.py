@@ -10,7 +10,7 @@ from lendstream.events import INPUT_SCHEMAS, inputs, topics
 from lendstream.events.values import NO_ID
 from lendstream.history.columns import EVENT_COLUMNS, KIND_TYPES, AttributeKey, is_word, kind_of, struct_fields
 from lendstream.history.folder import epoch_ms
-from lendstream.history.messages import finite
+from lendstream.history.row_json import finite
 from lendstream.history.spool import scan_parquet
 
 # Escapes make text at most six times longer, so a row with less text than this is within the size limit.
@@ -86,7 +86,7 @@ def attribute_values(schema: pl.Schema) -> dict[AttributeKey, pl.Expr]:
 
 
 def doubtful(topic: str, schema: pl.Schema) -> pl.Expr:
-    """True for every invalid row, and for few others. The decoder has the last word on these."""
+    """Whether a row has to go through the decoder. That is every invalid row, and few others."""
     checks = []
     for name in EVENT_COLUMNS[topic].keys() & schema.keys() - {"erase"}:
         if name == "time":

@@ -18,7 +18,7 @@ from lendstream.events.values import fold
 from lendstream.history import parquet
 from lendstream.history.columns import EVENT_COLUMNS, KIND_TYPES, AttributeKey, Kind, attribute_column, worth_a_column
 from lendstream.history.folder import numbered_lines, parquet_groups, reading
-from lendstream.history.messages import message_json
+from lendstream.history.row_json import message_json
 from lendstream.history.scan_stats import ID_HASH, NO_PROBLEMS, ScanStats
 from lendstream.history.spool import BATCH_ROWS, in_batches, spool
 

@@ -110,7 +110,7 @@ class History:
         return min(self.spans[-1][1], self.before_ms)
 
     def watched_until(self, time_ms: pl.Expr) -> pl.Expr:
-        """Until when nothing that followed that time can have been missed."""
+        """For each time, the end of the stretch that the history covers without a gap from then on."""
         until = pl.lit(self.spans[0][1], pl.Int64)
         for start_ms, end_ms in self.spans[1:]:
             until = pl.when(time_ms >= start_ms).then(pl.lit(end_ms, pl.Int64)).otherwise(until)

@@ -20,7 +20,7 @@ _TIME = pl.col("time")
 
 @dataclass(frozen=True)
 class Slice:
-    """Every event before `until_ms` is in this slice or an earlier one, and no later event is.
+    """A batch of a replay. Every event before `until_ms` is in this slice or an earlier one, and no later event is.
 
     Each input topic has a table of `row`, `applicant_id`, `time` and `message`, in time order. Equal times are in the
     order of their event ids, except on `applications`, where the order of rows says which version is the later.

@@ -11,9 +11,8 @@ from lendstream.history.journeys import journey_steps
 from lendstream.history.labels import TARGETS, credit_labels
 from lendstream.history.reader import History
 from lendstream.simulator import lender
-from lendstream.simulator.lender import parts, simulate
-from lendstream.simulator.lender.journeys import NUDGE_PUTS_OFF, NUDGE_WINS_BACK
-from lendstream.simulator.lender.period import DEFAULT_END_MS
+from lendstream.simulator.lender import DEFAULT_END_MS, simulate, sorted_tables
+from lendstream.simulator.lender.form import NUDGE_PUTS_OFF, NUDGE_WINS_BACK
 from lendstream.simulator.lender.truth import read_truth, truth_folder
 from lendstream.times import DAY_MS, HOUR_MS, MINUTE_MS, now_ms
 
@@ -164,7 +163,7 @@ def test_a_seed_gives_the_same_bytes_from_the_command_and_from_python(tmp_path):
 def test_merging_many_chunks_loses_and_reorders_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(lender, "_CHUNK", 100)
     simulate(301, 1, tmp_path / "whole[1]")
-    monkeypatch.setattr(parts, "_ROWS_SORTED_AT_ONCE", 3000)
+    monkeypatch.setattr(sorted_tables, "_ROWS_SORTED_AT_ONCE", 3000)
     simulate(301, 1, tmp_path / "spans")
     whole, spans = (pl.read_parquet(tmp_path / name / "activity.parquet", glob=False) for name in ("whole[1]", "spans"))
     assert whole.equals(spans)

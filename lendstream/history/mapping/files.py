@@ -81,7 +81,7 @@ def _member(path: Path, archive: zipfile.ZipFile, wanted: str | None) -> str:
 
 
 def plain_name(name: str) -> str:
-    """Letter case, spaces, hyphens and underscores do not tell columns apart."""
+    """The form in which column names are compared: without letter case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_\-\ufeff]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 

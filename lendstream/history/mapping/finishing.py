@@ -8,7 +8,7 @@ import polars as pl
 from lendstream.events import topics
 from lendstream.history.columns import EVENT_COLUMNS, attribute_column, attributes_among
 from lendstream.history.mapping.sessions import cut_journeys, form_journeys
-from lendstream.history.messages import object_json
+from lendstream.history.row_json import object_json
 
 # The columns that steer the import, and are no part of what an event says.
 _HINTS = ("event_id", "order", "once", "gap_ms", "cut_ms", "session", "visitor_id", "until_ms", "position")

@@ -111,7 +111,7 @@ def _read_parquet(file: File, settings: TableSettings, wanted: Wanted) -> Iterat
 
 
 def _from_records(file: File, records: Iterable[tuple[int, dict[str, Any]]], wanted: Wanted) -> Iterator[Batch]:
-    """For formats with no header, where any record may lack a key."""
+    """Makes columns of records, any of which may lack a key."""
     seen: dict[str, None] = {}
     records = iter(records)
     while batch := list(islice(records, _BATCH_ROWS)):

@@ -11,11 +11,11 @@ from lendstream.errors import UserError
 from lendstream.events.inputs import OutcomeName
 from lendstream.events.values import FLAGS
 from lendstream.history.columns import Kind
-from lendstream.history.mapping.cells import has_value, read_numbers
+from lendstream.history.mapping.cell_values import has_value, read_numbers
 from lendstream.history.mapping.files import open_file, plain_name
 from lendstream.history.mapping.formats import READERS
+from lendstream.history.mapping.loading import cell, tidy
 from lendstream.history.mapping.schema import TableSettings
-from lendstream.history.mapping.tables import cell, tidy
 from lendstream.history.mapping.timestamps import DATE_ORDERS, date_part, read_date
 
 # For each field, patterns over plain column names, the likeliest first.

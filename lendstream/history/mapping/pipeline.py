@@ -11,12 +11,12 @@ from lendstream.errors import UserError
 from lendstream.events import topics
 from lendstream.events.values import merge_codes
 from lendstream.history.columns import EVENT_COLUMNS
-from lendstream.history.mapping.applicants import IdChecks, assign_applicants
-from lendstream.history.mapping.cells import decimal_mark
+from lendstream.history.mapping.applicant_ids import IdChecks, assign_applicants
+from lendstream.history.mapping.cell_values import decimal_mark
 from lendstream.history.mapping.finishing import finish
+from lendstream.history.mapping.loading import Table, load_table
 from lendstream.history.mapping.schema import Applicants, Events, Mapping
 from lendstream.history.mapping.sections import SectionReader
-from lendstream.history.mapping.tables import Table, load_table
 from lendstream.history.spool import hash_buckets, height, in_batches, spool
 from lendstream.history.writer import write_history
 from lendstream.times import now_ms, to_ms

@@ -11,7 +11,7 @@ from lendstream.config.section import Section
 from lendstream.events import topics
 from lendstream.events.inputs import MAX_ATTRIBUTES, OutcomeName
 from lendstream.events.values import fold
-from lendstream.history.mapping.sources import Attribute, Journey, Source, Texts, TimeSource, Wide
+from lendstream.history.mapping.field_sources import Attribute, Journey, Source, Texts, TimeSource, Wide
 from lendstream.times import Duration
 
 Format = Literal["csv", "xlsx", "parquet", "jsonl", "xes"]

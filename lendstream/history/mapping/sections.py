@@ -9,10 +9,10 @@ import polars as pl
 
 from lendstream.events.values import NO_ID, NO_VALUE, NULLS, Scalar, as_category, fold
 from lendstream.history.columns import attribute_column, is_word
-from lendstream.history.mapping.cells import Cells, cells_match, number_codes, translate
+from lendstream.history.mapping.cell_values import Cells, cells_match, number_codes, translate
+from lendstream.history.mapping.field_sources import Source, TimeSource, Unit
+from lendstream.history.mapping.loading import Table, cell
 from lendstream.history.mapping.schema import Activity, Applications, Events, Outcomes, Rows
-from lendstream.history.mapping.sources import Source, TimeSource, Unit
-from lendstream.history.mapping.tables import Table, cell
 from lendstream.history.mapping.timestamps import TimeReader
 
 _WHOSE = ("applicant_id", "visitor_id", "application_id")

@@ -8,10 +8,10 @@ _TIME, _APPLICATION, _SESSION = pl.col("time"), pl.col("application_id"), pl.col
 
 
 def form_journeys(activity: pl.DataFrame, applications: pl.DataFrame, counts: Counter[str]) -> pl.DataFrame:
-    """A visit is a session, or else a run of actions with no silence over the gap.
+    """Gives actions an `application_id`, by visit: a session, or else a run with no silence over the gap.
 
-    Its actions belong to the application that follows them within the gap, or that names the session. A visit that
-    leads to no application becomes a journey of its own. What follows a submission in its visit is in no journey.
+    A visit's actions belong to the application that follows them within the gap, or that names the session.
+    A visit that leads to none becomes a journey of its own. What follows a submission in its visit is in no journey.
     """
     if "gap_ms" not in activity.columns:
         return activity

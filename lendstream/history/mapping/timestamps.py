@@ -12,9 +12,9 @@ import polars as pl
 
 from lendstream.errors import UserError
 from lendstream.events.inputs import EARLIEST_MS, EPOCH_SECONDS, LATEST_MS, MAX_AHEAD_MS
+from lendstream.history.mapping.field_sources import TimeSource, Unit
+from lendstream.history.mapping.loading import Table, cell
 from lendstream.history.mapping.schema import DateOrder
-from lendstream.history.mapping.sources import TimeSource, Unit
-from lendstream.history.mapping.tables import Table, cell
 from lendstream.history.scan_stats import EARLY_UNTIL_MS, counts_from_zero, surely_early
 from lendstream.times import DAY_MS, HOUR_MS, MINUTE_MS, NEVER, SECOND_MS, format_time, now_ms, to_ms
 

@@ -13,15 +13,17 @@ from lendstream.events import topics
 from lendstream.history.writer import write_history
 from lendstream.simulator.lender import events
 from lendstream.simulator.lender.accounts import draw_account_activity, recent_behaviour
-from lendstream.simulator.lender.attempts import draw_attempts
-from lendstream.simulator.lender.journeys import walk_form
+from lendstream.simulator.lender.attempts import Period, draw_attempts
+from lendstream.simulator.lender.form import walk_form
 from lendstream.simulator.lender.loans import draw_fates
-from lendstream.simulator.lender.parts import Parts
 from lendstream.simulator.lender.people import draw_people
-from lendstream.simulator.lender.period import DEFAULT_DAYS, DEFAULT_END_MS, Period
+from lendstream.simulator.lender.sorted_tables import SortedTables
 from lendstream.simulator.lender.truth import truth_folder, truth_tables, write_facts
 from lendstream.times import format_time, now_ms
 
+DEFAULT_DAYS = 730
+# 2025-12-31T00:00:00Z. Fixed, so that a seed gives the same history on any day.
+DEFAULT_END_MS = 1_767_139_200_000
 MAX_APPLICANTS = 10_000_000
 MAX_DAYS = 7300
 # People are made and written this many at a time, which bounds memory. Changing it changes every seed's history.
@@ -49,7 +51,7 @@ def simulate(
         tempfile.TemporaryDirectory(dir=history_draft.parent) as scratch,
         progress("Simulating", 2 * applicants) as advance,  # The second half is sorting and writing.
     ):
-        history_parts, truth_parts = Parts(Path(scratch, "history")), Parts(Path(scratch, "truth"))
+        history_parts, truth_parts = SortedTables(Path(scratch, "history")), SortedTables(Path(scratch, "truth"))
         for first in range(0, applicants, _CHUNK):
             count = min(_CHUNK, applicants - first)
             history, truth = _simulate_chunk(seed, first, count, period)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.random import Generator
 
 from lendstream.config.features import Velocity
-from lendstream.simulator.lender.draws import Array, Columns, around, happens, pick, sigmoid
+from lendstream.simulator.lender.sampling import Array, Columns, around, happens, pick, sigmoid
 from lendstream.times import DAY_MS
 
 ACTIONS = ("login", "check_balance", "purchase", "deposit", "cash_withdrawal", "pay_bill", "payment_failed")
@@ -24,7 +24,7 @@ DRIVERS = {
 
 
 def draw_account_activity(rng: Generator, attempts: Columns) -> Columns:
-    """`row` in attempts, `action` in ACTIONS, `time`, `amount` (or NaN) and `category` (or empty)."""
+    """A row for each event: its attempt's `row`, `action` (an index into ACTIONS), `time`, `amount` and `category`."""
     count, stress, income = len(attempts["stress"]), attempts["stress"], attempts["true_income"]
     use = around(rng, np.where(attempts["ring"] >= 0, 0.5, 1), 0.45, count)
     gambler = happens(rng, sigmoid(-2 - 0.3 * attempts["reliability"] + 0.7 * stress))
@@ -62,7 +62,7 @@ def draw_account_activity(rng: Generator, attempts: Columns) -> Columns:
 
 
 def recent_behaviour(attempts: Columns, activity: Columns) -> Columns:
-    """Each of DRIVERS when the attempt ends, from the person's logged events, those around other attempts too."""
+    """The value of each of DRIVERS at the end of each attempt, from all of the person's logged events."""
     person = attempts["person"] - attempts["person"].min()
     totals = {name: np.zeros(len(person)) for name in DRIVERS}
     for number in np.unique(attempts["attempt"]):

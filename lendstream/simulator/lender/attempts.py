@@ -1,10 +1,11 @@
 """Each time that a person sets out to borrow: when, through which channel, and the application's 32 fields."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.random import Generator
 
-from lendstream.simulator.lender.draws import Array, Columns, around, happens, pick, sigmoid, take
-from lendstream.simulator.lender.period import Period
+from lendstream.simulator.lender.sampling import Array, Columns, around, happens, pick, sigmoid, take
 from lendstream.times import DAY_MS, HOUR_MS
 
 # Each field, and the share of applications that leave it empty. Thin credit files and the like add more gaps.
@@ -22,6 +23,23 @@ _CHANNELS = {"direct": 0.55, "marketplace": 0.31, "retailer": 0.14}
 _PURPOSES = {"bills": 0.24, "debt": 0.22, "car": 0.15, "home": 0.13, "medical": 0.1, "goods": 0.1, "travel": 0.06}
 _EMAIL_DOMAINS = {"webmail": 0.72, "provider": 0.14, "work": 0.09, "school": 0.03, "disposable": 0.02}
 _RETURN_SHARE = 0.13
+
+
+@dataclass(frozen=True)
+class Period:
+    """The days in which people start to apply. Their accounts are active for some weeks before."""
+
+    days: int
+    end_ms: int
+    steady: bool
+
+    @property
+    def start_ms(self) -> int:
+        return self.end_ms - self.days * DAY_MS
+
+    @property
+    def policy_change_ms(self) -> int | None:
+        return None if self.steady else (self.start_ms + self.end_ms) // 2
 
 
 def draw_attempts(rng: Generator, people: Columns, period: Period) -> Columns:

@@ -6,9 +6,9 @@ from numpy.random import Generator
 
 from lendstream.simulator.lender.accounts import ACTIONS, DAYS_BEFORE
 from lendstream.simulator.lender.attempts import FIELD_GAPS
-from lendstream.simulator.lender.draws import Columns
 from lendstream.simulator.lender.form import VERBS
 from lendstream.simulator.lender.loans import INSTALMENT_MS
+from lendstream.simulator.lender.sampling import Columns
 from lendstream.times import DAY_MS, SECOND_MS
 
 _IDS = "applicant_id", "application_id"
@@ -71,7 +71,7 @@ def outcome_events(attempts: pl.DataFrame) -> pl.DataFrame:
 
 
 def applicant_events(rng: Generator, attempts: pl.DataFrame) -> pl.DataFrame:
-    """Most people state their consent and time zone on opening their account. A few opt out later."""
+    """Consents and time zones. Most people state them on opening their account, and a few opt out later."""
     people = attempts.filter(pl.col("attempt") == 1)
     count = len(people)
     people = people.with_columns(

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.random import Generator
 
-from lendstream.simulator.lender.draws import Array, Columns, around, happens, sigmoid
-from lendstream.simulator.lender.period import Period
+from lendstream.simulator.lender.attempts import Period
+from lendstream.simulator.lender.sampling import Array, Columns, around, happens, sigmoid
 from lendstream.times import DAY_MS, HOUR_MS, MINUTE_MS, NEVER
 
 INSTALMENT_MS = 30 * DAY_MS
@@ -49,7 +49,7 @@ def _burden(attempts: Columns, income: Array) -> Array:
 
 
 def _drawing(rng: Generator, attempts: Columns, decided_ms: Array) -> Columns:
-    """Good risks have other offers and often go silent. Those in trouble, and fraudsters, take the money."""
+    """Who draws the loan. Good risks have other offers and often go silent; those in trouble take the money."""
     count = len(decided_ms)
     p_draw = sigmoid(
         0.95
@@ -73,7 +73,7 @@ def _drawing(rng: Generator, attempts: Columns, decided_ms: Array) -> Columns:
 
 
 def _repayment(rng: Generator, attempts: Columns) -> Columns:
-    """`overdue_period` is the first instalment that goes unpaid, or 0. Fraudsters mostly miss the very first."""
+    """Who defaults. `overdue_period` is the first unpaid instalment, or 0. Fraudsters mostly miss the very first."""
     fraud, income = attempts["ring"] >= 0, attempts["true_income"]
     stretched = np.maximum(attempts["debt_to_income"] - 0.4, 0)
     log_odds = (

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
-from lendstream.simulator.lender.draws import Array, Columns, around, happens, pick, sigmoid
+from lendstream.simulator.lender.sampling import Array, Columns, around, happens, pick, sigmoid
 
 # Region: share of people, time zone, usual hours from UTC.
 REGIONS = {
@@ -23,7 +23,7 @@ _INDUSTRIES = "retail", "health", "transport", "hospitality", "construction", "o
 
 
 def draw_people(rng: Generator, first: int, count: int) -> Columns:
-    """People number `first` onwards. `reliability` and `character` are hidden; `ring` is -1 for the honest."""
+    """People, numbered from `first`. `reliability` and `character` are hidden; `ring` is -1 for the honest."""
     people = {"person": first + np.arange(count), "reliability": rng.normal(size=count)}
     people["character"] = rng.normal(size=count)
     people["ring"] = _draw_rings(rng, first, count)
@@ -82,7 +82,7 @@ def _draw_rings(rng: Generator, first: int, count: int) -> Array:
 
 
 def _identifiers(rng: Generator, ring: Array, first: int) -> Columns:
-    """Rings share devices, phones and accounts. So do honest households, and the users of a public computer."""
+    """Devices, phones and accounts. Fraud rings share them, and so do households and users of a public computer."""
     count = len(ring)
     relative = rng.permutation(count)
     in_household = (rng.random(count) < _HOUSEHOLD_SHARE) & (ring < 0) & (ring[relative] < 0)

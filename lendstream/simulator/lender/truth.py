@@ -1,4 +1,4 @@
-"""What a lender never sees. It is kept beside the history, where no model can read it by accident."""
+"""The true risks and outcomes behind a simulated history. They are kept beside it, where no model reads them."""
 
 import tomllib
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ import tomli_w
 from lendstream.errors import UserError
 from lendstream.history.labels import TARGETS
 from lendstream.simulator.lender.accounts import DRIVERS
-from lendstream.simulator.lender.journeys import NUDGE_PUTS_OFF, NUDGE_WINS_BACK
-from lendstream.simulator.lender.period import Period
+from lendstream.simulator.lender.attempts import Period
+from lendstream.simulator.lender.form import NUDGE_PUTS_OFF, NUDGE_WINS_BACK
 from lendstream.times import to_datetime, to_ms
 
 FORMAT = 1

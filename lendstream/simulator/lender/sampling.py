@@ -1,4 +1,4 @@
-"""Tables as arrays, and the random draws that the lender's parts share."""
+"""Tables as arrays, and the ways of sampling that the simulator's modules share."""
 
 from collections.abc import Mapping
 from typing import Any

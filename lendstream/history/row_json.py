@@ -13,7 +13,7 @@ _ESCAPES = {character: json.dumps(character)[1:-1] for character in ('"', "\\", 
 
 
 def message_json(topic: str, schema: pl.Schema) -> pl.Expr:
-    """Keeps wrong types as they are, so that the decoder can say what is wrong."""
+    """Each row as a message. Wrong types are kept, so that the decoder can say what is wrong."""
     names = [name for name in INPUT_SCHEMAS[topic].model_fields if name in schema]
     scalars = [_encodable(pl.col(name), schema[name]).alias(name) for name in names if name not in _OBJECTS]
     if not scalars:
@@ -25,7 +25,7 @@ def message_json(topic: str, schema: pl.Schema) -> pl.Expr:
 
 
 def object_json(name: str, dtype: pl.DataType) -> pl.Expr:
-    """A struct without its missing values, a map, or text that is JSON already."""
+    """A column of objects as JSON, without missing values. It is a struct, a map, or text that is JSON already."""
     column = pl.col(name)
     if isinstance(dtype, pl.Struct):
         members = [_member(_key(key), value, of) for key, value, of in struct_fields(name, dtype)]
@@ -42,7 +42,7 @@ def object_json(name: str, dtype: pl.DataType) -> pl.Expr:
 
 
 def finite(number: pl.Expr) -> pl.Expr:
-    """JSON has no NaN or infinity, and pandas writes NaN for what is missing."""
+    """The number, with null for NaN and infinity. JSON has neither, and pandas writes NaN for what is missing."""
     number = number.cast(pl.Float64)
     return pl.when(number.is_finite()).then(number)
 
@@ -52,12 +52,12 @@ def _key(name: str) -> str:
 
 
 def _joined(*pieces: pl.Expr | str) -> pl.Expr:
-    """Null if any piece is. Faster than `+` and `concat_str`."""
+    """The pieces end to end, or null if any is null. Faster than `+` and `concat_str`."""
     return pl.format("{}" * len(pieces), *(pl.lit(piece) if isinstance(piece, str) else piece for piece in pieces))
 
 
 def _member(key: pl.Expr | str, value: pl.Expr, dtype: pl.DataType | DataTypeClass) -> pl.Expr:
-    """Null if the value is."""
+    """A key with its value as JSON, or null if the value is null."""
     value = _encodable(value, dtype)
     if dtype == pl.String:
         # Faster than the general encoder.

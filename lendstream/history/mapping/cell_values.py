@@ -10,8 +10,8 @@ import polars as pl
 from lendstream.events.inputs import MAX_ID_LENGTH
 from lendstream.events.values import FLAGS, NO_VALUE, NULLS, Scalar, UnreadableError, as_flag, comparable, fold, matches
 from lendstream.history.columns import Kind, holds_code, is_spelling, is_word
-from lendstream.history.mapping.sources import Source
-from lendstream.history.mapping.tables import Table, cell, without_missing
+from lendstream.history.mapping.field_sources import Source
+from lendstream.history.mapping.loading import Table, cell, without_missing
 
 _SPACES = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 

@@ -12,7 +12,9 @@ _ROW_GROUP = 8192
 _ROWS_SORTED_AT_ONCE = 1_000_000
 
 
-class Parts:
+class SortedTables:
+    """Takes rows of named tables a chunk at a time, and gives each table back in time order."""
+
     def __init__(self, folder: Path) -> None:
         folder.mkdir()
         self._folder = folder
