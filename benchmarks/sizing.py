@@ -14,7 +14,7 @@ import cyclopts
 
 from benchmarks.drift import trained_bundle
 from lendstream.config import Config
-from lendstream.engine.core import Engine
+from lendstream.engine.engine import Engine
 from lendstream.engine.ports import FetchResult
 from lendstream.events import topics
 from lendstream.history.reader import History

@@ -13,7 +13,7 @@ import polars as pl
 from lendstream.analysis.recorded import AuditTrail
 from lendstream.config.features import APPLICANT, FeatureSet, Velocity, velocities
 from lendstream.config.fields import missing_codes
-from lendstream.engine.reach import TRUSTED_FOR_MS
+from lendstream.engine.time.watermark import TRUSTED_FOR_MS
 from lendstream.events import AttributeValue
 from lendstream.events.encoding import output_id
 from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES

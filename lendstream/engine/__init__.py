@@ -1,1 +1,1 @@
-"""The pure engine: records and state in, outputs and changed state out. No I/O and no wall clock."""
+"""The deterministic core that the worker and the in-process replay both run. Start reading at `engine.py`."""

@@ -1,78 +1,135 @@
-"""Since when a partition's tapes hold what each feature needs."""
+"""Coverage: the times for which the state has every event. A window that reaches outside them is incomplete."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Mapping
+from statistics import median_high
 
-from lendstream.config.features import FeatureSet, Velocity
-from lendstream.engine.arrivals import LIVE, Arrival
-from lendstream.engine.plan import Need, Recording, needs_of
-from lendstream.engine.progress import Progress
-from lendstream.events.topics import ACTIVITY, APPLICATIONS
-from lendstream.times import NEVER
+import msgspec
+from msgspec import field
 
-# Needs that have been recorded from the state's start are left out.
-LateStarts = list[tuple[Need, int]]
+from lendstream.config.features import APPLICANT, Velocity
+from lendstream.engine.messages import CoverageUpdate, LiveEvent
+from lendstream.engine.recording import Input, Recording, inputs_of
+from lendstream.engine.time.watermark import END_OF_TIME, START_OF_TIME
+from lendstream.events.control import Span
+from lendstream.events.topics import ACTIVITY, APPLICATIONS, INPUT_TOPICS, OUTCOMES
 
-
-def late_starts_after(change: tuple[Recording, Recording], earlier: LateStarts, clock_ms: int) -> LateStarts:
-    """A new field is held from now on, and a longer window only as far back as the shorter one reached."""
-    old, new = change
-    if clock_ms == -NEVER:
-        return []
-    starts = dict(earlier)
-    for need in new.needs:
-        if need not in old.needs:
-            starts[need] = clock_ms
-        elif new.windows_ms[need[0]] > old.windows_ms[need[0]]:
-            starts[need] = max(starts.get(need, -NEVER), clock_ms - old.windows_ms[need[0]])
-    return sorted((need, start_ms) for need, start_ms in starts.items() if need in new.needs)
+# A topic's live traffic starts at the median time of its first few events on any partition. So neither a wrongly dated
+# event nor a lone test application can move that, and a quiet partition need not wait for events of its own.
+FIRST_EVENTS = 5
+_FEWEST_FIRST_EVENTS = 3
+# Gaps between replays and live traffic are overlooked up to this share of a window.
+_TOLERATED_GAP = 0.01
 
 
-def unrecorded(features: FeatureSet, recording: Recording) -> list[str]:
-    """The features that need a field, or a window, that the tapes do not keep."""
+class TopicCoverage(msgspec.Struct):
+    # In order, and apart from one another.
+    replayed: list[Span] = field(default_factory=list)
+    first_live: list[LiveEvent] = field(default_factory=list)
+    # Input that Kafka deleted unread: on this partition, and on any. An entity's events come from all of them.
+    lost_here: list[Span] = field(default_factory=list)
+    lost_anywhere: list[Span] = field(default_factory=list)
+
+    @property
+    def live_from_ms(self) -> int:
+        if len(self.first_live) < _FEWEST_FIRST_EVENTS:
+            return END_OF_TIME
+        return median_high(event.time_ms for event in self.first_live)
+
+
+class LateStart(msgspec.Struct, frozen=True):
+    """An input that has been kept only from some time on, because no bundle read it before."""
+
+    input: Input
+    from_ms: int
+
+
+class Coverage(msgspec.Struct):
+    topics: dict[str, TopicCoverage] = field(default_factory=lambda: {name: TopicCoverage() for name in INPUT_TOPICS})
+    late_starts: list[LateStart] = field(default_factory=list)
+
+    @property
+    def has_live_traffic(self) -> bool:
+        return any(topic.first_live for topic in self.topics.values())
+
+    def add_replayed(self, topic: str, covers: Iterable[Span], until_ms: int) -> None:
+        """Notes how far a replay has come. That also makes good any loss within it."""
+        known = self.topics[topic]
+        done = [Span(span.from_ms, min(span.until_ms, until_ms)) for span in covers if span.from_ms <= until_ms]
+        known.replayed = _union([*known.replayed, *done])
+        known.lost_here, known.lost_anywhere = _outside(known.lost_here, done), _outside(known.lost_anywhere, done)
+
+    def update(self, update: CoverageUpdate, partition: int) -> None:
+        known = self.topics[update.topic]
+        known.first_live = sorted([*known.first_live, *update.first_live])[:FIRST_EVENTS]
+        if update.lost:
+            known.lost_anywhere = _union([*known.lost_anywhere, update.lost])
+            if update.lost_on in (partition, None):
+                known.lost_here = _union([*known.lost_here, update.lost])
+
+    def change_recording(self, old: Recording, new: Recording, clock_ms: int) -> None:
+        """A new field is kept from now on, and a longer window only as far back as the shorter one reached."""
+        starts = {start.input: start.from_ms for start in self.late_starts}
+        for each in new.inputs:
+            if each not in old.inputs:
+                starts[each] = clock_ms
+            elif new.window_of(each.by) > old.window_of(each.by):
+                starts[each] = max(starts.get(each, START_OF_TIME), clock_ms - old.window_of(each.by))
+        self.late_starts = [LateStart(each, starts[each]) for each in sorted(starts.keys() & new.inputs)]
+
+    def incomplete(self, features: Mapping[str, Velocity], time_ms: int) -> list[str]:
+        """The features whose windows, ending at that time, the state does not hold whole."""
+        verdicts: dict[tuple[str, bool, int], bool] = {}
+        late = {start.input: start.from_ms for start in self.late_starts}
+        names = []
+        for name, feature in features.items():
+            kind = feature.on, feature.by == APPLICANT, feature.window_ms
+            if (is_whole := verdicts.get(kind)) is None:
+                is_whole = verdicts[kind] = self._covers(feature, Span(time_ms - feature.window_ms, time_ms))
+            if not is_whole or (
+                late and any(time_ms - feature.window_ms < late.get(each, START_OF_TIME) for each in inputs_of(feature))
+            ):
+                names.append(name)
+        return names
+
+    def _covers(self, feature: Velocity, window: Span) -> bool:
+        known = self.topics[feature.on]
+        if any(
+            _overlap_ms(window, span) for span in (known.lost_here if feature.by == APPLICANT else known.lost_anywhere)
+        ):
+            return False
+        spans = known.replayed
+        if spans and spans[-1].from_ms <= window.from_ms and window.until_ms <= spans[-1].until_ms:
+            return True
+        spans = _union([*spans, Span(self._live_from_ms(feature.on), END_OF_TIME)])
+        gap_ms = feature.window_ms - sum(_overlap_ms(window, span) for span in spans)
+        return spans[0].from_ms <= window.from_ms and gap_ms <= _TOLERATED_GAP * feature.window_ms
+
+    def _live_from_ms(self, topic: str) -> int:
+        from_ms = self.topics[topic].live_from_ms
+        if topic != OUTCOMES:
+            return from_ms
+        # Outcomes are often dated long before they are sent, which shows nothing of what else happened then.
+        return max(from_ms, min(self.topics[ACTIVITY].live_from_ms, self.topics[APPLICATIONS].live_from_ms))
+
+
+def _overlap_ms(one: Span, other: Span) -> int:
+    return max(0, min(one.until_ms, other.until_ms) - max(one.from_ms, other.from_ms))
+
+
+def _union(spans: Iterable[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for span in sorted(spans):
+        if merged and span.from_ms <= merged[-1].until_ms:
+            merged[-1] = Span(merged[-1].from_ms, max(merged[-1].until_ms, span.until_ms))
+        else:
+            merged.append(span)
+    return merged
+
+
+def _outside(spans: list[Span], others: list[Span]) -> list[Span]:
+    """The spans that no single one of the others contains."""
     return [
-        name
-        for name, (window_ms, needs) in needs_of(features).items()
-        if not needs <= recording.needs or any(window_ms > recording.windows_ms[by] for by, _, _ in needs)
+        span
+        for span in spans
+        if not any(other.from_ms <= span.from_ms and span.until_ms <= other.until_ms for other in others)
     ]
-
-
-def note_first_live(progress: Progress, arrivals: Sequence[Arrival], max_gap_ms: int) -> None:
-    """Coverage starts at the first live event, unless a replay had come close to it.
-
-    Outcomes and consents are often dated long before they are sent, so they do not count.
-    """
-    for time_ms, _, topic, _, _, mode, _, _ in arrivals:
-        if mode == LIVE and topic in (ACTIVITY, APPLICATIONS):
-            progress.has_live_events = True
-            # A quiet partition's first event may come long after the replay, with nothing missed.
-            gap_end_ms = min(time_ms, progress.last_mark_at_ms)
-            if progress.covered_from_ms == NEVER:
-                progress.covered_from_ms = time_ms
-            elif gap_end_ms - progress.last_mark_ms > max_gap_ms:
-                progress.covered_from_ms = gap_end_ms
-            return
-
-
-class Coverage:
-    def __init__(self, features: FeatureSet, late_starts: LateStarts) -> None:
-        starts = dict(late_starts)
-        self._features = features
-        self._windows = {
-            name: (window_ms, max(starts.get(need, -NEVER) for need in needs))
-            for name, (window_ms, needs) in needs_of(features).items()
-        }
-        self._longest_ms = max((window_ms for window_ms, _ in self._windows.values()), default=0)
-        self._latest_start_ms = max(starts.values(), default=-NEVER)
-
-    def incomplete(self, time_ms: int, covered_from_ms: int, unanswered: Collection[str]) -> list[str]:
-        """`unanswered` are the entities whose features did not come in time."""
-        if not unanswered and time_ms - self._longest_ms >= max(covered_from_ms, self._latest_start_ms):
-            return []
-        return [name for name in self._features if self._lacks(name, time_ms, covered_from_ms, unanswered)]
-
-    def _lacks(self, name: str, time_ms: int, covered_from_ms: int, unanswered: Collection[str]) -> bool:
-        feature = self._features[name]
-        if not isinstance(feature, Velocity):
-            return any(self._lacks(part, time_ms, covered_from_ms, unanswered) for part in feature.ratio)
-        window_ms, start_ms = self._windows[name]
-        return feature.by in unanswered or time_ms - window_ms < max(covered_from_ms, start_ms)

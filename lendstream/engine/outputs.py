@@ -1,4 +1,4 @@
-"""Writes one partition's output events, in the shapes of `events.outputs`."""
+"""Collects what one partition publishes in a step."""
 
 import base64
 import hashlib
@@ -6,15 +6,15 @@ from typing import Any
 
 import msgspec
 
-from lendstream.engine.ports import Record, StepResult
-from lendstream.engine.roster import Roster
-from lendstream.events import topics
-from lendstream.events.encoding import output_id
+from lendstream.engine.ports import Record, StepResult, TopicPartition
+from lendstream.events import DeadLetter
+from lendstream.events.encoding import encode_output, output_id, output_struct
 from lendstream.events.inputs import MAX_ID_LENGTH, MAX_MESSAGE_BYTES
 from lendstream.events.outputs import MAX_DEAD_LETTER_BYTES
+from lendstream.events.topics import DEAD_LETTERS, OUTPUT_TOPICS
 from lendstream.times import format_time
 
-encode_json = msgspec.json.Encoder().encode
+_DeadLetter = output_struct(DeadLetter)
 
 
 class _Ids(msgspec.Struct):
@@ -22,63 +22,53 @@ class _Ids(msgspec.Struct):
     application_id: Any = None
 
 
-class Outputs:
-    def __init__(self, partition: int, roster: Roster, policy_version: str) -> None:
-        self._partition, self._roster, self._policy_version = partition, roster, policy_version
+class Emitter:
+    def __init__(self, partition: int) -> None:
+        self._places = {topic: TopicPartition(topic, partition) for topic in OUTPUT_TOPICS}
+        # The versions that serve, and the result of the step in hand.
+        self.bundle: str | None = None
+        self.policy: str | None = None
         self.result = StepResult()
 
-    def emit(
-        self,
-        topic: str,
-        cause: tuple[str, ...],
-        applicant_id: str,
-        application_id: str,
-        time_ms: int,
-        fields: dict[str, Any],
-    ) -> None:
-        """`cause` tells this output apart from the applicant's others on the topic."""
-        output = {
-            "id": output_id(topic, applicant_id, *cause),
-            "applicant_id": applicant_id,
-            "application_id": application_id,
-            "time": format_time(time_ms),
-            "bundle": self._roster.plan.bundle.version,
-            "policy": self._policy_version,
-            **fields,
-        }
-        self.result.outputs[topic, self._partition].append((applicant_id.encode(), encode_json(output)))
+    def emit(self, topic: str, output: Any) -> None:
+        """Publishes an `output_struct`, keyed by its applicant."""
+        key = output.applicant_id and output.applicant_id.encode()
+        self.result.outputs[self._places[topic]].append((key, encode_output(output)))
 
     def dead_letter(self, topic: str, partition: int, record: Record, error: str, time_ms: int | None = None) -> None:
+        """Publishes a record that could not be used, with its place and the cause."""
         original = record.value or b""
         digest = hashlib.sha256(original).hexdigest()
-        applicant_id, application_id = _known_ids(original)
-        letter = {
-            "id": output_id(topics.DEAD_LETTERS, topic, str(partition), str(record.offset), digest),
-            "applicant_id": applicant_id,
-            "application_id": application_id,
-            "time": None if time_ms is None else format_time(time_ms),
-            "bundle": self._roster.plan.bundle.version,
-            "policy": self._policy_version,
-            "topic": topic,
-            "partition": partition,
-            "offset": record.offset,
-            "error": error,
-            "original": base64.b64encode(original[:MAX_DEAD_LETTER_BYTES]).decode(),
-            "length": len(original),
-            "sha256": digest,
-        }
-        key = applicant_id.encode() if applicant_id else None
-        self.result.outputs[topics.DEAD_LETTERS, self._partition].append((key, encode_json(letter)))
-        self.result.tally.irregular["dead"] += 1
+        ids = _ids_in(original)
+        letter = _DeadLetter(
+            id=output_id(DEAD_LETTERS, topic, str(partition), str(record.offset), digest),
+            # A message that cannot be read is still somebody's, and must be found when they are erased.
+            applicant_id=_valid_id(ids.applicant_id) or _valid_id((record.key or b"").decode(errors="replace")),
+            application_id=_valid_id(ids.application_id),
+            time=None if time_ms is None else format_time(time_ms),
+            bundle=self.bundle,
+            policy=self.policy,
+            topic=topic,
+            partition=partition,
+            offset=record.offset,
+            error=error,
+            original=base64.b64encode(original[:MAX_DEAD_LETTER_BYTES]).decode(),
+            length=len(original),
+            sha256=digest,
+        )
+        self.emit(DEAD_LETTERS, letter)
+        self.count("dead")
+
+    def count(self, irregularity: str, amount: int = 1) -> None:
+        self.result.tally.irregular[irregularity] += amount
 
 
-def _known_ids(message: bytes) -> tuple[str | None, str | None]:
+def _ids_in(message: bytes) -> _Ids:
     try:
-        ids = msgspec.json.decode(message[: MAX_MESSAGE_BYTES + 1], type=_Ids)
+        return msgspec.json.decode(message[: MAX_MESSAGE_BYTES + 1], type=_Ids)
     except (ValueError, RecursionError):
-        return None, None
-    applicant_id, application_id = (
-        value if isinstance(value, str) and 0 < len(value) <= MAX_ID_LENGTH else None
-        for value in (ids.applicant_id, ids.application_id)
-    )
-    return applicant_id, application_id
+        return _Ids()
+
+
+def _valid_id(value: object) -> str | None:
+    return value if isinstance(value, str) and 0 < len(value) <= MAX_ID_LENGTH else None

@@ -1,151 +1,208 @@
-"""Takes one partition through the stages of a step."""
+"""One partition: its state, its time, and its stages. `Engine.step` calls the methods in the order they stand here."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from itertools import islice
 
-import msgspec
-
-from lendstream.engine import keys
-from lendstream.engine.applicants import Applicants
-from lendstream.engine.arrivals import Arrival
-from lendstream.engine.clock import Clock
-from lendstream.engine.context import Context
-from lendstream.engine.coverage import note_first_live
-from lendstream.engine.entities import Entities
-from lendstream.engine.merge import SET_ASIDE, Merge
-from lendstream.engine.ports import FetchResult, Record
-from lendstream.engine.progress import LaneProgress
-from lendstream.engine.rerouting import Rerouting
-from lendstream.engine.table import encode
-from lendstream.errors import UserError
-from lendstream.events.control import Command
-from lendstream.events.topics import CONTROL, EXCHANGE
-from lendstream.times import NEVER
-
-_decode_command = msgspec.json.Decoder(Command).decode
-
-
-@dataclass(frozen=True, slots=True)
-class PartitionStatus:
-    clock_ms: int | None
-    caught_up: bool
-    replaying: bool
-    held: int
-    parked: int
-    # The Kafka timestamp of the earliest event that the merge holds back.
-    oldest_held_ms: int | None
-    bundle: str
+from lendstream.engine.coverage import FIRST_EVENTS
+from lendstream.engine.deployment import read_deployment
+from lendstream.engine.messages import CoverageUpdate, LiveEvent
+from lendstream.engine.migration import migrate
+from lendstream.engine.outputs import Emitter
+from lendstream.engine.plan import Plan
+from lendstream.engine.ports import FetchResult, PartitionStatus, Record, TopicPartition
+from lendstream.engine.shuffle import Shuffle
+from lendstream.engine.stages.applicants import ApplicantStage
+from lendstream.engine.stages.batches import Applied, Notice, Scored
+from lendstream.engine.stages.contacts import ContactStage
+from lendstream.engine.stages.entities import EntityStage
+from lendstream.engine.stages.features import FeatureStage
+from lendstream.engine.stages.routing import RoutingStage
+from lendstream.engine.state import keys
+from lendstream.engine.state.partition_state import PartitionState
+from lendstream.engine.state.records import InputProgress, Pending
+from lendstream.engine.time.merge import SET_ASIDE, Arrival, Merge
+from lendstream.engine.time.watermark import END_OF_TIME, START_OF_TIME, TRUSTED_FOR_MS, ClockDriver, Watermark
+from lendstream.events.control import LIVE, SILENT, Span
+from lendstream.events.topics import APPLICANTS, APPLICATIONS, CONTROL, EXCHANGE, INPUT_TOPICS
+from lendstream.store import Store
 
 
 class Partition:
-    def __init__(self, context: Context, set_aside: set[tuple[str, int]], routed: bool) -> None:
-        self.context, self._set_aside = context, set_aside
-        self.merge = Merge(context.partition, context.progress, set_aside, context.outputs.dead_letter)
-        self.applicants = Applicants(context)
-        self.entities = Entities(context)
-        self._rerouting = Rerouting(context, self.applicants.people, routed)
-        self._clock = Clock(context.progress, context.config.engine.max_lateness_ms)
-        self._report = context.exchange.own_reports[context.partition]
-        self._arrivals: list[Arrival] = []
-        self._commands_caught_up = False
-        self.positions = {topic: lane.position for topic, lane in context.progress.lanes.items()}
-        context.exchange.announce_rerouting(context.progress.rerouting_until_ms)
+    def __init__(
+        self, number: int, store: Store, shuffle: Shuffle, set_aside: Collection[tuple[str, int]], *, routed: bool
+    ) -> None:
+        migrate(store, number)
+        self.number, self.state, self.out = number, PartitionState(store), Emitter(number)
+        self._shuffle, self._inbox, self._report = shuffle, shuffle.inboxes[number], shuffle.own_reports[number]
+        self._set_aside, self._progress = set_aside, self.state.progress
+        self.merge = Merge(number, self._progress, self.state.coverage, set_aside, self.out)
+        self._clock_driver = ClockDriver(self._progress.clock)
+        self._routing = RoutingStage(number, self.state, shuffle, self.out, routed=routed)
+        self.positions = {topic: source.position for topic, source in self._progress.inputs.items()}
+        self._has_read_control = False
+        # Since when the clock has been waiting for a silent partition.
+        self._waiting_since_ms: int | None = None
+        # Whether the step in hand has changed something that no table or timer queue shows.
+        self._progressed = False
+        shuffle.announce_forwarding(self._progress.forwarding_until_ms)
 
-    def read(self, fetched: FetchResult, now_ms: int) -> None:
-        context, lanes = self.context, self.context.progress.lanes
-        read_to = lanes[fetched.topic].read_to if fetched.topic in lanes else 0
-        context.changed |= bool(fetched.records) or fetched.next_offset > read_to
-        if fetched.topic not in (CONTROL, EXCHANGE):
-            self.merge.read(fetched, now_ms)
+    def deploy(self, plan: Plan, now_ms: int) -> None:
+        """Builds the stages for a deployment, and notes what the state must keep from now on."""
+        state, shuffle, out, new = self.state, self._shuffle, self.out, plan.recording
+        if state.deployment != plan.deployment:
+            if state.deployment and (old := state.deployment.recording) is not new:
+                # A partition with no events of its own still keeps entities for the others.
+                clock_ms = self._progress.clock.time_ms
+                if clock_ms != START_OF_TIME or state.coverage.has_live_traffic:
+                    state.coverage.change_recording(old, new, now_ms if clock_ms == START_OF_TIME else clock_ms)
+                if any(by not in new.others or new.window_of(by) < old.window_of(by) for by in old.others):
+                    state.upkeep.sweep_from = keys.ENTITY
+            state.upkeep.entity_kinds = sorted({*state.upkeep.entity_kinds, *new.others})
+            state.set_deployment(plan.deployment)
+            self._progressed = True
+        self._settings, out.bundle, out.policy = plan.settings, plan.champion.bundle.version, plan.policy_version
+        self._applicants = ApplicantStage(state, plan, shuffle, out)
+        self._features = FeatureStage(self.number, state, plan, shuffle, out)
+        self._entities = EntityStage(self.number, state, plan, shuffle)
+        self._contacts = ContactStage(state, plan, out)
+
+    def read(self, batch: FetchResult, now_ms: int) -> None:
+        """Gives input events to the merge, and other partitions' messages to the inbox."""
+        inputs = self._progress.inputs
+        read_to = inputs[batch.topic].read_to if batch.topic in inputs else 0
+        self._progressed |= bool(batch.records) or batch.next_offset > read_to
+        if batch.topic in INPUT_TOPICS:
+            self._note_first_live(batch.topic, self.merge.read(batch, now_ms), read_to, now_ms)
             return
-        for record in fetched.records:
-            if (fetched.topic, record.offset) in self._set_aside:
-                context.outputs.dead_letter(fetched.topic, context.partition, record, SET_ASIDE)
-            elif fetched.topic == CONTROL:
-                self._obey(record)
+        # Whatever precedes a deployment on the control topic has been superseded by it.
+        unusable: list[Record] = []
+        for record in batch.records:
+            if (batch.topic, record.offset) in self._set_aside:
+                self.out.dead_letter(batch.topic, self.number, record, SET_ASIDE)
+            elif batch.topic == EXCHANGE:
+                self._shuffle.receive(self.number, record, now_ms)
             else:
-                context.mailbox.read(record)
-        if fetched.next_offset:
-            lanes[fetched.topic] = LaneProgress(position=fetched.next_offset, read_to=fetched.next_offset)
-        if fetched.topic == EXCHANGE:
-            context.mailbox.note_offsets(fetched, context.exchange.own_reports.values())
+                unusable = [] if read_deployment(record.value) else [*unusable, record]
+        for record in unusable:
+            self.out.dead_letter(CONTROL, self.number, record, "not a deployment")
+        if batch.next_offset:
+            inputs[batch.topic] = InputProgress(position=batch.next_offset, read_to=batch.next_offset)
+        if batch.topic == EXCHANGE:
+            self._shuffle.note_offsets(batch)
         else:
-            self._commands_caught_up = fetched.next_offset >= fetched.stable_offset
+            self._has_read_control = batch.next_offset >= batch.stable_offset
 
-    def route(self, now_ms: int) -> None:
+    def route(self, now_ms: int) -> list[Arrival]:
+        """Releases the events whose turn has come, forwards the misplaced ones, and returns the rest."""
+        if outbox := self.state.upkeep.outbox:
+            self._progressed = True
+            while outbox:
+                self._shuffle.send_to_owner(outbox.pop(0))
         # A pause that was sent while no worker ran must be known before any backlog is.
-        if not self._commands_caught_up:
-            self._report.routed.caught_up_at_ms = -NEVER
-            return
-        context, merge, reach = self.context, self.merge, self._report.routed
-        if released := merge.release(now_ms):
-            context.changed = True
-            self._arrivals = self._rerouting.keep_own(released, now_ms)
-        reach.replayed_until_ms = max(reach.replayed_until_ms, min(merge.bound_ms, context.progress.last_mark_ms))
-        reach.caught_up_at_ms = now_ms if merge.bound_ms == NEVER else -NEVER
-        reach.until_ms = context.progress.clock_ms if merge.bound_ms == NEVER else merge.bound_ms
+        if not self._has_read_control:
+            self._report.routed = Watermark(START_OF_TIME, self._report.routed.replayed_ms, now_ms)
+            return []
+        released = self.merge.release(now_ms, self._settings.entity_timeout_ms)
+        self._report.routed = self.merge.watermark(now_ms)
+        return self._routing.keep_own(released, now_ms) if released else released
 
-    def apply(self, now_ms: int) -> None:
-        context, progress, routed, applied = (
-            self.context,
-            self.context.progress,
-            self._report.routed,
-            self._report.applied,
+    def apply(self, own: list[Arrival], now_ms: int) -> Applied:
+        """Applies events and timers to the applicants, and moves the clock."""
+        clock, report, state = self._progress.clock, self._report, self.state
+        while self._inbox.coverage:
+            state.coverage.update(self._inbox.coverage.pop(), self.number)
+            self._progressed = True
+        arrivals = self._routing.add_forwarded(own, now_ms)
+        report.applied = watermark = report.routed
+        if now_ms < self._inbox.forwarding_until_ms:
+            sources = [report.routed, *(other.routed for other in self._inbox.reports)]
+            report.applied, watermark = Watermark.lowest(sources), self._lowest_heard(sources, bool(arrivals), now_ms)
+            watermark = self._sparing_unread_windows(watermark, arrivals)
+        if state.upkeep.sweep_moves:
+            report.applied = Watermark()
+        last = next((arrival for arrival in reversed(arrivals) if arrival.mode is not SILENT), None)
+        applied = self._applicants.apply(arrivals, watermark.time_ms, now_ms)
+        seen_ms = clock.observe(last.time_ms, last.record.timestamp) if last else START_OF_TIME
+        due_before_ms = self._clock_driver.advance(
+            watermark, seen_ms, self._progress.last_mark_at_ms, now_ms, self._settings.max_lateness_ms
         )
-        arrivals, self._arrivals = self._arrivals, []
-        bound_ms = self.merge.bound_ms if self._commands_caught_up else -NEVER
-        replayed_until_ms, waiting = routed.replayed_until_ms, self._rerouting.waiting
-        if now_ms < context.mailbox.rerouting_until_ms or context.mailbox.rerouted or waiting.next_due_ms != NEVER:
-            frontier = context.mailbox.routed(now_ms)
-            arrivals = self._rerouting.merge(arrivals, frontier, now_ms)
-            bound_ms = min(bound_ms, frontier.until_ms, waiting.next_due_ms)
-            replayed_until_ms = min(frontier.replayed_until_ms, waiting.next_due_ms)
-        last = arrivals[-1] if arrivals else None
-        if arrivals:
-            if not progress.has_live_events:
-                note_first_live(progress, arrivals, context.config.engine.max_lateness_ms)
-            self.applicants.apply(arrivals)
-        until_ms = self._clock.advance(last, bound_ms, replayed_until_ms, now_ms)
-        self.applicants.timers.ring_last(until_ms)
-        self.applicants.applications.read_features(now_ms)
-        applied.replayed_until_ms = progress.replayed_until_ms
-        applied.caught_up_at_ms = now_ms if bound_ms == NEVER else -NEVER
-        applied.until_ms = progress.clock_ms if bound_ms == NEVER else bound_ms
+        self.out.result.unfinished |= self._applicants.timers.end_step(applied, due_before_ms)
+        report.clock_ms = clock.time_ms
+        return applied
 
-    def finish(self) -> None:
-        context, applicants = self.context, self.applicants
-        until_ms = applicants.timers.take_rung_until_ms()
-        if not context.changed:
-            return
-        applicants.contacts.run(until_ms)
-        for part in applicants, self.entities, self._rerouting.waiting, context.roster:
-            part.save()
-        context.progress.rerouting_until_ms = context.mailbox.rerouting_until_ms
-        context.store.put(keys.PROGRESS, encode(context.progress))
-        for topic, lane in context.progress.lanes.items():
-            if lane.position != self.positions.get(topic):
-                self.positions[topic] = context.outputs.result.positions[topic, context.partition] = lane.position
-        context.changed = False
+    def request_features(self, applied: Applied, now_ms: int) -> list[Pending]:
+        return self._features.request(applied.applications, self.merge.unread - {APPLICANTS}, now_ms)
+
+    def serve_entities(self, now_ms: int) -> None:
+        self._progressed |= self.state.upkeep.sweep_from is not None
+        self.out.result.unfinished |= self._entities.run(now_ms)
+
+    def join_features(self, now_ms: int) -> list[Pending]:
+        return self._features.join(now_ms)
+
+    def finish(self, applied: Applied, requests: list[Notice], scores: list[Scored]) -> None:
+        """Decides on contacts, writes the state, and adds the new positions to the step's result."""
+        if applied.notices or applied.woken or requests or scores:
+            self._contacts.run(applied, requests, scores, consents_unread=APPLICANTS in self.merge.unread)
+        self._progress.forwarding_until_ms = self._inbox.forwarding_until_ms
+        if self.state.save(progressed=self._progressed):
+            for topic, source in self._progress.inputs.items():
+                if source.position != self.positions.get(topic):
+                    self.positions[topic] = source.position
+                    self.out.result.positions[TopicPartition(topic, self.number)] = source.position
+        self._progressed = False
+
+    def note_gap(self, topic: str, until_ms: int) -> None:
+        """Has every partition learn that input was lost here. Lost messages between partitions may be of any topic."""
+        progress = self._progress
+        lost = Span(progress.clock.latest_ms, until_ms)
+        lost_on = None if progress.forwarding_until_ms > max(progress.clock.latest_ms, 0) else self.number
+        for name in INPUT_TOPICS:
+            if topic == name or (topic == EXCHANGE and (name != APPLICANTS or lost_on is None)):
+                self.state.upkeep.outbox.append(CoverageUpdate(name, lost=lost, lost_on=lost_on))
 
     def status(self) -> PartitionStatus:
-        progress, held = self.context.progress, self.merge.held
+        clock_ms, held = self._progress.clock.time_ms, self.merge.held
         return PartitionStatus(
-            clock_ms=None if progress.clock_ms == -NEVER else progress.clock_ms,
-            caught_up=self._report.applied.caught_up_at_ms != -NEVER,
-            replaying=bool(self.merge.open_replays()),
+            clock_ms=None if clock_ms == START_OF_TIME else clock_ms,
+            caught_up=self._report.applied.caught_up,
+            replaying=self.merge.open_replay is not None,
             held=len(held),
-            parked=progress.parked,
-            oldest_held_ms=held[0][7].timestamp if held else None,
-            bundle=self.context.roster.plan.bundle.version,
+            parked=self._progress.parked,
+            oldest_held_ms=held[0].record.timestamp if held else None,
+            bundle=self.out.bundle,
         )
 
-    def _obey(self, record: Record) -> None:
-        context = self.context
-        try:
-            command = _decode_command(record.value or b"")
-        except (ValueError, RecursionError) as error:
-            context.outputs.dead_letter(CONTROL, context.partition, record, f"not a command: {error}")
-            return
-        try:
-            context.roster.obey(command, context.progress.clock_ms)
-        except UserError as error:
-            context.outputs.dead_letter(CONTROL, context.partition, record, f"refused: {error}")
+    def _note_first_live(self, topic: str, arrivals: list[Arrival], read_to: int, now_ms: int) -> None:
+        """Tells every partition of a topic's first live events, from which its coverage starts."""
+        if arrivals and (wanted := FIRST_EVENTS - len(self.state.coverage.topics[topic].first_live)):
+            new = (arrival for arrival in arrivals if arrival.mode is LIVE and arrival.offset >= read_to)
+            events = [LiveEvent(min(each.record.timestamp, now_ms), each.event.time) for each in islice(new, wanted)]
+            if events:
+                self._shuffle.send_to_owner(CoverageUpdate(topic, tuple(events)))
+
+    def _lowest_heard(self, sources: list[Watermark], has_events: bool, now_ms: int) -> Watermark:
+        """The watermark that the clock follows while any partition may forward events here.
+
+        A silent partition is asked for a report when there is something to do, and is awaited for `entity_timeout`.
+        """
+        heard = [each for each in sources if each.as_of_ms > now_ms - TRUSTED_FOR_MS]
+        idle_time_ms = self._progress.clock.idle_time(now_ms, self._settings.max_lateness_ms)
+        if len(heard) == len(sources):
+            self._waiting_since_ms = None
+            return Watermark.lowest(heard)
+        if not (has_events or self.state.timers.next_due_ms < idle_time_ms):
+            self._waiting_since_ms = None
+            return Watermark()
+        self._shuffle.ask_for_reports()
+        self._waiting_since_ms = self._waiting_since_ms or now_ms
+        has_timed_out = now_ms - self._waiting_since_ms > self._settings.entity_timeout_ms
+        return Watermark.lowest(heard) if has_timed_out else Watermark()
+
+    def _sparing_unread_windows(self, watermark: Watermark, arrivals: list[Arrival]) -> Watermark:
+        """Keeps the clock from expiring the windows of an application that has yet to read them again."""
+        first_ms = next((arrival.time_ms for arrival in arrivals if arrival.topic == APPLICATIONS), END_OF_TIME)
+        limit_ms = min(first_ms, self.state.entity_requests.next_due_ms) + self._settings.max_lateness_ms
+        latest_ms = arrivals[-1].time_ms if arrivals else self._progress.clock.latest_ms
+        is_safe = limit_ms >= (latest_ms if watermark.caught_up else watermark.time_ms)
+        return watermark if is_safe else Watermark(limit_ms, min(watermark.replayed_ms, limit_ms), watermark.as_of_ms)

@@ -1,96 +1,76 @@
-"""What a partition records, reads and scores with, given the bundles that it knows."""
+"""A deployment made ready to run: its loaded bundles, its rules, and the features to read for them."""
 
 import hashlib
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 
-from pydantic import TypeAdapter
-
-from lendstream.config.features import APPLICANT, Feature, FeatureSet, velocities
-from lendstream.events import AttributeValue
-from lendstream.events.topics import ACTIVITY
-from lendstream.features.online.window_store import EXPIRY_SLACK_MS, WindowStore
+from lendstream.config.features import (
+    APPLICANT,
+    Velocity,
+    decode_features,
+    encode_features,
+    ratios_in_order,
+    velocities,
+)
+from lendstream.engine.deployment import Deployment
+from lendstream.engine.policy.assessment import Assessor, Case
+from lendstream.engine.policy.rules import Triggers
+from lendstream.events.topics import CREDIT_SCORES, SHADOW_SCORES
+from lendstream.events.values import Value
+from lendstream.features.online.window_store import WindowStore
 from lendstream.features.ratios import with_ratios
 from lendstream.models.bundle import Bundle
 
-# Sets the challenger's features apart, so that one read serves both bundles.
-_CHALLENGER = "\0"
-
-# An entity, a topic and a field; the empty field stands for the events themselves.
-Need = tuple[str, str, str]
-
-_FEATURE_SET = TypeAdapter(dict[str, Feature])
-
-
-def encode_features(features: FeatureSet) -> bytes:
-    return _FEATURE_SET.dump_json(features)
-
 
 @lru_cache(maxsize=64)
-def decode_features(definitions: bytes) -> FeatureSet:
-    return _FEATURE_SET.validate_json(definitions)
-
-
-@lru_cache(maxsize=64)
-def tapes_for(definitions: bytes, by: str) -> WindowStore:
+def window_store_for(definitions: str, by: str) -> WindowStore:
     return WindowStore(decode_features(definitions), by)
 
 
-def _prefixed(features: FeatureSet, prefix: str) -> FeatureSet:
-    return {prefix + name: feature for name, feature in velocities(features).items()}
+class Scorer:
+    """One bundle in its role. `prefix` sets its features apart, so that one read serves both roles."""
 
+    def __init__(self, bundle: Bundle, assessor: Assessor, topic: str, prefix: str) -> None:
+        self.bundle, self.assessor, self.topic, self._prefix = bundle, assessor, topic, prefix
+        self.features = {prefix + name: feature for name, feature in velocities(bundle.features).items()}
 
-def needs_of(features: FeatureSet) -> dict[str, tuple[int, set[Need]]]:
-    """Each velocity feature's window, and what the tapes must hold for it."""
-    return {
-        name: (feature.window_ms, {(feature.by, feature.on, field) for field in ("", *feature.fields)})
-        for name, feature in velocities(features).items()
-    }
-
-
-class Recording:
-    """What the tapes keep: enough for the serving bundle, the one before it and the challenger."""
-
-    def __init__(self, feature_sets: tuple[bytes, ...]) -> None:
-        features: FeatureSet = {}
-        for index, definitions in enumerate(feature_sets):
-            features |= _prefixed(decode_features(definitions), f"{index}:")
-        entities = {feature.by for feature in velocities(features).values()} - {APPLICANT}
-        self.own = WindowStore(features, APPLICANT)
-        self.others = {by: WindowStore(features, by) for by in sorted(entities)}
-        self.shares_activity = any(tapes.wants(ACTIVITY) for tapes in self.others.values())
-        # An applicant's tape names the other entities that hold their rows, for as long as those do, for erasure.
-        self.own.keep_also(
-            frozenset((feature.on, feature.by) for feature in velocities(features).values() if feature.by != APPLICANT)
-        )
-        self.window_ms = max((feature.window_ms for feature in velocities(features).values()), default=0)
-        self.windows_ms = {by: tapes.longest_window_ms for by, tapes in self.others.items()} | {
-            APPLICANT: self.window_ms
-        }
-        self.own_memory_ms = max(
-            [self.window_ms, *(tapes.longest_window_ms + EXPIRY_SLACK_MS for tapes in self.others.values())]
-        )
-        self.needs = {need for _, needs in needs_of(features).values() for need in needs}
-
-
-recording_for = lru_cache(maxsize=8)(Recording)
+    def case(self, attributes: dict[str, Value], values: Mapping[str, Value], incomplete: Collection[str]) -> Case:
+        """This bundle's share of an application's features. A ratio is incomplete if either part is."""
+        features, start = self.bundle.features, len(self._prefix)
+        if start:
+            values = {name[start:]: values[name] for name in self.features}
+        lacking = {name[start:] for name in incomplete if name in self.features}
+        for name, ratio in ratios_in_order(features) if lacking else ():
+            if not lacking.isdisjoint(ratio.ratio):
+                lacking.add(name)
+        in_order = [name for name in features if name in lacking] if lacking else []
+        return Case(attributes, with_ratios(features, values), in_order)
 
 
 class Plan:
-    def __init__(self, bundle: Bundle, challenger: Bundle | None) -> None:
-        self.bundle, self.challenger = bundle, challenger
-        features = velocities(
-            _prefixed(bundle.features, "") | _prefixed(challenger.features if challenger else {}, _CHALLENGER)
-        )
-        definitions = encode_features(dict(features))
-        self.key = hashlib.sha256(definitions).hexdigest()[:12]
-        self.own = tapes_for(definitions, APPLICANT)
-        self.queries = {
-            by: encode_features({name: feature for name, feature in features.items() if feature.by == by})
-            for by in sorted({feature.by for feature in features.values()} - {APPLICANT})
-        }
-        self.names_by = {by: list(decode_features(definitions)) for by, definitions in self.queries.items()}
+    def __init__(self, deployment: Deployment, bundles: Mapping[str, Bundle]) -> None:
+        config = deployment.config
+        self.deployment, self.recording = deployment, deployment.recording
+        self.settings, self.policy, self.policy_version = config.engine, config.policy, config.policy_version
+        self.triggers = Triggers(config.policy)
+        champion = bundles[deployment.champion.version]
+        self.champion = Scorer(champion, Assessor(champion, config), CREDIT_SCORES, "")
+        self.scorers = [self.champion]
+        if deployment.challenger:
+            challenger = bundles[deployment.challenger.version]
+            self.scorers.append(Scorer(challenger, Assessor(challenger, config), SHADOW_SCORES, "\0"))
+        # By topic. They are dropped before an event reaches any window.
+        self.missing_codes = {topic: codes for topic, codes in self.champion.assessor.missing.items() if codes}
 
-    def features_of(self, bundle: Bundle, values: dict[str, AttributeValue]) -> dict[str, AttributeValue]:
-        if bundle is not self.bundle:
-            values = {name: values[_CHALLENGER + name] for name in velocities(bundle.features)}
-        return with_ratios(bundle.features, values)
+        self.features: dict[str, Velocity] = {}
+        for scorer in self.scorers:
+            self.features |= scorer.features
+        # By kind of entity: its features, and the same as the JSON that a query carries.
+        self.features_by = {
+            by: {name: feature for name, feature in self.features.items() if feature.by == by}
+            for by in sorted({APPLICANT, *(feature.by for feature in self.features.values())})
+        }
+        self.definitions_by = {by: encode_features(dict(features)) for by, features in self.features_by.items()}
+        self.own_windows = window_store_for(self.definitions_by[APPLICANT], APPLICANT)
+        # Answers to the queries of a plan with other features are of no use.
+        self.key = hashlib.sha256(encode_features(dict(self.features)).encode()).hexdigest()[:12]

@@ -14,6 +14,8 @@ class TopicPartition(NamedTuple):
 
 
 class Record(Protocol):
+    """A Kafka record."""
+
     @property
     def offset(self) -> int: ...
     @property
@@ -27,14 +29,14 @@ class Record(Protocol):
 
 
 class FetchResult(NamedTuple):
-    """News of one lane. The engine remembers the offsets, so a lane with no news can be left out."""
+    """What a fetch found in one topic partition. One with no new records and no new offsets can be left out."""
 
     topic: str
     partition: int
     records: Sequence[Record]
     # Where the next read starts: past these records, transaction markers and aborted records.
     next_offset: int
-    # The last stable offset and the high-water mark. Both are `times.NEVER` while the lane cannot be read.
+    # The last stable offset and the high-water mark. Both are `times.NEVER` while the partition cannot be read.
     stable_offset: int
     end_offset: int
     # All the records from `next_offset` to the stable offset, if the host has them but hands them over only later.
@@ -51,6 +53,8 @@ class Tally:
     irregular: Counter[str] = field(default_factory=Counter)
     # Issues in the applications that were scored, by field.
     input_issues: Counter[str] = field(default_factory=Counter)
+    # "approve", "refer" and "decline".
+    decisions: Counter[str] = field(default_factory=Counter)
     # By (rule, status).
     interventions: Counter[tuple[str, str]] = field(default_factory=Counter)
     # Each probability issued, by its field's name, such as "p_default".
@@ -61,14 +65,29 @@ class Tally:
 
 @dataclass(slots=True)
 class StepResult:
-    """To be committed together with what the step wrote to its stores."""
+    """The records and offsets to commit together with what the step wrote to its stores."""
 
     # (key, value) pairs, in order.
     outputs: defaultdict[TopicPartition, list[tuple[bytes | None, bytes]]] = field(
         default_factory=lambda: defaultdict(list)
     )
-    # The first offset not yet processed, for each lane where it moved.
+    # The first offset not yet processed, wherever it moved.
     positions: dict[TopicPartition, int] = field(default_factory=dict)
     tally: Tally = field(default_factory=Tally)
     # More was due than one transaction should carry. The next steps go on with it.
     unfinished: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class PartitionStatus:
+    """Where one partition stands, for metrics."""
+
+    clock_ms: int | None
+    caught_up: bool
+    replaying: bool
+    held: int
+    parked: int
+    # The Kafka timestamp of the earliest event that the merge holds back.
+    oldest_held_ms: int | None
+    # None until there is a deployment.
+    bundle: str | None

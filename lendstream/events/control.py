@@ -1,6 +1,7 @@
-"""Messages that steer the engine: a replay's progress marks and operators' commands."""
+"""What a replay writes into the input topics besides its events: Kafka headers, and progress marks."""
 
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import Literal
 
 import msgspec
@@ -18,44 +19,43 @@ WARM_HEADER = ("lendstream-replay", b"warm")
 MARK_HEADER = ("lendstream-replay", b"mark")
 
 
-def is_live(headers: Sequence[tuple[str, bytes]]) -> bool:
-    """Whether a record with these headers is live traffic, and no part of a replay."""
-    return REPLAYED_HEADER not in headers and WARM_HEADER not in headers
+class Mode(IntEnum):
+    """How an event came. The numbers are stored."""
+
+    LIVE = 0
+    REPLAYED = 1
+    # From a warm replay: it changes the state, but has no output and starts no timer.
+    SILENT = 2
+
+
+LIVE, REPLAYED, SILENT = Mode
+
+
+def mode_of(headers: Sequence[tuple[str, bytes | None]]) -> Mode:
+    return REPLAYED if REPLAYED_HEADER in headers else SILENT if WARM_HEADER in headers else LIVE
+
+
+def is_live(headers: Sequence[tuple[str, bytes | None]]) -> bool:
+    return mode_of(headers) is LIVE
+
+
+class Span(msgspec.Struct, frozen=True, order=True, array_like=True):
+    """A stretch of event time, which includes its start but not its end."""
+
+    from_ms: int
+    until_ms: int
 
 
 class Mark(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Written into every partition of every input topic: all the replay's events before `until` precede it.
+    """Written into every partition of every input topic: all of the replay's events before `until` precede it.
 
-    An opening mark's `until` is where the history starts, and a closing mark's is just past its end.
+    After a `progress` mark, workers hold later events back until the next mark, so that scores come out in event-time
+    order. A `done` mark holds nothing back. It ends a scoring replay, and is the only kind that a warm replay writes.
     """
 
-    mark: Literal["open", "progress", "close"]
-    replay: str
+    mark: Literal["progress", "done"]
+    # The wall time at which the replay began, which tells it from earlier ones.
+    replay: int
     until: EpochMs
-    warm: bool = False
-
-
-class Pause(msgspec.Struct, frozen=True, tag_field="command", tag="pause"):
-    """Suppresses every contact, or lets contacts go on."""
-
-    paused: bool
-
-
-class Promote(msgspec.Struct, frozen=True, tag_field="command", tag="promote"):
-    """Scores with another bundle from now on."""
-
-    bundle: str
-    accept_incomplete: bool = False
-
-
-class Rollback(msgspec.Struct, frozen=True, tag_field="command", tag="rollback"):
-    """Goes back to the bundle that served before this one."""
-
-
-class Shadow(msgspec.Struct, frozen=True, tag_field="command", tag="shadow"):
-    """Also scores applications with a challenger, on its own topic. None stops that."""
-
-    bundle: str | None
-
-
-Command = Pause | Promote | Rollback | Shadow
+    # The times for which the history has every event.
+    covers: tuple[Span, ...] = ()

@@ -12,6 +12,7 @@ import polars as pl
 from lendstream._util.progress import notice
 from lendstream.errors import UserError
 from lendstream.events import topics
+from lendstream.events.control import Span
 from lendstream.events.decoding import Event
 from lendstream.events.values import Codes, fold, merge_codes
 from lendstream.history.audit import Audit
@@ -50,6 +51,8 @@ class History:
     audit: Audit
     # The stretches of time that are covered without a gap, in order.
     spans: tuple[tuple[int, int], ...]
+    # The time that each folder covers. Labels overlook a short gap between two, but a window may not.
+    extents: tuple[Span, ...] = ()
     # The values that stand for "no value". `scan` gives null for them.
     missing: Codes = field(default_factory=dict)
     # Whether nothing happened before the first event.
@@ -64,6 +67,7 @@ class History:
         manifests = {Path(folder): read_manifest(Path(folder)) for folder in folders}
         audit = Audit(list(manifests))
         spans: list[tuple[int, int]] = []
+        extents: list[Span] = []
         for folder, (start_ms, end_ms) in sorted(audit.spans.items(), key=lambda item: item[1]):
             if stated := manifests[folder].complete_until:
                 end_ms = min(to_ms(stated), now_ms())
@@ -72,6 +76,7 @@ class History:
                         f"{folder / MANIFEST}: complete_until is {format_time(end_ms)}, long before the first event. "
                         "If it is in epoch seconds, write it as a time such as 2026-06-30T00:00:00Z."
                     )
+            extents.append(Span(-NEVER if manifests[folder].whole_from_start else start_ms, end_ms + 1))
             if spans and start_ms - spans[-1][1] <= _LONGEST_GAP_MS:
                 spans[-1] = spans[-1][0], max(spans[-1][1], end_ms)
                 continue
@@ -88,6 +93,7 @@ class History:
             paths=tuple(manifests),
             audit=audit,
             spans=tuple(spans) or ((0, 0),),
+            extents=tuple(extents),
             missing=merge_codes(*(manifest.missing for manifest in manifests.values())),
             whole_from_start=earliest is not None and manifests[earliest].whole_from_start,
         )

@@ -17,12 +17,12 @@ import msgspec
 import polars as pl
 
 from lendstream._util.gc_tuning import collect_seldom
-from lendstream.config import Config
-from lendstream.engine.core import Engine
+from lendstream.engine.deployment import Deployment, encode_deployment
+from lendstream.engine.engine import Engine
 from lendstream.engine.ports import FetchResult, StepResult
 from lendstream.errors import UserError
 from lendstream.events import topics
-from lendstream.events.control import REPLAYED_HEADER, Mark
+from lendstream.events.control import MARK_HEADER, REPLAYED_HEADER, Mark
 from lendstream.models.bundle import Bundle
 from lendstream.streams.store import RocksStore, open_database
 
@@ -30,7 +30,7 @@ from lendstream.streams.store import RocksStore, open_database
 @dataclass(frozen=True)
 class Place:
     folder: Path
-    config: Config
+    deployment: Deployment
     partition: int
     partition_count: int
     # Stands for the wall clock throughout, so that nothing times out.
@@ -58,23 +58,34 @@ class _Row(msgspec.Struct, gc=False):
     headers: ClassVar[tuple[tuple[str, bytes]]] = (REPLAYED_HEADER,)
 
 
+class _MarkRow(_Row):
+    headers: ClassVar[tuple[tuple[str, bytes]]] = (MARK_HEADER,)
+
+
 class _LocalPartition:
     def __init__(self, place: Place, bundle: Bundle) -> None:
         self._place, self._database = place, open_database(place.folder)
         self._store = RocksStore(self._database, shared_by=1)
-        self._engine = Engine(bundle, place.config, {place.partition: self._store}, place.partition_count, routed=True)
+        self._engine = Engine(
+            {place.partition: self._store}, place.partition_count, {bundle.version: bundle}, routed=True
+        )
+        self._control = [_Row(0, place.started_ms, encode_deployment(place.deployment))]
 
     def step(self, delivery: Delivery) -> StepResult:
         now_ms = self._place.started_ms
-        lanes = {topics.CONTROL: [], topics.EXCHANGE: [_Row(0, now_ms, letter) for letter in delivery.mail]}
+        records = {
+            topics.CONTROL: self._control,
+            topics.EXCHANGE: [_Row(0, now_ms, letter) for letter in delivery.mail],
+        }
+        self._control = []
         for topic, table in delivery.messages.items():
-            lanes[topic] = list(map(_Row, table["row"].to_list(), repeat(now_ms), table["message"].to_list()))
+            records[topic] = list(map(_Row, table["row"].to_list(), repeat(now_ms), table["message"].to_list()))
         if delivery.mark:
             for topic in topics.INPUT_TOPICS:
-                lanes.setdefault(topic, []).append(_Row(0, now_ms, msgspec.json.encode(delivery.mark)))
-        # Nothing is read twice, so the lanes' own offsets stay at zero.
-        fetched = [FetchResult(topic, self._place.partition, rows, 0, 0, 0) for topic, rows in lanes.items()]
-        result = self._engine.step(fetched, now_ms)
+                records.setdefault(topic, []).append(_MarkRow(0, now_ms, msgspec.json.encode(delivery.mark)))
+        # Nothing is read twice, so the topics' offsets stay at zero.
+        batches = [FetchResult(topic, self._place.partition, rows, 0, 0, 0) for topic, rows in records.items()]
+        result = self._engine.step(batches, now_ms)
         self._store.mark_committed(self._store.take_changes())
         return result
 

@@ -12,7 +12,9 @@ import polars as pl
 from lendstream._util.atomic_write import atomic_write
 from lendstream._util.progress import progress
 from lendstream.config import Config
-from lendstream.engine.ports import StepResult
+from lendstream.engine.deployment import Deployment
+from lendstream.engine.policy.assessment import check_field_settings
+from lendstream.engine.ports import StepResult, TopicPartition
 from lendstream.events import topics
 from lendstream.events.control import Mark
 from lendstream.history.reader import History
@@ -28,7 +30,7 @@ MOST_PROCESSES = 4
 _ROWS_PER_STEP = 5000
 # Steps that are handed out before the first is awaited, so that no partition sits idle.
 _STEPS_AHEAD = 3
-_REPLAY_ID = "in-process"
+_REPLAY_ID = 1
 
 # A mark, and each partition's rows before it, by topic.
 Round = tuple[Mark | None, Sequence[dict[str, pl.DataFrame]]]
@@ -40,8 +42,10 @@ def replay_outputs(
     """By default a large history is shared among the cores. That changes only the order of the outputs."""
     count = partitions or max(1, min(count_rows(history) // ROWS_PER_PROCESS, pl.thread_pool_size(), MOST_PROCESSES))
     count, started_ms = count if bundle.path else 1, now_ms()
+    check_field_settings(bundle, config)
+    deployment = Deployment.first(bundle, config)
     with tempfile.TemporaryDirectory(prefix="lendstream-") as folder, ExitStack() as stack:
-        places = [Place(Path(folder, str(number)), config, number, count, started_ms) for number in range(count)]
+        places = [Place(Path(folder, str(number)), deployment, number, count, started_ms) for number in range(count)]
         hosts = [
             stack.enter_context(
                 in_process(place, bundle.path) if count > 1 and bundle.path else in_thread(place, bundle)
@@ -73,15 +77,15 @@ def _rounds(history: History, count: int) -> Iterator[Round]:
     # An invalid row has no applicant, and its dead letter must not depend on the count.
     applicant = pl.col("applicant_id")
     owner = pl.when(applicant.is_not_null()).then(applicant.hash() % count).otherwise(0)
-    yield Mark("open", _REPLAY_ID, history.start_ms), [{}] * count
+    yield Mark("progress", _REPLAY_ID, history.start_ms, history.extents), [{}] * count
     for piece in slices(history, rows=_ROWS_PER_STEP * count):
         shares: list[dict[str, pl.DataFrame]] = [{} for _ in range(count)]
         for topic, table in piece.messages.items():
             owned = table.select("row", "message", owner=owner).partition_by("owner", as_dict=True, include_key=False)
             for (number,), share in owned.items():
                 shares[number][topic] = share
-        yield Mark("progress", _REPLAY_ID, piece.until_ms), shares
-    yield Mark("close", _REPLAY_ID, history.complete_until_ms + 1), [{}] * count
+        yield Mark("progress", _REPLAY_ID, piece.until_ms, history.extents), shares
+    yield Mark("done", _REPLAY_ID, history.complete_until_ms + 1, history.extents), [{}] * count
 
 
 def _drive(hosts: Sequence[Submit], rounds: Iterator[Round]) -> Iterator[StepResult]:
@@ -104,6 +108,6 @@ def _drive(hosts: Sequence[Submit], rounds: Iterator[Round]) -> Iterator[StepRes
         for step in under_way.popleft():
             result = step.result()
             for number, letters in enumerate(mail):
-                letters += (letter for _, letter in result.outputs.pop((topics.EXCHANGE, number), ()))
+                letters += (letter for _, letter in result.outputs.pop(TopicPartition(topics.EXCHANGE, number), ()))
             has_more |= result.unfinished or any(mail)
             yield result

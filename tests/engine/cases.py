@@ -60,6 +60,11 @@ def erase(who, time):
     return _event(who, time, erase=True)
 
 
+def traces(cluster, person):
+    """The keys of the stored records that name the person."""
+    return [key for store in cluster.stores.values() for key, value in store.items() if person.encode() in key + value]
+
+
 class DictatedDropoff:
     """The risk is the `risk` attribute, plus a trace of the steps remembered, which shows a lost memory."""
 
@@ -73,7 +78,9 @@ class DictatedDropoff:
 
 class DictatedCredit:
     name = "dictated"
-    inputs = ()
+
+    def __init__(self, features):
+        self.inputs = [SimpleNamespace(source="feature", name=name) for name in features]
 
     def score(self, attributes, features, untrusted):
         return [
@@ -85,7 +92,8 @@ class DictatedCredit:
 
 
 def dictated_bundle(features=FEATURES, version="v1"):
-    return Bundle(version, Config.model_validate({"features": features}).features, DictatedCredit(), DictatedDropoff())
+    features = Config.model_validate({"features": features}).features
+    return Bundle(version, features, DictatedCredit(features), DictatedDropoff())
 
 
 def random_events(random, people=8, count=150):

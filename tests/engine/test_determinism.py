@@ -1,12 +1,15 @@
 import random
+import zlib
 from collections import defaultdict
 
 import pytest
 
-from lendstream.engine import agenda, merge
+from lendstream.engine.time import merge, timers
 from lendstream.events import OUTPUT_SCHEMAS
+from lendstream.events.encoding import output_id
+from lendstream.events.partitioning import partition_of
 from tests.engine.cases import DAY, FEATURES, PAST, click, dictated_bundle, random_events
-from tests.support.engines import Cluster, topic_of
+from tests.support.engines import NOW, Cluster, topic_of
 from tests.support.oracle import assert_same_features, oracle_features
 
 
@@ -18,7 +21,7 @@ def replayed(events, **options):
 
 @pytest.fixture
 def tiny_buffers(monkeypatch):
-    monkeypatch.setattr(agenda, "WINDOW", 2)
+    monkeypatch.setattr(timers, "LOADED_AT_ONCE", 2)
     monkeypatch.setattr(merge, "MAX_HELD", 3)
     monkeypatch.setattr(merge, "LOOKAHEAD", 3)
 
@@ -31,30 +34,47 @@ def test_any_batch_split_partition_count_and_restarts_give_the_same_outputs(seed
     assert replayed(events, partitions=1 + seed % 5, seed=seed).run_chaotically().by_id() == expected
 
 
-@pytest.mark.parametrize("misplaced", [False, True])
+PLACEMENTS = {
+    "right": lambda cluster, key: (partition_of(key, 3), key),
+    "librdkafka": lambda cluster, key: (zlib.crc32(key) % 3, key),
+    "keyless": lambda cluster, key: (cluster.random.randrange(3), None),
+}
+
+
+@pytest.mark.parametrize("placement", PLACEMENTS)
 @pytest.mark.parametrize("seed", range(12))
-def test_a_backlog_without_marks_is_scored_as_its_replay_is(seed, misplaced, tiny_buffers):
+def test_a_backlog_without_marks_is_scored_as_its_replay_is(seed, placement, tiny_buffers):
     events = sorted(random_events(random.Random(seed)), key=lambda event: event["time"])
     cluster = Cluster(dictated_bundle(), partitions=3, seed=seed)
-    if misplaced:
+    if placement != "right":
         # Partitions wait for each other only once a first misplaced message has been seen.
         for partition in range(3):
             cluster.write("activity", partition, click("first", PAST - DAY))
         cluster.run()
+    if placement == "keyless":
+        # These have no order that anyone could keep, so only what does not depend on one is exact.
+        versions = {event["application_id"]: event for event in events if topic_of(event) == "applications"}
+        events = [*(event for event in events if topic_of(event) in ("activity", "outcomes")), *versions.values()]
+        events.sort(key=lambda event: event["time"])
+    # A live erasure takes effect again if it is sent again.
+    erasures = {event["event_id"] for event in events if "erase" in event}
+    events = [event for at, event in enumerate(events) if event["event_id"] not in erasures or event not in events[:at]]
     for event in events:
-        if misplaced:
-            cluster.write(topic_of(event), cluster.random.randrange(3), event, key=None)
-        else:
-            cluster.send(event)
+        partition, key = PLACEMENTS[placement](cluster, event["applicant_id"].encode())
+        stamp = event["time"] if "erase" in event else NOW + 1
+        cluster.write(topic_of(event), partition, event, key, timestamp=stamp)
     cluster.now += 60_000
 
     def scores(outputs):
+        topics = ("credit-scores",) if placement == "keyless" else ("credit-scores", "dropoff-scores")
         return {
-            key: (each.get("features"), each.get("p_dropoff")) for key, each in outputs.items() if "rule" not in each
+            key: (each.get("revision"), each.get("features"), each.get("p_dropoff"))
+            for key, each in outputs.items()
+            if key[0] in topics
         }
 
     assert scores(cluster.run_chaotically().by_id()) == scores(replayed(events).run().by_id())
-    assert bool(cluster.counted("rerouted")) == misplaced
+    assert bool(cluster.counted("rerouted")) == (placement != "right")
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -64,11 +84,10 @@ def test_features_equal_the_oracle_across_partitions(seed):
     for event in {event["event_id"]: event for event in events}.values():
         by_topic[topic_of(event)].append(event)
     scores = replayed(events, partitions=4, seed=seed).run_chaotically().outputs["credit-scores"]
-    applications = sorted(
-        by_topic["applications"], key=lambda event: (event["applicant_id"], event["time"], event["application_id"])
-    )
-    scores.sort(key=lambda score: (score["applicant_id"], score["time"], score["application_id"]))
-    for application, score in zip(applications, scores, strict=True):
+    scores = {score["id"]: score for score in scores}
+    assert len(scores) == len(by_topic["applications"])
+    for application in by_topic["applications"]:
+        score = scores[output_id("credit-scores", application["applicant_id"], application["event_id"])]
         assert_same_features(score["features"], oracle_features(FEATURES, by_topic, application))
 
 
@@ -87,6 +106,6 @@ def test_state_returns_to_empty(seed, tiny_buffers):
     shifted = [event | {"time": event["time"] - 1000 * DAY} for event in events]
     cluster = Cluster(dictated_bundle(), partitions=3, seed=seed)
     cluster.replay(shifted, until=max(event["time"] for event in shifted) + 740 * DAY)
-    cluster.step(most=lambda lane: 20)
+    cluster.step(most=lambda place: 20)
     assert cluster.personal_keys()
     assert cluster.run_chaotically().wait(1000).personal_keys() == []

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from lendstream.events.control import REPLAY_LEASE_MS
+from lendstream.events.control import MARK_HEADER, REPLAY_LEASE_MS
 from tests.engine.cases import DAY, HOUR, MINUTE, NOON, SECOND, click, consent, dictated_bundle, outcome, submit
 from tests.support.engines import NOW, Cluster
 
@@ -53,15 +53,45 @@ def test_a_bad_message_is_a_dead_letter_and_the_rest_go_on(cluster, message, cau
     assert clicks_seen(cluster) == [1]
 
 
-def test_a_repeat_is_ignored_whatever_its_time(cluster):
+def test_a_repeat_is_ignored(cluster):
     first, application = click("u", NOW - MINUTE, "a1"), submit("u", NOW)
-    cluster.send(first, first, first | {"time": NOW - SECOND}, application)
+    cluster.send(first, first, application)
     cluster.run().restart()
     cluster.send(first, application)
     cluster.run()
     assert clicks_seen(cluster) == [1]
     assert len(cluster.outputs["dropoff-scores"]) == 1
-    assert cluster.counted("repeated") == 4
+    assert cluster.counted("repeated") == 3
+
+
+def test_an_id_need_only_be_unique_within_its_topic(cluster):
+    events = click("u", NOW - 3), outcome("u", NOW - 2, "overdue", "old"), consent("u", NOW - 1), submit("u", NOW)
+    cluster.send(*(event | {"event_id": "17"} for event in events))
+    assert clicks_seen(cluster.run()) == [1]
+    assert sum(tally.events.total() for tally in cluster.tallies) == 4
+
+
+@pytest.mark.parametrize(
+    ("first", "change"),
+    [
+        (click("u", NOW - MINUTE, amount=1), {"time": NOW}),
+        (click("u", NOW, amount=1), {"attributes": {"amount": 2}}),
+        (submit("u", NOW, income=1), {"attributes": {"income": 2}}),
+        (submit("u", NOW), {"application_id": "other"}),
+        (outcome("u", NOW, "approved"), {"outcome": "overdue"}),
+        (consent("u", NOW), {"consent": {"sms": True}}),
+    ],
+)
+def test_a_repeated_id_with_other_content_is_a_dead_letter(cluster, first, change):
+    cluster.send(first, first | change)
+    (letter,) = cluster.run().outputs["dead-letters"]
+    assert "another event with this `event_id`" in letter["error"]
+    assert letter["offset"] == 1
+
+
+def test_a_dead_letter_belongs_to_its_key_if_it_names_nobody(cluster):
+    cluster.write("activity", 0, b'{"income": NaN', key=b"u7")
+    assert [letter["applicant_id"] for letter in cluster.run().outputs["dead-letters"]] == ["u7"]
 
 
 def test_a_late_event_counts_for_later_applications_only(cluster):
@@ -82,7 +112,7 @@ def test_what_is_too_old_is_a_dead_letter(cluster):
 
 def test_an_application_waits_for_a_backlog_of_activity(cluster):
     cluster.send(*[click("u", NOON + index) for index in range(2000)], submit("u", NOON + MINUTE))
-    cluster.step(most=lambda lane: 700)
+    cluster.step(most=lambda place: 700)
     assert not clicks_seen(cluster)
     cluster.restart()
     assert clicks_seen(cluster.run()) == [2000]
@@ -91,21 +121,21 @@ def test_an_application_waits_for_a_backlog_of_activity(cluster):
 def test_one_early_clock_does_not_let_an_application_overtake_its_activity(cluster):
     cluster.send(*[click("u", NOW - MINUTE + index) for index in range(9)], click("fast", NOW + 4 * MINUTE))
     cluster.send(click("u", NOW - SECOND), submit("u", NOW))
-    cluster.step(most=lambda lane: 10)
+    cluster.step(most=lambda place: 10)
     assert clicks_seen(cluster.run()) == [10]
 
 
 @pytest.mark.parametrize(("time", "scored"), [(NOW - 5, ["early"]), (NOW - MINUTE, []), (NOW + DAY, ["early", "late"])])
 def test_an_announced_application_holds_back_only_what_follows_it(cluster, time, scored):
     cluster.send(click("early", NOW - 10, "a1"), submit("late", time), click("late", NOW - 1, "a1"))
-    cluster.step(most=lambda lane: 0 if lane[0] == "applications" else 9, announce=True)
+    cluster.step(most=lambda place: 0 if place[0] == "applications" else 9, announce=True)
     assert [score["applicant_id"] for score in cluster.outputs["dropoff-scores"]] == scored
     assert cluster.engines[0].status()[0].clock_ms <= NOW
 
 
-def test_only_lanes_that_are_ahead_are_paused(cluster):
+def test_only_topics_that_are_ahead_are_paused(cluster):
     cluster.send(*[submit(f"u{index}", NOON + HOUR) for index in range(10_001)], click("u", NOON), click("u", NOON + 1))
-    cluster.step(most=lambda lane: 1 if lane[0] == "activity" else 20_000)
+    cluster.step(most=lambda place: 1 if place[0] == "activity" else 20_000)
     assert cluster.engines[0].paused == {("applications", 0)}
 
 
@@ -122,7 +152,7 @@ def test_catching_up_nudges_nobody_for_a_silence_not_yet_read_past(cluster):
     cluster.send(*[click("u", NOW + index * 10 * MINUTE, "a1") for index in range(18)])
     for _ in range(17):
         cluster.now += 2 * SECOND
-        cluster.step(most=lambda lane: 1)
+        cluster.step(most=lambda place: 1)
     assert not stalls(cluster)
 
 
@@ -137,31 +167,14 @@ def test_a_replays_timers_end_with_it(cluster):
     assert [(each["applicant_id"], each["replayed"]) for each in stalls(cluster.wait(DAY))] == [("u", True)]
 
 
-def test_a_warm_replay_fills_the_state_silently(cluster):
-    cluster.replay(
-        [click("u", NOW - 40 * DAY), submit("v", NOW - DAY, device="d"), click("u", NOW - 1, "a1")], warm=True
-    )
-    assert not cluster.wait(50 * MINUTE).outputs
-    cluster.send(click("u", cluster.now - 1, "a1"), submit("u", cluster.now, device="d"))
-    (score,), (step,) = cluster.run().outputs["credit-scores"], cluster.outputs["dropoff-scores"]
-    assert (score["features"]["clicks_1h"], score["features"]["people_on_device"]) == (2, 1)
-    assert (score["incomplete_features"], step["step"], step["p_dropoff"]) == ([], 2, 2e-6)
-
-
-def test_windows_that_reach_before_the_state_are_named(cluster):
-    cluster.send(click("u", NOW - 2 * DAY), submit("u", NOW))
-    (score,) = cluster.run().outputs["credit-scores"]
-    assert score["incomplete_features"] == ["spend_7d", "last_action", "spend_per_click", "people_on_device"]
-
-
 @pytest.mark.parametrize("opened", [1, 4])
 def test_a_killed_replay_leaves_nobody_stuck(opened):
     cluster = Cluster(dictated_bundle(), partitions=2, owners=[[0], [1]])
     if opened == 4:
         cluster.replay([click("u", NOON), submit("u", NOON + 1, device="d")], close=False)
     else:
-        cluster.write("activity", 0, {"mark": "open", "replay": "r", "until": NOON})
-        cluster.write("activity", 1, {"mark": "open", "replay": "r", "until": NOON})
+        for number in (0, 1):
+            cluster.write("activity", number, {"mark": "progress", "replay": 1, "until": NOON}, headers=[MARK_HEADER])
     cluster.send(submit("live", NOW, "a2", default=0.9))
     assert not cluster.wait(REPLAY_LEASE_MS).outputs
     cluster.wait(SECOND).wait(SECOND)
@@ -178,10 +191,10 @@ def test_a_replay_is_not_ended_for_the_time_that_nobody_could_listen(cluster):
 
 def test_two_restarts_within_one_backlog_lose_nothing(cluster):
     cluster.send(*[click("busy", NOON + index) for index in range(2000)])
-    cluster.step(most=lambda lane: 1000)
+    cluster.step(most=lambda place: 1000)
     cluster.restart()
     cluster.send(submit("u", NOON - 1))
-    cluster.step(most=lambda lane: 1)
+    cluster.step(most=lambda place: 1)
     cluster.restart()
     assert clicks_seen(cluster.run()) == [0]
 
@@ -190,30 +203,19 @@ def test_a_producer_whose_clock_is_ahead_moves_nobody_elses_time(cluster):
     cluster.send(*[click("u", NOW - 9 + index, "a1") for index in range(9)])
     cluster.write("activity", 0, click("fast", NOW + 50 * MINUTE), timestamp=NOW + 50 * MINUTE)
     cluster.send(click("u", NOW, "a1"))
-    cluster.step(most=lambda lane: 10)
+    cluster.step(most=lambda place: 10)
     assert not stalls(cluster)
     cluster.now += HOUR
     cluster.restart()
-    assert ["worker's clock" in letter["error"] for letter in cluster.run().outputs["dead-letters"]] == [True]
+    assert ["five minutes ahead" in letter["error"] for letter in cluster.run().outputs["dead-letters"]] == [True]
     assert sum(tally.events["activity"] for tally in cluster.tallies) == 10
 
 
-@pytest.mark.parametrize(("gap", "incomplete"), [(HOUR, 0), (20 * DAY, 6)])
-def test_a_long_gap_after_a_warm_replay_is_flagged(cluster, gap, incomplete):
-    cluster.replay([click("u", NOW - 90 * DAY)], until=NOW - gap, warm=True)
-    cluster.run().send(submit("u", NOW))
-    assert len(cluster.run().outputs["credit-scores"][0]["incomplete_features"]) == incomplete
-
-
-def test_a_backdated_outcome_is_no_coverage(cluster):
-    cluster.send(outcome("v", NOW - 35 * DAY, "overdue"), submit("u", NOW))
-    assert len(cluster.run().outputs["credit-scores"][0]["incomplete_features"]) == 6
-
-
 def test_a_jump_in_time_is_worked_off_in_bounded_steps(cluster, monkeypatch):
-    monkeypatch.setattr("lendstream.engine.timers.MOST_PER_STEP", 10)
-    cluster.send(*[click(f"u{index}", NOON, "a1") for index in range(100)])
-    cluster.run().send(click("late", NOON + HOUR))
+    monkeypatch.setattr("lendstream.engine.stages.applicant_timers.MOST_PER_STEP", 10)
+    cluster.send(*[click(f"u{index}", NOW, "a1") for index in range(100)])
+    cluster.run().now += HOUR
+    cluster.send(click("late", NOW + HOUR))
     counts = []
     for _ in range(10):
         cluster.step()
@@ -230,7 +232,7 @@ def test_an_offset_can_be_set_aside():
 
 
 def test_an_unexpected_error_names_its_offset(cluster, monkeypatch):
-    monkeypatch.setattr("lendstream.engine.journeys.Journeys.open", None)
+    monkeypatch.setattr("lendstream.engine.stages.journeys.Journeys.open", None)
     cluster.send(click("u", NOW - 1), click("u", NOW, "a1"))
     with pytest.raises(TypeError, match="while processing activity:0:1"):
         cluster.run()

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lendstream.config import Config, load_config
-from lendstream.engine.policy.holdout import arm_of
-from lendstream.engine.policy.quiet_hours import open_period
+from lendstream.engine.policy.rules import arm_of, open_period
+from lendstream.engine.ports import TopicPartition
 from lendstream.errors import UserError
 from lendstream.times import format_time, to_datetime
 from tests.engine.cases import DAY, HOUR, MINUTE, NOON, PAST, click, consent, dictated_bundle, outcome, submit
@@ -131,12 +131,92 @@ def test_a_timer_behind_a_parked_score_rings_as_soon_as_the_score_is_in():
 
 def test_pause_needs_no_restart_and_survives_one():
     cluster = Cluster(dictated_bundle(), {"policy": {"holdout": 0}})
-    cluster.command(command="pause", paused=True)
+    cluster.deploy(cluster.deployment.pause(NOW))
     cluster.run().restart()
     cluster.send(consent("u", NOW - 9), *risky(NOW))
-    cluster.run().command(command="pause", paused=False)
+    cluster.run().deploy(cluster.deployment.resume(NOW + 1))
     cluster.send(*risky(NOW + 9, "a2"))
     assert [each["status"] for each in cluster.run().outputs["interventions"]] == ["suppressed", "send"]
+
+
+def statuses(cluster):
+    return [
+        each["reason"] if each["status"] == "suppressed" else each["status"]
+        for each in cluster.outputs["interventions"]
+    ]
+
+
+def live(trigger, **settings):
+    return Cluster(
+        dictated_bundle(), {"policy": {"holdout": 0, "quiet_hours": ["00:00"] * 2, **only(trigger, **settings)}}
+    )
+
+
+def test_a_pause_and_a_resume_that_are_both_read_after_downtime_let_no_paused_nudge_out():
+    cluster = live("dropoff_risk")
+    cluster.deploy(cluster.deployment.pause(NOW).resume(NOW + HOUR))
+    cluster.now += 2 * HOUR
+    cluster.send(consent("u", NOW - 9), *risky(NOW + MINUTE), *risky(NOW + HOUR + MINUTE, "a2"), on_time=True)
+    assert statuses(cluster.run()) == ["paused", "send"]
+
+
+@pytest.mark.parametrize("in_one_poll", [False, True])
+@pytest.mark.parametrize(
+    ("consented", "refusal"),
+    [
+        (NOW, {"time": NOW - HOUR}),
+        (NOW + 3 * MINUTE, {"time": NOW}),
+        (NOW, {"time": NOW // 1000}),
+        (NOW, {"time": NOW + 6 * MINUTE}),
+        (NOW, {"time": NOW - 900 * DAY}),
+        (NOW, {"event_id": "first"}),
+    ],
+)
+def test_an_opt_out_takes_effect_whatever_its_time_or_id(consented, refusal, in_one_poll):
+    cluster = live("stalled")
+    cluster.send(consent("u", consented) | {"event_id": "first"})
+    (cluster if in_one_poll else cluster.run()).send(consent("u", NOW, False) | refusal, click("u", NOW, "a1"))
+    assert statuses(cluster.wait(STALL + MINUTE)) == ["no consent"]
+
+
+def test_a_later_consent_lifts_a_refusal():
+    cluster = live("dropoff_risk")
+    cluster.send(consent("u", NOW - HOUR, False), consent("u", NOW - MINUTE), *risky(NOW))
+    assert statuses(cluster.run()) == ["send"]
+
+
+@pytest.mark.parametrize("stamp", [NOW, NOW - HOUR], ids=["slow phone", "slow producer"])
+def test_silence_must_also_have_passed_by_arrival_time(stamp):
+    cluster = live("stalled")
+    cluster.send(consent("u", NOW))
+    cluster.run().write("activity", 0, click("u", NOW - HOUR, "a1"), b"u", timestamp=stamp)
+    assert statuses(cluster.wait(STALL - MINUTE)) == []
+    assert statuses(cluster.wait(2 * MINUTE)) == ["send"]
+
+
+def test_old_events_that_are_sent_late_nudge_nobody():
+    cluster = Cluster(dictated_bundle(), {"policy": {"holdout": 0, "quiet_hours": ["00:00"] * 2}})
+    cluster.send(consent("u", NOW - 7 * DAY), *risky(NOW - 3 * HOUR), submit("u", NOW - 6 * DAY, "a2", draw=0.1))
+    cluster.send(outcome("u", NOW - 5 * DAY, "approved", "a2"))
+    assert statuses(cluster.wait(HOUR)) == ["expired"]
+    assert len(cluster.outputs["dropoff-scores"]) == 3
+
+
+def test_nobody_is_contacted_while_an_open_transaction_may_hide_their_refusal():
+    cluster = live("dropoff_risk")
+    cluster.send(consent("u", NOW - 9))
+    cluster.run().hidden_from["applicants", 0] = 1
+    cluster.send(consent("u", NOW - 5, False), *risky(NOW))
+    assert statuses(cluster.wait(16_000)) == ["consent unknown"]
+
+
+def test_nobody_is_contacted_on_a_consent_from_before_lost_input():
+    cluster = live("dropoff_risk")
+    cluster.send(consent("u", NOW - HOUR))
+    cluster.run().engines[0].note_gap(TopicPartition("applicants", 0), NOW - MINUTE)
+    cluster.send(*risky(NOW))
+    cluster.run().send(consent("u", NOW), *risky(NOW + 9, "a2"))
+    assert statuses(cluster.run()) == ["consent unknown", "send"]
 
 
 def test_an_earlier_consent_that_arrives_later_does_not_undo_a_refusal():

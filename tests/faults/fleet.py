@@ -10,7 +10,7 @@ import psutil
 from kafka.admin import ConfigResource, ConfigResourceType
 
 from lendstream.config.kafka import CHANGELOG
-from lendstream.engine.keys import PROGRESS
+from lendstream.engine.state.keys import PROGRESS
 from lendstream.streams.connecting import open_admin
 from lendstream.streams.reading import Reader
 from lendstream.streams.topics import check_topics

@@ -57,7 +57,7 @@ def order_file(folder, step, stop_signal):
 
 
 def obey_orders(folder, fencing=True):
-    from lendstream.engine import merge
+    from lendstream.engine.time import merge
     from lendstream.streams.worker.table import Replica
     from lendstream.streams.worker.transactions import Membership, Transactions
 

@@ -4,6 +4,9 @@ import tomllib
 import pytest
 from rocksdict import Options, Rdict
 
+from lendstream.engine.inspection import entity_rows
+from lendstream.engine.migration import RELEASED_ROSTER_KEY, released_control_position, released_deployment
+from lendstream.engine.state import keys
 from lendstream.events.partitioning import partition_of
 from lendstream.models.bundle import Bundle
 from lendstream.streams.topics import check_topics
@@ -23,13 +26,16 @@ def restored(released, snapshot, owners):
     bundles = {bundle.version: bundle for bundle in map(Bundle.load, (released / "bundles").iterdir())}
     serving = bundles[expected(released, "bundles")["versions"]["serving"]]
     config = tomllib.loads(CONFIG_FILE.read_text())
-    cluster = Cluster(serving, config, len(PARTITIONS), load_bundle=bundles.__getitem__)
+    cluster = Cluster(serving, config, len(PARTITIONS), bundles=bundles.values())
     cluster.now = snapshot.now
     cluster.logs.clear()
     cluster.logs.update({(topic, number): log for (topic, number), log in snapshot.logs.items() if topic in SOURCES})
     for partition, store in cluster.stores.items():
         store.clear()
         store.update(snapshot.state(partition))
+    state, commands = cluster.stores[0], [record.value for record in cluster.logs["control", 0]]
+    unread = commands[released_control_position(state[keys.PROGRESS]) :]
+    cluster.deploy(released_deployment(state[RELEASED_ROSTER_KEY], cluster.config, unread))
     cluster.restart(owners)
     return cluster
 
@@ -67,6 +73,24 @@ def test_a_pause_still_holds(released):
         unread = snapshot.logs["control", partition].pop()
         assert json.loads(unread.value) == {"command": "pause", "paused": False}
     assert_same_outputs(go_on(restored(released, snapshot, [[0, 1]]), answers), answers["outputs"])
+
+
+@ONE_OR_TWO_ENGINES
+@pytest.mark.parametrize("name", ["stopped", "interrupted"])
+def test_spellings_of_an_entity_are_merged_and_placeholders_dropped(released, name, owners):
+    cluster = restored(released, Snapshot(released, name), owners)
+
+    def people_on(entity):
+        rows = (
+            entity_rows(store, keys.entity("device_id", entity), person)
+            for store in cluster.stores.values()
+            for person in ("twin0", "twin1", "nameless0")
+        )
+        return sorted({row["fields"]["applicant_id"] for found in rows for row in found})
+
+    assert (people_on(b"sdev-twin"), people_on(b"sunknown")) == (["twin1"], ["nameless0"])
+    cluster.wait(600).wait(600)
+    assert (people_on(b"sdev-twin"), people_on(b"sDEV-TWIN"), people_on(b"sunknown")) == (["twin0", "twin1"], [], [])
 
 
 def open_database(released, partition):
@@ -108,7 +132,8 @@ def test_a_worker_goes_on(released, kafka_settings, start_worker, tmp_path, has_
     # These are on Kafka before the worker starts, or its clock would move to today, and expire the state.
     for event in sorted(answers["events"], key=lambda event: event["time"]):
         key = event["applicant_id"].encode()
-        produce(kafka_settings, topic_of(event), event, partition=partition_of(key, len(PARTITIONS)), key=key)
+        partition = partition_of(key, len(PARTITIONS))
+        produce(kafka_settings, topic_of(event), event, partition=partition, key=key, timestamp_ms=event["time"])
     if has_folder:
         (tmp_path / "workers").mkdir()
         (released / "worker").rename(tmp_path / "workers" / "a")

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from lendstream.config.kafka import CHANGELOG, KafkaSettings
-from lendstream.engine import keys
 from lendstream.engine.inspection import entity_rows, own_records
+from lendstream.engine.state import keys
 from lendstream.events.partitioning import partition_of
 from lendstream.store import MemoryStore
 from lendstream.streams.reading import Reader

@@ -16,7 +16,7 @@ from lendstream._util.gc_tuning import collect_seldom
 from lendstream._util.progress import notice
 from lendstream.config import load_config
 from lendstream.config.kafka import KafkaSettings
-from lendstream.engine.core import Engine
+from lendstream.engine.engine import Engine
 from lendstream.errors import UserError
 from lendstream.features.online.window_store import WindowStore
 from lendstream.models.bundle import Bundle

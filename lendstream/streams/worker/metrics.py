@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence, Set, Sized
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from lendstream._util.progress import notice
-from lendstream.engine.partition import PartitionStatus
-from lendstream.engine.ports import Tally, TopicPartition
+from lendstream.engine.ports import PartitionStatus, Tally, TopicPartition
 from lendstream.events.topics import INPUT_TOPICS, OUTPUT_TOPICS
 from lendstream.streams.worker.cluster import Fenced, Interrupted
 from lendstream.streams.worker.histogram import BatchHistogram

@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any
 
 from lendstream._util.progress import notice
-from lendstream.engine.core import Engine
+from lendstream.engine.engine import Engine
 from lendstream.engine.ports import FetchResult
 from lendstream.errors import UserError
 from lendstream.store import Store

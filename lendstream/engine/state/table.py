@@ -1,11 +1,13 @@
-"""Typed values over a partition's store: each is decoded at most once in a step, and encoded once at its end."""
+"""Typed values over a partition's store. Each is decoded at most once in a step, and encoded once at its end."""
 
 from collections.abc import Collection
 from typing import Generic, TypeVar
 
 import msgspec
 
+from lendstream.engine.state import keys
 from lendstream.store import Store
+from lendstream.times import NEVER
 
 Value = TypeVar("Value")
 
@@ -13,7 +15,7 @@ encode = msgspec.msgpack.Encoder().encode
 
 
 class Table(Generic[Value]):
-    """Whatever is read is taken to have changed."""
+    """A per-step cache of decoded records. Change them in place: `save` writes back every one that was read."""
 
     def __init__(self, store: Store, kind: type[Value]) -> None:
         self._store = store
@@ -27,9 +29,9 @@ class Table(Generic[Value]):
             self._admit(key, self._store.get(key))
         return self.open[key]
 
-    def prefetch(self, keys: Collection[bytes]) -> list[bytes]:
+    def prefetch(self, wanted: Collection[bytes]) -> list[bytes]:
         """Opens the keys in one read, and returns those that have no stored value."""
-        wanted = [key for key in keys if key not in self.open] if self.open else list(keys)
+        wanted = [key for key in wanted if key not in self.open] if self.open else list(wanted)
         opened, decode, absent = self.open, self._decode, []
         for key, stored in zip(wanted, self._store.get_many(wanted), strict=True):
             if stored is None:
@@ -40,7 +42,7 @@ class Table(Generic[Value]):
         return absent
 
     def put(self, key: bytes, value: Value) -> None:
-        """For a key that is open, or known to be absent."""
+        """Sets a record. The key must have been read in this step, or be known to be absent."""
         if key not in self.open:
             self._new.add(key)
         self.open[key] = value
@@ -48,9 +50,17 @@ class Table(Generic[Value]):
     def delete(self, key: bytes) -> None:
         self.open[key] = None
 
-    def save(self) -> None:
+    def under(self, prefix: bytes) -> dict[bytes, Value]:
+        """Opens every record whose key goes on from the prefix. This is a scan, so keep it off hot paths."""
+        start, stop = keys.span(prefix)
+        stored = {key for key, _ in self._store.scan(start, stop, NEVER)}
+        found = {key: self.get(key) for key in sorted(stored.union(key for key in self.open if start <= key < stop))}
+        return {key: value for key, value in found.items() if value is not None}
+
+    def save(self) -> bool:
+        """Returns whether any record was open."""
         if not self.open:
-            return
+            return False
         put = self._store.put
         for key, value in self.open.items():
             if value is not None:
@@ -59,8 +69,23 @@ class Table(Generic[Value]):
                 self._store.delete(key)
         self.open.clear()
         self._new.clear()
+        return True
 
     def _admit(self, key: bytes, stored: bytes | None) -> None:
         if stored is None:
             self._new.add(key)
         self.open[key] = None if stored is None else self._decode(stored)
+
+
+class Cell(Generic[Value]):
+    """A record that stays in memory between steps. Change it in place: `save` writes it if it differs."""
+
+    def __init__(self, store: Store, key: bytes, kind: type[Value]) -> None:
+        self._store, self._key = store, key
+        self._saved = store.get(key)
+        self.value = kind() if self._saved is None else msgspec.msgpack.decode(self._saved, type=kind)
+
+    def save(self) -> None:
+        if (encoded := encode(self.value)) != self._saved:
+            self._store.put(self._key, encoded)
+            self._saved = encoded

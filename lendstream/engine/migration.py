@@ -1,0 +1,244 @@
+"""Brings a partition's state from format 1 to format 2, in the transaction of its first step.
+
+People, journeys, contacts, entities and their windows are read as they are: format 2 only adds fields at their ends.
+What changed is the records of progress and of the deployment, the messages between partitions, the hashes of erased
+ids, and the keys of entities, which now ignore letter case and the type of a number. Entities may be many and may
+change partition, so `EntityStage` moves them a few at a time.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from lendstream.config import ServingConfig
+from lendstream.engine.coverage import FIRST_EVENTS, Coverage, LateStart
+from lendstream.engine.deployment import BundleRef, Deployment, Pause, encode_settings
+from lendstream.engine.messages import CoverageUpdate, EntityRow, Forget, Forwarded, LiveEvent, Message
+from lendstream.engine.recording import Input
+from lendstream.engine.state import keys
+from lendstream.engine.state.records import STATE_FORMAT, InputProgress, Progress, Upkeep
+from lendstream.engine.state.table import encode
+from lendstream.engine.time.watermark import END_OF_TIME, START_OF_TIME, Clock
+from lendstream.errors import check_format
+from lendstream.events.control import Mode, Span
+from lendstream.events.topics import APPLICANTS, CONTROL
+from lendstream.features.fields import entity_key
+from lendstream.store import Store
+from lendstream.times import NEVER
+
+RELEASED_ROSTER_KEY = b"r"
+_ERASED, _REROUTED, _TIMEOUTS = b"x", b"qr", b"qw"
+
+
+class _Input(Struct, array_like=True):
+    position: int
+    released_to: int
+    read_to: int
+    refused: list[int]
+
+
+class _Progress(Struct, array_like=True):
+    format: int
+    inputs: dict[str, _Input]
+    held_from_ms: int
+    last_mark_ms: int
+    last_mark_at_ms: int
+    replayed_until_ms: int
+    clock_ms: int
+    latest_ms: int
+    latest_age_ms: int
+    rerouting_until_ms: int
+    covered_from_ms: int
+    has_live_events: bool
+    parked: int
+
+
+class _Seat(Struct, array_like=True):
+    version: str
+    definitions: bytes
+
+
+class _Roster(Struct, array_like=True):
+    launched: str
+    serving: _Seat
+    previous: _Seat | None
+    challenger: _Seat | None
+    paused: bool
+    late_starts: list[tuple[Input, int]]
+
+
+class _Command(Struct):
+    command: str
+    paused: bool = False
+
+
+class _Rerouted(Struct, array_like=True, tag=1):
+    time_ms: int
+    mode: Mode
+    after_ms: int
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+    value: bytes
+
+
+class _Ids(Struct):
+    applicant_id: str
+    event_id: str
+
+
+class _Tagged(Struct, array_like=True):
+    tag: int
+
+
+class _Pending(Struct, array_like=True):
+    """The fields of a parked application that stay. Without the rest, it asks for its features again."""
+
+    applicant_id: str
+    application_id: str
+    event_id: str
+    time_ms: int
+    attributes: dict[str, bool | int | float | str | None] = field(default_factory=dict)
+    mode: int = 0
+    arrived_ms: int = 0
+
+
+def migrate(store: Store, partition: int) -> None:
+    """Does nothing to an empty or a current state, and refuses a newer one."""
+    stored = store.get(keys.PROGRESS)
+    if stored is None or (found := msgspec.msgpack.decode(stored, type=_Tagged).tag) == STATE_FORMAT:
+        return
+    check_format(f"the state of partition {partition}", found, STATE_FORMAT)
+    old = msgspec.msgpack.decode(stored, type=_Progress)
+    roster = _read_roster(store.get(RELEASED_ROSTER_KEY) or b"")
+    # Number 0 gives way to any deployment on the control topic. Until then it says what the windows have kept.
+    deployment = replace(_as_deployment(roster, ServingConfig(), roster.paused), number=0)
+    upkeep = Upkeep(entity_kinds=list(deployment.recording.others), sweep_from=keys.ENTITY, sweep_moves=True)
+    coverage = _coverage(old, roster, upkeep.outbox)
+    for key, value in _take(store, _ERASED):
+        store.put(keys.salted(key[len(_ERASED) :], upkeep.salt), value)
+    waiting = [*_take(store, _REROUTED), *_take(store, keys.ENTITY_REQUESTS)]
+    upkeep.outbox += _converted(value for _, value in waiting)
+    _take(store, _TIMEOUTS)
+    for key, value in _take(store, keys.PARKED):
+        store.put(key, encode(msgspec.msgpack.decode(value, type=_Pending)))
+    store.delete(RELEASED_ROSTER_KEY)
+    store.put(keys.DEPLOYMENT, encode(deployment))
+    store.put(keys.COVERAGE, encode(coverage))
+    store.put(keys.UPKEEP, encode(upkeep))
+    store.put(keys.PROGRESS, encode(_progress(old)))
+
+
+def released_deployment(roster: bytes, config: ServingConfig, later_commands: Iterable[bytes]) -> Deployment:
+    """The first deployment of a prefix whose state has format 1.
+
+    Of the commands that no worker had read, a pause or a resume counts. Others had yet to be checked, and are dropped.
+    """
+    stored = _read_roster(roster)
+    paused = stored.paused
+    for message in later_commands:
+        with suppress(ValueError, RecursionError):
+            command = msgspec.json.decode(message, type=_Command)
+            paused = command.paused if command.command == "pause" else paused
+    return _as_deployment(stored, config, paused)
+
+
+def released_control_position(progress: bytes) -> int:
+    """The first command that the partition had not read."""
+    control = msgspec.msgpack.decode(progress, type=_Progress).inputs.get(CONTROL)
+    return control.position if control else 0
+
+
+def released_messages(body: msgspec.Raw) -> list[Message]:
+    """The messages in a format 1 record of the exchange topic."""
+    return list(_converted(msgspec.msgpack.decode(body, type=list[msgspec.Raw])))
+
+
+def current_entity_key(key: bytes) -> bytes | None:
+    """The format 2 key of an entity, from its key in either format. None if its id is a placeholder."""
+    by, value = keys.split(key)
+    kind, text = value[:1], value[1:].decode()
+    current = entity_key(text if kind == b"s" else float(text) if kind == b"n" else None)
+    return None if current is None else keys.entity(by, current)
+
+
+def _converted(messages: Iterable[bytes | msgspec.Raw]) -> Iterator[Message]:
+    """Queries, answers and reports are left out, since parked applications ask again."""
+    for message in messages:
+        tag = msgspec.msgpack.decode(message, type=_Tagged).tag
+        if tag == _Rerouted.__struct_config__.tag:
+            old = msgspec.msgpack.decode(message, type=_Rerouted)
+            ids = msgspec.json.decode(old.value, type=_Ids)
+            place = old.topic, old.partition, old.offset
+            yield Forwarded(
+                ids.applicant_id, old.time_ms, ids.event_id, old.mode, *place, old.timestamp, None, old.value
+            )
+        elif tag in (EntityRow.__struct_config__.tag, Forget.__struct_config__.tag):
+            for_entity = msgspec.msgpack.decode(message, type=EntityRow | Forget)
+            if entity := current_entity_key(for_entity.entity):
+                yield replace(for_entity, entity=entity)
+
+
+def _read_roster(stored: bytes) -> _Roster:
+    return msgspec.msgpack.decode(stored, type=_Roster)
+
+
+def _as_deployment(roster: _Roster, config: ServingConfig, paused: bool) -> Deployment:
+    previous, challenger = (
+        BundleRef(seat.version, seat.definitions.decode()) if seat else None
+        for seat in (roster.previous, roster.challenger)
+    )
+    return Deployment(
+        champion=BundleRef(roster.serving.version, roster.serving.definitions.decode()),
+        previous=previous,
+        challenger=challenger,
+        settings=encode_settings(config),
+        pauses=(Pause(0),) if paused else (),
+    )
+
+
+def _progress(old: _Progress) -> Progress:
+    """A replay that was still open counts as ended."""
+    inputs = {
+        topic: InputProgress(each.position, each.released_to, each.read_to, each.refused, marked_ms=old.last_mark_ms)
+        for topic, each in old.inputs.items()
+    }
+    clock = Clock(old.clock_ms, old.replayed_until_ms, old.latest_ms, old.latest_age_ms)
+    return Progress(
+        STATE_FORMAT,
+        inputs,
+        old.held_from_ms,
+        old.last_mark_ms,
+        old.last_mark_at_ms,
+        clock,
+        old.rerouting_until_ms,
+        old.parked,
+    )
+
+
+def _coverage(old: _Progress, roster: _Roster, outbox: list[Message]) -> Coverage:
+    """Format 1 had one start of coverage for all topics. A live partition tells the quiet ones since when it is."""
+    coverage = Coverage(late_starts=[LateStart(each, from_ms) for each, from_ms in roster.late_starts])
+    if old.covered_from_ms == NEVER:
+        return coverage
+    for name, topic in coverage.topics.items():
+        topic.replayed = [Span(old.covered_from_ms, END_OF_TIME if old.has_live_events else old.last_mark_ms)]
+        if name == APPLICANTS:
+            continue
+        topic.lost_here = [Span(START_OF_TIME, old.covered_from_ms)]
+        if old.has_live_events:
+            live_from_ms = max(old.covered_from_ms, min(old.last_mark_at_ms, old.latest_ms))
+            outbox.append(CoverageUpdate(name, (LiveEvent(live_from_ms, live_from_ms),) * FIRST_EVENTS))
+    return coverage
+
+
+def _take(store: Store, prefix: bytes) -> list[tuple[bytes, bytes]]:
+    """Removes and returns every entry whose key starts so."""
+    entries = store.scan(prefix, prefix[:-1] + bytes([prefix[-1] + 1]), NEVER)
+    for key, _ in entries:
+        store.delete(key)
+    return entries
