@@ -40,8 +40,9 @@ def set_up_logging(level: Level = "info", form: Format = "text") -> None:
     threading.excepthook = lambda failure: log.critical("A thread failed.", exc_info=failure.exc_value)
 
 
-def is_set_up() -> bool:
-    return any(isinstance(handler, _StandardError) for handler in logging.getLogger().handlers)
+def logs_json() -> bool:
+    formatters = (handler.formatter for handler in logging.getLogger().handlers)
+    return any(isinstance(formatter, _Formatter) and formatter.form == "json" for formatter in formatters)
 
 
 class _StandardError(logging.Handler):
@@ -84,7 +85,7 @@ class _RepeatFilter(logging.Filter):
 class _Formatter(logging.Formatter):
     def __init__(self, form: Format) -> None:
         super().__init__()
-        self._form = form
+        self.form = form
 
     def format(self, record: logging.LogRecord) -> str:
         error = record.exc_info[1] if record.exc_info else None
@@ -97,7 +98,7 @@ class _Formatter(logging.Formatter):
         if repeats := getattr(record, "repeats", 0):
             entry["message"] += f" (and {repeats} more like it since the last)"
         trace = "".join(_traceback(error, set())).rstrip() if error else None
-        if self._form == "json":
+        if self.form == "json":
             return json.dumps(entry | {"traceback": trace} if trace else entry)
         return "{time} {level} {logger}: {message}".format_map(entry) + (f"\n{trace}" if trace else "")
 

@@ -10,7 +10,13 @@ images:
 
 configMapGenerator:
   - name: kafka
-    literals: ["LENDSTREAM_BROKER=kafka.kafka.svc:9092"]
+    literals:
+      - LENDSTREAM_BROKER=kafka.kafka.svc:9092
+      # - LENDSTREAM_LOG_FORMAT=json
+      # Every pod mounts the Secret kafka-tls, if there is one. For a private CA or a client certificate:
+      # - LENDSTREAM_TLS_CA_FILE=/kafka-tls/ca.crt
+      # - LENDSTREAM_TLS_CERT_FILE=/kafka-tls/tls.crt
+      # - LENDSTREAM_TLS_KEY_FILE=/kafka-tls/tls.key
   # Its name carries a hash of the file, so a change of policy restarts the workers one by one.
   - name: policy
     files: [lendstream.toml]

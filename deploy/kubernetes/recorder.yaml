@@ -42,8 +42,10 @@ spec:
             capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: data, mountPath: /data }
+            - { name: kafka-tls, mountPath: /kafka-tls, readOnly: true }
             - { name: tmp, mountPath: /tmp }
       volumes:
+        - { name: kafka-tls, secret: { secretName: kafka-tls, optional: true, defaultMode: 288 } } # 0440
         - { name: tmp, emptyDir: {} }
   volumeClaimTemplates:
     - metadata: { name: data }

@@ -31,6 +31,8 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
           volumeMounts:
+            - { name: kafka-tls, mountPath: /kafka-tls, readOnly: true }
             - { name: tmp, mountPath: /tmp }
       volumes:
+        - { name: kafka-tls, secret: { secretName: kafka-tls, optional: true, defaultMode: 288 } } # 0440
         - { name: tmp, emptyDir: {} }

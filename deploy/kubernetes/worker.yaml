@@ -46,9 +46,11 @@ spec:
           volumeMounts:
             - { name: data, mountPath: /data }
             - { name: policy, mountPath: /config }
+            - { name: kafka-tls, mountPath: /kafka-tls, readOnly: true }
             - { name: tmp, mountPath: /tmp }
       volumes:
         - { name: policy, configMap: { name: policy } }
+        - { name: kafka-tls, secret: { secretName: kafka-tls, optional: true, defaultMode: 288 } } # 0440
         - { name: tmp, emptyDir: {} }
   volumeClaimTemplates:
     - metadata: { name: data }

@@ -3,8 +3,9 @@
 import re
 import ssl
 from typing import Any, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import FilePath, SecretStr, ValidationError, field_validator, model_validator
+from pydantic import Field, FilePath, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from lendstream.errors import UserError, describe_invalid
@@ -28,9 +29,16 @@ class KafkaSettings(BaseSettings):
     tls_cert_file: FilePath | None = None
     tls_key_file: FilePath | None = None
     tls_key_password: SecretStr | None = None
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None = None
+    # With OAUTHBEARER, the client's id and secret.
     sasl_username: str | None = None
     sasl_password: SecretStr | None = None
+    oauth_token_url: str | None = None
+    oauth_scope: str | None = None
+    # Such as Confluent Cloud's "logicalCluster=lkc-1,identityPoolId=pool-1".
+    oauth_extensions: str | None = Field(None, pattern=r"^[A-Za-z]+=[!-+\--~]+(,[A-Za-z]+=[!-+\--~]+)*$")
+    # With OAUTHBEARER, signs in to Amazon MSK with the process's AWS credentials.
+    msk_region: str | None = Field(None, pattern="^[a-z0-9-]+$")
 
     @classmethod
     def load(cls, **given: Any) -> Self:
@@ -57,10 +65,30 @@ class KafkaSettings(BaseSettings):
             raise ValueError(f"expected up to 200 letters, digits, dots, dashes and underscores; found {prefix!r}")
         return prefix
 
+    @field_validator("oauth_token_url")
+    @classmethod
+    def _check_token_url(cls, url: str | None) -> str | None:
+        if url is not None:
+            parts = urlsplit(url)
+            is_local = parts.scheme == "http" and parts.hostname in ("127.0.0.1", "::1", "localhost")
+            if not (is_local or parts.scheme == "https") or not parts.hostname or "@" in parts.netloc:
+                raise ValueError("expected an https address with no user in it, as the client's secret is sent there")
+        return url
+
     @model_validator(mode="after")
     def _check_credentials(self) -> Self:
         sasl = {name: getattr(self, name) for name in ("sasl_mechanism", "sasl_username", "sasl_password")}
-        if any(sasl.values()) and (missing := [name for name, value in sasl.items() if not value]):
+        token_sources = [source for source in (self.oauth_token_url, self.msk_region) if source]
+        if len(token_sources) != (1 if self.sasl_mechanism == "OAUTHBEARER" else 0):
+            raise ValueError(
+                "LENDSTREAM_SASL_MECHANISM=OAUTHBEARER goes with one of LENDSTREAM_OAUTH_TOKEN_URL and "
+                "LENDSTREAM_MSK_REGION"
+            )
+        if (
+            not self.msk_region
+            and any(sasl.values())
+            and (missing := [name for name, value in sasl.items() if not value])
+        ):
             raise ValueError(f"SASL needs a mechanism, a username and a password; set LENDSTREAM_{missing[0].upper()}")
         if self.tls_key_file and not self.tls_cert_file:
             raise ValueError("a TLS key needs its certificate; set LENDSTREAM_TLS_CERT_FILE")
@@ -114,21 +142,33 @@ class KafkaSettings(BaseSettings):
             ) from None
         return context
 
+    def sasl_extensions(self) -> dict[str, str]:
+        return dict(pair.split("=", 1) for pair in self.oauth_extensions.split(",")) if self.oauth_extensions else {}
+
     def kafka_python(self) -> dict[str, Any]:
         """Keyword arguments for any kafka-python client."""
+        return self._client_arguments(is_async=False)
+
+    def aiokafka(self) -> dict[str, Any]:
+        """Keyword arguments for any aiokafka client."""
+        return self._client_arguments(is_async=True)
+
+    def _client_arguments(self, *, is_async: bool) -> dict[str, Any]:
         arguments: dict[str, Any] = {
             "bootstrap_servers": self.servers,
             "security_protocol": self.security_protocol,
             "ssl_context": self.ssl_context(),
         }
-        if self.sasl_password:
+        if self.sasl_mechanism == "OAUTHBEARER":
+            # Imported here, as it loads both client libraries.
+            from lendstream.config.oauth import AiokafkaProvider, KafkaPythonProvider
+
+            provider = AiokafkaProvider(self) if is_async else KafkaPythonProvider(self)
+            arguments |= {"sasl_mechanism": self.sasl_mechanism, "sasl_oauth_token_provider": provider}
+        elif self.sasl_password:
             arguments |= {
                 "sasl_mechanism": self.sasl_mechanism,
                 "sasl_plain_username": self.sasl_username,
                 "sasl_plain_password": self.sasl_password.get_secret_value(),
             }
         return arguments
-
-    def aiokafka(self) -> dict[str, Any]:
-        """Keyword arguments for any aiokafka client, which spells them as kafka-python does."""
-        return self.kafka_python()

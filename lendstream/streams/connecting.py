@@ -18,6 +18,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 from kafka import KafkaAdminClient
 
 from lendstream.config.kafka import KafkaSettings
+from lendstream.config.oauth import tokens_for
 from lendstream.errors import UserError
 
 CONNECT_TIMEOUT_MS = 4000
@@ -53,6 +54,12 @@ def connect(client: Callable[..., Client], settings: KafkaSettings, **options: A
     if settings.sasl_mechanism and logging.getLogger("kafka").isEnabledFor(logging.DEBUG):
         # Its debug log holds the password, in the configuration and in the bytes on the wire.
         logging.getLogger("kafka").setLevel(logging.INFO)
+    if settings.sasl_mechanism == "OAUTHBEARER":
+        # Fetched first, since the client would hide a failure behind a time-out.
+        try:
+            tokens_for(settings).get()
+        except UserError as error:
+            raise KafkaUnavailableError(str(error)) from None
     logged, log = _ConnectionErrors(), logging.getLogger("kafka.net.manager")
     log.addHandler(logged)
     try:

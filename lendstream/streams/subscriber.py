@@ -12,7 +12,8 @@ from lendstream.config.kafka import CHANGELOG, KafkaSettings
 from lendstream.errors import UserError, describe_invalid
 from lendstream.events import OUTPUT_SCHEMAS
 from lendstream.events.topics import BUNDLES, EXCHANGE
-from lendstream.streams.follower import GroupFollower, Message
+from lendstream.streams.follower import Message
+from lendstream.streams.group_follower import GroupFollower
 from lendstream.streams.reading import Reader
 from lendstream.streams.topics import ALL_TOPICS
 

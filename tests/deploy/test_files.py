@@ -108,6 +108,7 @@ def test_the_manifests_fit_the_kubernetes_schemas_and_run_real_commands():
             mounts = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
             claims = [claim["metadata"] for claim in manifest["spec"].get("volumeClaimTemplates", ())]
             assert mounts.keys() == {volume["name"] for volume in template["spec"]["volumes"] + claims}
+            assert mounts["kafka-tls"] == "/kafka-tls"
             assert template["spec"]["securityContext"]["runAsNonRoot"]
             check_container(container["args"], mounts.values(), [one["name"] for one in container.get("env", ())])
             commands.add(container["args"][0])

@@ -1,11 +1,14 @@
 """Lendstream installed outside its checkout."""
 
+import pkgutil
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from lendstream.cli import TASKS, commands
 
 ROOT = Path(__file__).parents[2]
 
@@ -19,6 +22,11 @@ def test_help_loads_nothing_heavy(tmp_path):
     shown = run(sys.executable, "-c", script, cwd=tmp_path).stdout.split()
     assert {"worker", "train", "demo"} <= set(shown)
     assert not {"torch", "faust", "polars", "numpy", "pydantic", "kafka"} & set(shown)
+
+
+def test_every_command_is_under_one_task():
+    modules = [module.name.rstrip("_") for module in pkgutil.iter_modules(commands.__path__)]
+    assert sorted(name for names in TASKS.values() for name in names) == sorted(modules)
 
 
 def test_the_wheel_holds_every_file_and_a_subscriber_needs_no_extra(tmp_path):

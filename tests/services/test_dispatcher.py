@@ -10,6 +10,7 @@ from lendstream.events import DeadLetter, Intervention
 from lendstream.events.control import Pause
 from lendstream.history.reader import History
 from lendstream.simulator.kafka_replay import publish_history
+from lendstream.streams.dead_letters import resubmit
 from lendstream.streams.publishing import open_publisher, send_command
 from lendstream.streams.subscriber import Subscriber
 from lendstream.times import SECOND_MS, format_time, now_ms
@@ -25,8 +26,10 @@ class Bench:
     def __init__(self, settings, webhook):
         self.settings, self.webhook = settings, webhook
 
-    def dispatcher(self, *arguments):
-        return running("dispatch", self.settings, "--url", self.webhook.url, "--backoff", "0.05", *arguments)
+    def dispatcher(self, *arguments, backoff="0.05", **options):
+        return running(
+            "dispatch", self.settings, "--url", self.webhook.url, "--backoff", backoff, *arguments, **options
+        )
 
     def issue(self, *interventions, **options):
         produce(self.settings, "interventions", *interventions, **options)
@@ -154,6 +157,57 @@ def test_a_pause_stops_contacts_but_not_staff_alerts(bench):
     send_command(bench.settings, Pause(paused=False))
     bench.issue(intervention("resumed"))
     assert bench.receipts("resumed") == [("delivered", None, 1)]
+
+
+def test_a_refusal_behind_an_open_transaction_is_waited_for(bench):
+    with transactions(bench.settings) as write:
+        write("applicants", event(applicant_id="someone else"), end=None)
+        produce(bench.settings, "applicants", event(applicant_id="hidden", consent={"sms": False}))
+        bench.issue(intervention("hidden", applicant_id="hidden"))
+        in_progress = "lendstream_deliveries_in_progress 1.0"
+        wait_until(lambda: in_progress in httpx.get(f"{bench.service.url}/metrics").text, "the delivery to start")
+        write.producer.abort_transaction()
+    assert bench.receipts("hidden") == [("skipped", "opted out", 0)]
+
+
+def test_an_outage_is_outlasted_on_one_connection_with_both_secrets(idle_bench):
+    bench, new_secret = idle_bench, "whsec_" + "bmV3IG9uZSEh" * 3
+    bench.webhook.script |= {"outlasting": [404] * 12, "expiring": [404] * 999}
+    bench.issue(intervention("outlasting"))
+    with bench.dispatcher(
+        backoff="0.0005", environment={"LENDSTREAM_WEBHOOK_SECRET": f"{WEBHOOK_SECRET} {new_secret}"}
+    ):
+        assert bench.receipts("outlasting") == [("delivered", None, 13)]
+        bench.issue(intervention("expiring", expires=format_time(now_ms() + 2 * SECOND_MS)))
+        [(status, reason, _)] = bench.receipts("expiring")
+    assert status == "failed"
+    assert "expire" in reason
+    calls = bench.webhook.calls["outlasting"]
+    assert len({call.client_port for call in calls}) == 1
+    for secret in WEBHOOK_SECRET, new_secret:
+        assert Verifier(secret).verify(calls[0].body, calls[0].headers)["id"] == "outlasting"
+
+
+def test_gone_stops_the_dispatcher_and_a_failed_delivery_can_be_sent_again(idle_bench):
+    bench, calls = idle_bench, idle_bench.webhook.calls
+    bench.webhook.script["nudge"] = [410, 404]
+    bench.issue(intervention("nudge"))
+    with bench.dispatcher() as stopped:
+        assert stopped.process.wait(60) == 1
+        assert "410 Gone" in stopped.log
+
+    def statuses():
+        return [json.loads(record.value)["status"] for record in records_of(bench.settings, "deliveries")]
+
+    with bench.dispatcher("--attempts", "1"):
+        assert bench.receipts("nudge") == [("failed", "HTTP 404", 1)]
+        assert len(resubmit(bench.settings, None).sent) == 1
+        wait_until(lambda: statuses() == ["failed", "resubmitted", "delivered"], statuses)
+        resubmit(bench.settings, None)
+        bench.issue(intervention("next"))
+        wait_until(lambda: calls["next"], "the next call")
+    assert len(calls["nudge"]) == 3
+    assert len(records_of(bench.settings, "interventions")) == 2
 
 
 def test_a_kill_repeats_only_the_call_under_way_and_a_stop_repeats_none(idle_bench):

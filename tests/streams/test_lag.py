@@ -7,7 +7,7 @@ from lendstream.cli import main
 from lendstream.streams.connecting import open_admin
 from lendstream.streams.lag import LagMeter, measure_lag
 from lendstream.times import HOUR_MS, now_ms
-from tests.support.kafka import kafka_arguments, produce, transactions
+from tests.support.kafka import eventually, kafka_arguments, produce, transactions
 
 pytestmark = pytest.mark.kafka
 
@@ -38,9 +38,18 @@ def test_markers_and_aborted_records_are_no_lag(kafka_settings):
     with transactions(kafka_settings) as write:
         write("exchange", b"1", b"2")
         write("exchange", b"3", end="abort")
-        write("exchange", b"4", end=None)
         commit(kafka_settings, "exchange", 2)
-        assert behind(measure_lag(kafka_settings)) == {}
+        eventually(lambda: behind(measure_lag(kafka_settings)) == {})
+
+
+@pytest.mark.parametrize("topic", ["activity", "credit-scores"])
+def test_what_an_open_transaction_hides_is_lag(kafka_settings, topic):
+    with transactions(kafka_settings) as write:
+        write(topic, b"open", end=None)
+        produce(kafka_settings, topic, b"1", b"2")
+        lags = measure_lag(kafka_settings)
+    assert behind(lags) == {(topic, 0): 3}
+    assert max(lag.seconds for lag in lags) > 0
 
 
 def test_the_command_tells_of_input_lost_to_retention(kafka_settings, capsys):

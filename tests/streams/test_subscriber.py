@@ -59,6 +59,16 @@ def test_a_group_goes_on_after_what_was_handled(kafka_settings):
     assert ids(kafka_settings, group=group) == []
 
 
+def test_a_group_that_starts_at_the_end_loses_nothing_of_a_quiet_partition(kafka_settings):
+    group = kafka_settings.topic("crm")
+    produce(kafka_settings, TOPIC, dropoff_score("old"), partition=1)
+    with Subscriber(DropoffScore, kafka_settings, group=group, from_start=False) as scores:
+        produce(kafka_settings, TOPIC, dropoff_score("busy"), partition=0)
+        assert next(iter(scores)).id == "busy"
+    produce(kafka_settings, TOPIC, dropoff_score("while stopped"), partition=1)
+    assert ids(kafka_settings, group=group, from_start=False) == ["while stopped"]
+
+
 def test_a_waiting_member_saves_its_position_in_every_partition(kafka_settings):
     group = kafka_settings.topic("crm")
     for partition in 0, 1:

@@ -1,8 +1,10 @@
 from dataclasses import replace
 
 import pytest
+from kafka import KafkaAdminClient
 
 from lendstream.cli import main
+from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
 from lendstream.simulator.broker import free_port
 from lendstream.streams import topics
@@ -76,6 +78,31 @@ def test_a_changelog_with_fewer_replicas_than_the_inputs_is_refused(kafka_settin
     replicated = {name: replace(topic, replicas=1 if name == "changelog" else 3) for name, topic in found.items()}
     with pytest.raises(UserError, match="changelog has 1 replicas; expected 3"):
         topics._check_replicas(kafka_settings, replicated)
+
+
+def test_three_replicas_need_two_in_sync():
+    topic = topics.Topic("id", 1, 3, {"min.insync.replicas": "1"})
+    with pytest.raises(UserError, match=r"min.insync.replicas=1; expected at least 2"):
+        topics.check_settings(KafkaSettings(), "activity", topic)
+    topics.check_settings(KafkaSettings(), "activity", replace(topic, replicas=2))
+
+
+def test_a_setting_that_a_provider_fixes_is_left_to_it(bare_settings, monkeypatch):
+    create_topics, fixed = KafkaAdminClient.create_topics, {"segment.bytes", "unclean.leader.election.enable"}
+
+    def as_a_provider(admin, wanted, **options):
+        """The broker itself refuses a value that it cannot read."""
+        spoilt = {
+            name: topic | {"configs": {key: "?" if key in fixed else value for key, value in topic["configs"].items()}}
+            for name, topic in wanted.items()
+        }
+        return create_topics(admin, spoilt, **options)
+
+    monkeypatch.setattr(KafkaAdminClient, "create_topics", as_a_provider)
+    config = ensure_topics(bare_settings, partitions=1).topics["changelog"].config
+    assert config["cleanup.policy"] == "compact"
+    assert config["max.message.bytes"] == "8388608"
+    assert config["segment.bytes"] == str(2**30)
 
 
 def test_a_missing_broker_gives_one_line():

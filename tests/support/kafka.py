@@ -105,7 +105,7 @@ def as_bytes(message):
 
 @contextmanager
 def transactions(settings):
-    """Yields `write(topic, *messages, end="commit")`. An `end` of None leaves the transaction open."""
+    """Yields `write(topic, *messages, end="commit")`. An `end` of None leaves it open, to `write.producer`."""
     with open_producer(settings, transactional_id=uuid.uuid4().hex) as producer:
         producer.init_transactions()
 
@@ -116,6 +116,7 @@ def transactions(settings):
             if end:
                 getattr(producer, f"{end}_transaction")()
 
+        write.producer = producer
         yield write
 
 

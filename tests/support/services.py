@@ -59,12 +59,14 @@ class Call(NamedTuple):
     headers: dict
     body: bytes
     at: float
+    client_port: int
 
 
 class Webhook(ThreadingHTTPServer):
     """Answers 200, unless `script[id]` has a next answer: a status, (status, headers), or a function giving one."""
 
     request_queue_size = 256
+    block_on_close = False
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -82,10 +84,14 @@ class Webhook(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
     def do_POST(self):
         body = self.rfile.read(int(self.headers["content-length"]))
         message_id = json.loads(body)["id"]
-        self.server.calls[message_id].append(Call(self.path, dict(self.headers), body, time.monotonic()))
+        self.server.calls[message_id].append(
+            Call(self.path, dict(self.headers), body, time.monotonic(), self.client_address[1])
+        )
         answer = self.server.script[message_id].pop(0) if self.server.script[message_id] else 200
         answer = answer() if callable(answer) else answer
         status, headers = answer if isinstance(answer, tuple) else (answer, {})
@@ -93,7 +99,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_response(status)
             for name, value in headers.items():
                 self.send_header(name, value)
+            self.send_header("Content-Length", "2")
             self.end_headers()
+            self.wfile.write(b"ok")
 
     def log_message(self, *_):
         pass

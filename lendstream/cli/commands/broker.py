@@ -1,14 +1,20 @@
+import logging
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter, validators
 
+from lendstream.cli.log_options import DEFAULT_LOGS, LogOptions
+
+log = logging.getLogger(__name__)
+
 
 def run(
     *,
     port: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=65535))] = 9092,
     data_dir: Path = Path("kafka-data"),
+    logs: LogOptions = DEFAULT_LOGS,
 ) -> None:
     """Run a local Apache Kafka on loopback until stopped.
 
@@ -21,10 +27,10 @@ def run(
     data_dir
         The folder that keeps the topics between runs.
     """
-    from lendstream._util.progress import notice
+    logs.set_up()
     from lendstream.simulator.broker import LocalBroker
 
-    notice("Starting Apache Kafka...")
+    log.info("Starting Apache Kafka...")
     with LocalBroker(data_dir, port) as broker, suppress(KeyboardInterrupt):
-        notice(f"Kafka is ready at {broker.address}, with its log in {broker.log_file}. Ctrl-C stops it.")
+        log.info("Kafka is ready at %s, with its log in %s. Ctrl-C stops it.", broker.address, broker.log_file)
         broker.wait()

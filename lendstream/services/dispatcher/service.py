@@ -21,7 +21,8 @@ from lendstream.services.dispatcher.suppression import MEMORY_MS, WATCHED_TOPICS
 from lendstream.services.dispatcher.webhook import Webhook
 from lendstream.services.views import keep_updated
 from lendstream.streams.connecting import KafkaUnavailableError
-from lendstream.streams.follower import Follower, GroupFollower, Message
+from lendstream.streams.follower import Follower, Message
+from lendstream.streams.group_follower import GroupFollower
 from lendstream.streams.publishing import Producer
 from lendstream.streams.topics import check_topics
 
