@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import json
 import zipfile
 from datetime import date
 
@@ -13,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lendstream.errors import UserError
+from lendstream.history.reader import History
 
 MAPPING = """
 time_zone = "UTC"
@@ -85,6 +87,11 @@ def test_derived_ids_never_change(clean):
     assert [row[0] for row in clean] == ["d008d18f4732a6d9b56d", "5b03dd3f47dc4adff676"]
 
 
+PAIRS = "".join(
+    json.dumps(row | {"params": [{"key": "sum", "value": {"string_value": None, "double_value": amount}}]}, default=str)
+    + "\n"
+    for row, amount in zip(TYPED.drop("amount").to_dicts(), TYPED["amount"], strict=True)
+)
 VARIANTS = {
     "semicolons and decimal commas": ("csv", SEMICOLONS, ""),
     "tabs": ("tsv", CLEAN.replace(",", "\t"), ""),
@@ -106,7 +113,11 @@ VARIANTS = {
     "parquet": ("parquet", saved(TYPED.write_parquet), ""),
     "keys in two spellings": ("jsonl", TYPED.write_ndjson().replace("amount", "Amount", 1), ""),
     "json lines": ("jsonl", TYPED.write_ndjson(), ""),
+    "json array": ("json", "\n" + TYPED.write_json().replace("},", "},\n"), ""),
+    "keys and values": ("jsonl", PAIRS, "derive.amount = '\"params.sum\"'"),
     "xes": ("xes", XES, ""),
+    "footer": ("csv", CLEAN.replace("\n008", "\nOthers,,,\n008") + '"Total: 1,230"\n', 'skip = ["Total", "Others"]'),
+    "xlsx footer": ("xlsx", workbook(loans=[*SHEET, ["Total", None, 1230.5]]), 'skip = "Total"'),
 }
 
 
@@ -126,6 +137,39 @@ def test_nested_keys_are_joined_by_dots(imported, clean):
     mapping = MAPPING.format("").replace('"number"', '{ kind = "number", column = "terms.amount" }')
     for files in ({"loans.jsonl": nested.write_ndjson()}, {"loans.parquet": saved(nested.write_parquet)}):
         assert imported(mapping, files).rows("applications") == clean
+
+
+@pytest.mark.parametrize("name", ["loans.csv", "loans.xlsx"])
+def test_a_file_with_no_header(imported, clean, name):
+    files = {name: CLEAN.split("\n", 1)[1] if name.endswith("csv") else workbook(loans=TYPED.rows())}
+    mapping = MAPPING.replace('"loan_id"', '"#1"').replace('"applied"', '"#2"')
+    for kind, column in [("number", "#3"), ("text", "#4")]:
+        mapping = mapping.replace(f'"{kind}"', f'{{{{ kind = "{kind}", column = "{column}" }}}}')
+    with pytest.raises(UserError, match=r"row 1 looks like data.*`header_row`"):
+        imported(mapping.format(""), files)
+    assert imported(mapping.format("header_row = 0"), files).rows("applications") == clean
+
+
+JOINED = MAPPING.format('join.bureau = { on = "loan_id", to = "ref" }').replace(
+    '"number"', '{ kind = "number", column = "bureau.debt" }'
+)
+JOINED += '[tables.bureau]\nfile = "bureau.csv"\ndecimal = ","\nmissing = -1\n'
+
+
+def test_a_joined_table_is_read_by_its_own_settings(imported):
+    files = {"loans.csv": CLEAN + "009,2024-03-01,5,\n", "bureau.csv": "ref;debt\n008;-1\n007;1.200\nNA;1\nNA;2\n"}
+    result = imported(JOINED, files)
+    assert [row["amount"] for row in result.table("applications")["attributes"]] == [1200, None, None]
+    assert result.findings.tables[0].matches == {"bureau": 2}
+    assert History.open(result.path).missing == {"applications": {"amount": [-1]}}
+
+
+@pytest.mark.parametrize(
+    ("bureau", "message"), [("007;1\n007;2\n", r"bureau\.csv row 3.*this key too"), ("7;1\n", "no row has a match")]
+)
+def test_a_doubtful_join_is_refused(imported, bureau, message):
+    with pytest.raises(UserError, match=message):
+        imported(JOINED, {"loans.csv": CLEAN, "bureau.csv": "ref;debt\n" + bureau})
 
 
 REFUSALS = {
@@ -178,7 +222,9 @@ def test_quoted_text_survives_any_separator(imported, purposes, separator):
 
 @settings(max_examples=60)
 @given(
-    st.sampled_from(["semicolons and decimal commas", "gzip", "zip", "xlsx beside notes", "json lines", "xes"]),
+    st.sampled_from(
+        ["semicolons and decimal commas", "gzip", "zip", "xlsx beside notes", "json lines", "json array", "xes"]
+    ),
     st.data(),
 )
 def test_a_damaged_file_gives_rows_or_a_message(imported, variant, data):

@@ -136,6 +136,7 @@ def test_any_text_is_a_whole_day_or_nothing(text, order):
         (["1,234", "0.5", "12,34,567", "1'000.5"], "", [1234, 0.5, 1234567, 1000.5]),
         (["1.234", "1.234.567"], "", [1234, 1234567]),
         (["1.234"], 'decimal = "."', [1.234]),
+        (["($12.50)", "+ £1,100.00", "- £3", "$(4)"], 'strip = ["$", "£"]', [-12.5, 1100, -3, -4]),
         (["1.234"], 'decimal = ","', [1234]),
     ],
 )
@@ -169,6 +170,12 @@ def test_a_decimal_comma_never_applies_to_real_numbers(imported):
     ]
     with pytest.raises(UserError, match="decimal"):
         imported(mapping, {"t.jsonl": '{"id": 1, "amount": 1.234}'})
+
+
+def test_a_formula_sees_numbers_without_their_signs(read):
+    setting = 'strip = "$"\nderive.twice = "2 * CAST(value AS DOUBLE)"'
+    table = read(["$1,200.50", "($3)", "4"], setting, "{ value = 2024-01-01T00:00:00Z }", 'attributes.twice = "number"')
+    assert [row["twice"] for row in table["attributes"]] == [2401, -6, 8]
 
 
 def test_flags_and_texts(read_as):

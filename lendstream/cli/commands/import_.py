@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from typing import Literal
 
 
 def run(
@@ -11,6 +12,7 @@ def run(
     dry_run: bool = False,
     draft: bool = False,
     encoding: str = "utf-8",
+    format: Literal["csv", "xlsx", "parquet", "jsonl", "xes"] | None = None,
     overwrite: bool = False,
 ) -> None:
     """Turn your own files (CSV, xlsx, Parquet, JSON Lines, XES) into a history.
@@ -32,13 +34,15 @@ def run(
         Draft a mapping from the files.
     encoding
         With --draft, the encoding of text files.
+    format
+        With --draft, the files' format, if their names do not tell it.
     overwrite
         Replace the output if it exists.
     """
     from lendstream.errors import UserError
 
     if draft and paths:
-        _draft(paths, out, data, encoding, overwrite)
+        _draft(paths, out, data, encoding, format, overwrite)
     elif len(paths) != 1 or paths[0].suffix.lower() != ".toml":
         raise UserError(
             "Expected one mapping file, ending in .toml. To draft one, run: lendstream import --draft FILE..."
@@ -52,14 +56,16 @@ def run(
         _import(paths[0], data, out, dry_run=False, overwrite=overwrite)
 
 
-def _draft(paths: tuple[Path, ...], out: Path | None, data: Path | None, encoding: str, overwrite: bool) -> None:
+def _draft(
+    paths: tuple[Path, ...], out: Path | None, data: Path | None, encoding: str, format: str | None, overwrite: bool
+) -> None:
     from lendstream._util.atomic_write import atomic_write
     from lendstream.errors import UserError
     from lendstream.history.mapping.draft import draft_mapping
 
     if out is not None and out.suffix.lower() != ".toml":
         raise UserError(f"With --draft, --out is the mapping to write. Expected a name ending in .toml, found {out}.")
-    text = draft_mapping(paths, data or (out.parent if out else Path()), encoding)
+    text = draft_mapping(paths, data or (out.parent if out else Path()), encoding, format)
     if out is None:
         print(text, end="")
         return

@@ -8,22 +8,11 @@ from dataclasses import dataclass
 import polars as pl
 
 from lendstream.events.inputs import MAX_ID_LENGTH
-from lendstream.events.values import FLAGS, NO_VALUE, NULLS, Scalar, UnreadableError, as_flag, comparable, fold, matches
+from lendstream.events.values import FLAGS, NO_VALUE, NULLS, UnreadableError, as_flag, fold, matches
 from lendstream.history.columns import Kind, holds_code, is_spelling, is_word
 from lendstream.history.mapping.field_sources import Source
 from lendstream.history.mapping.loading import Table, cell, without_missing
-
-_SPACES = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
-
-
-def _spelling(decimal: str, thousands: str) -> str:
-    # As in 12,34,567.
-    lakhs = "(,[0-9]{2})*" if thousands == "," else ""
-    grouped = f"[1-9][0-9]{{0,2}}{lakhs}([{thousands}{_SPACES}][0-9]{{3}})+"
-    return f"^[+-]?(([0-9]+|{grouped})([{decimal}][0-9]*)?|[{decimal}][0-9]+)([eE][+-]?[0-9]+)?$"
-
-
-_SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
+from lendstream.history.mapping.numbers import SPELLINGS, number_codes, read_numbers, without_signs
 
 
 def cells_match(text: pl.Series, choices: list[str]) -> pl.Series:
@@ -112,13 +101,13 @@ class Cells:
             return text
         if kind == "flag":
             return self.flags([column], text)
-        decimal = "." if column in self.table.computed else self.decimal
+        decimal = self.table.decimal_for(column) or self.decimal
         if decimal == "," and self.table.typed:
             doubtful = text.str.contains(r"^[+-]?[0-9]+\.[0-9]+$")
             self.refuse(
                 [column], doubtful, "a decimal comma", 'If the cells hold numbers, set decimal = "." for this table.'
             )
-        values = read_numbers(text, decimal, self.table.settings.strip)
+        values = read_numbers(text, decimal, self.table.settings_for(column).strip)
         self.refuse(
             [column],
             values.is_null() & has_value(text),
@@ -139,43 +128,15 @@ class Cells:
         return values
 
 
-def _bare(text: pl.Expr, strip: list[str]) -> pl.Expr:
-    text = text.str.replace("\N{MINUS SIGN}", "-", literal=True)
-    return text.str.replace_many(strip, [""] * len(strip)).str.strip_chars() if strip else text
-
-
-def read_numbers(text: pl.Series, decimal: str, strip: list[str]) -> pl.Series:
-    """Reads what `values.as_number` does, and thousands marks and signs too. Null where a cell is no such number."""
-    bare = _bare(pl.col("text"), strip)
-    digits = bare.str.replace_all(f"[^0-9eE+\\-{decimal}]", "").str.replace(",", ".", literal=True)
-    value = digits.cast(pl.Float64, strict=False)
-    return (
-        text.to_frame("text")
-        .select(pl.when(bare.str.contains(_SPELLINGS[decimal]) & value.is_finite()).then(value))
-        .to_series()
-    )
-
-
-def number_codes(codes: list[str], decimal: str) -> list[Scalar]:
-    """The missing codes of a number, as a live event would hold them: -9999 for "-9.999,00"."""
-    numbers = read_numbers(pl.Series(codes, dtype=pl.String), decimal, [])
-    read = (comparable(code) if number is None else number for code, number in zip(codes, numbers, strict=True))
-    return [
-        int(code) if isinstance(code, float) and code.is_integer() and abs(code) < 2**53 else code
-        for code in read
-        if code is not None
-    ]
-
-
 def decimal_mark(table: Table, columns: Collection[str]) -> str:
     """The mark that the table's numbers bear out. Raises if they read differently under each."""
-    columns = [column for column in dict.fromkeys(columns) if column not in table.computed]
-    if table.settings.decimal or not columns:
+    columns = [column for column in dict.fromkeys(columns) if not table.decimal_for(column)]
+    if not columns:
         return table.settings.decimal or "."
-    texts = {column: _bare(pl.col(cell(column)), table.settings.strip) for column in columns}
+    texts = {column: without_signs(pl.col(cell(column)), table.settings_for(column).strip) for column in columns}
     fits = {
         mark: pl.sum_horizontal(text.str.contains(pattern).sum().cast(pl.Int64) for text in texts.values())
-        for mark, pattern in _SPELLINGS.items()
+        for mark, pattern in SPELLINGS.items()
     }
     points, commas = table.rows.select(**fits).collect().row(0)
     if points != commas:

@@ -2,10 +2,13 @@
 
 import csv
 import io
+import threading
+import weakref
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
+from typing import IO, NamedTuple
 
 import clevercsv
 import polars as pl
@@ -13,35 +16,43 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from lendstream.errors import UserError
-from lendstream.history.mapping.files import File, header_index, locate
+from lendstream.history.mapping.files import Batch, File, find_header, locate, without_skipped
 from lendstream.history.mapping.schema import TableSettings
 
 _HEAD_ROWS = 50
 _BLOCK_BYTES = 4 << 20
+_RELEASE_SECONDS = 2
 _SEPARATORS = (",", ";", "\t", "|")
 _QUOTING = "A cell that holds the separator or a line break needs quotes around it, and a quote in it is doubled."
 _UNCLOSED = f"a quote is not closed where its cell ends, or a row is over 4 MB. {_QUOTING}"
 
 
-def read_delimited(
-    file: File, settings: TableSettings, wanted: Collection[str] | None
-) -> Iterator[tuple[pl.Series, dict[str, pl.Series]]]:
+class _Row(NamedTuple):
+    cells: list[str]
+    last_line: int
+
+
+def read_delimited(file: File, settings: TableSettings, wanted: Collection[str] | None) -> Iterator[Batch]:
     lines, separator = _head(file, settings), separator_of(file, settings)
-    head = list(_parse(file, lines, separator, strict=False)) or [([], 0)]
-    header_row = settings.header_row or header_index([cells for cells, _ in head], wanted or ()) + 1
-    if header_row > len(head) or not any(head[header_row - 1][0]):
+    head = list(_parse(file, lines, separator, strict=False)) or [_Row([], 0)]
+    header_row = settings.header_row
+    if header_row is None:
+        header_row = find_header(file.path, [row.cells for row in head], wanted)
+    if header_row == 0:
+        header = _Row([""] * max(len(row.cells) for row in head), 0)
+    elif header_row > len(head) or not any((header := head[header_row - 1]).cells):
         raise UserError(f"{file.path} has no header in row {header_row}. Expected a row of column names.")
-    header, header_lines = head[header_row - 1]
-    positions = locate(file.path, header, wanted, ", or set `separator` or `header_row`")
-    if len(lines) == header_lines:
+    positions = locate(file.path, header.cells, wanted, ", or set `separator` or `header_row`")
+    if len(lines) == header.last_line:
         return
-    last_row, blank_rows, has_line_breaks = header_row, list[int](), False
-    for batch in _batches(file, settings.encoding, separator, len(header), header_lines, blank_rows):
-        rows = pl.int_range(last_row + 1, last_row + 1 + len(batch) + len(blank_rows), eager=True)
-        rows = rows.filter(~rows.is_in(blank_rows))[: len(batch)]
+    last_row, passed_over, has_line_breaks = header_row, list[int](), False
+    for table in _tables(file, settings, separator, header, passed_over):
+        rows = pl.int_range(last_row + 1, last_row + 1 + len(table) + len(passed_over), eager=True)
+        rows = rows.filter(~rows.is_in(passed_over))[: len(table)]
         last_row = rows[-1]
-        has_line_breaks |= any(column.str.contains("[\r\n]").any() for column in batch)
-        yield rows, {name: batch.to_series(at) for name, at in positions.items()}
+        has_line_breaks |= any(column.str.contains("[\r\n]").any() for column in table)
+        batch = Batch(rows, {name: table.to_series(at) for name, at in positions.items()})
+        yield without_skipped(file, batch, table.to_series(0), settings.skip)
     if has_line_breaks:
         # Arrow lets a stray quote swallow the rows after it. The slower, strict reader does not.
         with _text(file, settings) as text:
@@ -72,49 +83,75 @@ def _head(file: File, settings: TableSettings) -> list[str]:
     return lines
 
 
-def _parse(file: File, lines: Iterable[str], separator: str, *, strict: bool) -> Iterator[tuple[list[str], int]]:
-    """Each row's cells, and the number of its last line."""
+def _parse(file: File, lines: Iterable[str], separator: str, *, strict: bool) -> Iterator[_Row]:
     csv.field_size_limit(_BLOCK_BYTES)
     reader, row = csv.reader(lines, delimiter=separator, strict=strict), 1
     try:
         for cells in reader:
-            yield cells, reader.line_num
+            yield _Row(cells, reader.line_num)
             row += 1
     except csv.Error:
         raise UserError(f"{file.path} row {row:,}: {_UNCLOSED}") from None
 
 
-def _batches(
-    file: File, encoding: str, separator: str, width: int, skipped_lines: int, blank_rows: list[int]
+class _ArrowSource:
+    """Both the stream and the handler of ragged rows that Arrow is given, so that one object shows when it is done."""
+
+    closed = False
+
+    def __init__(self, stream: IO[bytes], on_ragged: Callable[[arrow_csv.InvalidRow], str]) -> None:
+        self.read, self._on_ragged = stream.read, on_ragged
+
+    def __call__(self, row: arrow_csv.InvalidRow) -> str:
+        return self._on_ragged(row)
+
+    def close(self) -> None:
+        """The file's owner closes it."""
+
+
+def _tables(
+    file: File, settings: TableSettings, separator: str, header: _Row, passed_over: list[int]
 ) -> Iterator[pl.DataFrame]:
-    """The rows below the header. Blank ones of another width are only noted in `blank_rows`."""
+    """The rows below the header. Those of another width that are blank or skipped are noted in `passed_over`."""
     ragged: list[arrow_csv.InvalidRow] = []
 
     def on_ragged(row: arrow_csv.InvalidRow) -> str:
-        if row.text.strip(f"{separator} \t\r\n\x1a"):
+        if row.text.lstrip('" ').startswith(tuple(settings.skip)):
+            file.skipped_rows.append(row.number)
+        elif row.text.strip(f"{separator} \t\r\n\x1a"):
             ragged.append(row)
             return "error"
-        blank_rows.append(row.number)
+        passed_over.append(row.number)
         return "skip"
 
-    names = [str(at) for at in range(width)]
+    released, failure = threading.Event(), None
+    source = _ArrowSource(file.stream, on_ragged)
+    weakref.finalize(source, released.set)
+    names = [str(at) for at in range(len(header.cells))]
     reading = arrow_csv.ReadOptions(
-        use_threads=False, block_size=_BLOCK_BYTES, skip_rows=skipped_lines, column_names=names, encoding=encoding
+        use_threads=False,
+        block_size=_BLOCK_BYTES,
+        skip_rows=header.last_line,
+        column_names=names,
+        encoding=settings.encoding,
     )
     parsing = arrow_csv.ParseOptions(
-        delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_ragged
+        delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=source
     )
     as_text = arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
     try:
-        yield from (
-            pl.DataFrame(batch) for batch in arrow_csv.open_csv(file.stream, reading, parsing, as_text) if len(batch)
-        )
+        yield from map(pl.DataFrame, filter(len, arrow_csv.open_csv(source, reading, parsing, as_text)))
     except pa.ArrowInvalid as error:
-        if ragged:
-            raise UserError(
-                f"{file.path} row {ragged[0].number}: expected {width} cells like the header, found "
-                f"{ragged[0].actual_columns} in {ragged[0].text[:100]!r}. Mend or remove the row. {_QUOTING}"
-            ) from None
-        if "UTF8" in str(error):
-            raise UnicodeError from None
-        raise UserError(f"{file.path}: {_UNCLOSED}") from None
+        failure = str(error)
+    finally:
+        # Arrow reads ahead in a thread of its own, which aborts the process if it still calls Python at exit.
+        del source, parsing
+        released.wait(_RELEASE_SECONDS)
+    if ragged:
+        raise UserError(
+            f"{file.path} row {ragged[0].number}: expected {len(names)} cells like the header, found "
+            f"{ragged[0].actual_columns} in {ragged[0].text[:100]!r}. Mend or remove the row, or if it is a footer, "
+            f"put its first words in `skip`. {_QUOTING}"
+        )
+    if failure is not None:
+        raise UnicodeError if "UTF8" in failure else UserError(f"{file.path}: {_UNCLOSED}")

@@ -19,8 +19,11 @@ from lendstream.history.mapping.guesses import (
     guess_outcome,
     holds_dates,
     is_activity,
+    is_key,
     is_outcome_log,
+    number_signs,
     numbered_families,
+    repeats_loans,
     take_sample,
 )
 from lendstream.history.mapping.schema import TableSettings
@@ -35,12 +38,14 @@ _PREAMBLE = """\
 """
 
 
-def draft_mapping(paths: Sequence[Path], folder: Path, encoding: str) -> str:
+def draft_mapping(paths: Sequence[Path], folder: Path, encoding: str, format: str | None = None) -> str:
     """The mapping's text, with file names relative to `folder`."""
     lines, names = [_PREAMBLE], set()
     for path in paths:
         try:
-            settings = TableSettings(file=[os.path.relpath(path.resolve(), folder.resolve())], encoding=encoding)
+            settings = TableSettings.model_validate(
+                {"file": os.path.relpath(path.resolve(), folder.resolve()), "encoding": encoding, "format": format}
+            )
         except ValidationError as error:
             raise UserError(describe_invalid(error)) from None
         with open_file(path, settings) as file:
@@ -50,37 +55,48 @@ def draft_mapping(paths: Sequence[Path], folder: Path, encoding: str) -> str:
             while name in names:
                 name += "_2"
             names.add(name)
-            table = settings.model_copy(update={"sheet": sheet})
-            lines += [f"[tables.{_key(name)}]", f"file = {_quoted(table.file[0])}"]
-            lines += [f"sheet = {_quoted(sheet)}"] if sheet else []
-            lines += [f"encoding = {_quoted(table.encoding)}"] if table.encoding != "utf-8" else []
-            lines += [*_sections(take_sample(name, path, table)), ""]
+            sample = take_sample(name, path, settings.model_copy(update={"sheet": sheet}))
+            lines += [*_table(sample), *_sections(sample), ""]
     return "\n".join(lines)
+
+
+def _table(sample: Sample) -> Iterator[str]:
+    settings = sample.settings
+    yield f"[tables.{_key(sample.name)}]"
+    yield f"file = {_quoted(settings.file[0])}"
+    stated = settings.model_dump(include={"format", "sheet", "encoding"}, exclude_defaults=True)
+    yield from (f"{key} = {_quoted(value)}" for key, value in stated.items())
+    if settings.header_row == 0:
+        yield "# The first row looks like data. If it is the header after all, put its number here:\nheader_row = 0"
+    if signs := sorted({sign for column in sample.cells for sign in number_signs(sample.values(column)) or ()}):
+        yield f"strip = [{', '.join(map(_quoted, signs))}]"
 
 
 def _sections(sample: Sample) -> Iterator[str]:
     fields = sample.fields
     whose: list[str] = [field for field in ("applicant_id", "visitor_id", "application_id") if field in fields]
-    if whose == ["applicant_id", "visitor_id"] and "action" not in fields and len(sample.values) <= 3:
+    if whose == ["applicant_id", "visitor_id"] and "action" not in fields and len(sample.cells) <= 3:
         yield from _section("visitors", sample, whose)
     elif is_activity(sample):
         yield from _activity(sample, whose)
     else:
         is_log = is_outcome_log(sample)
         if "application_id" not in fields:
-            fields["application_id"] = next(
-                (column for column in sample.values if plain_name(column) in ("id", "#1")), "#row"
-            )
-        statuses = sample.values[fields["outcome"]].unique().sort().to_list() if "outcome" in fields else []
+            named = (column for column in sample.cells if plain_name(column) in ("id", "#1"))
+            fields["application_id"] = next((column for column in named if is_key(sample, column)), "#row")
+        statuses = sample.values(fields["outcome"]).unique().sort().to_list() if "outcome" in fields else []
+        once = ["# A loan has several rows. This keeps one.\nonce = true"] * (not is_log and repeats_loans(sample))
         if not is_log:
             yield from _section("applications", sample, ["applicant_id", "application_id", "time"])
+            yield from once
             yield from _attributes(
                 "applications", sample, ["applicant_id", "application_id", "time", "outcome", "period"], marked=False
             )
             yield from _monthly(sample)
         if statuses:
             yield from _section("outcomes", sample, ["applicant_id", "application_id", "period", *["time"] * is_log])
-            yield from _outcome_values(fields["outcome"], statuses)
+            yield from once
+            yield from _outcome_values(fields["outcome"], statuses, dated="time" in fields)
 
 
 def _activity(sample: Sample, whose: list[str]) -> Iterator[str]:
@@ -120,6 +136,8 @@ def _monthly(sample: Sample) -> Iterator[str]:
 def _section(topic: str, sample: Sample, fields: list[str]) -> Iterator[str]:
     yield f"\n[[{topic}]]\ntable = {_quoted(sample.name)}"
     for field in fields:
+        if field in sample.doubts and topic != "outcomes":
+            yield f"# {_quoted(sample.doubts[field])} is not taken for {field}, as its values do not fit. Check that."
         if field == "time" and field not in sample.fields:
             yield "# No column looks like a time. Name one, or keep this, which sets the rows a minute apart:"
             yield 'time = { value = 2000-01-01T00:00:00Z, plus = "#row", unit = "minutes" }'
@@ -133,16 +151,21 @@ def _attributes(topic: str, sample: Sample, used: list[str], *, marked: bool) ->
         moment = "at application time" if topic == "applications" else "when the action happened"
         yield f"# Remove the # only from columns that were known {moment}. Any other would leak the outcome."
     taken = {sample.fields.get(field) for field in used}
-    for column, cells in sample.values.items():
+    for column in sample.cells:
+        cells = sample.values(column)
         if column not in taken and not holds_dates(cells):
             yield f'{"" if marked else "# "}{_key(column)} = "{guess_kind(column, cells)}"'
 
 
-def _outcome_values(column: str, statuses: list[str]) -> Iterator[str]:
+def _outcome_values(column: str, statuses: list[str], *, dated: bool) -> Iterator[str]:
     yield f"outcome.column = {_quoted(column)}\n\n[outcomes.outcome.values]"
     yield f"# One of {', '.join(get_args(OutcomeName))}; a list of them; or [] for nothing yet."
     for status in list({status.lower(): status for status in statuses}.values())[:100]:
         meaning = guess_outcome(column, status)
+        if meaning == "drawn" and not dated:
+            yield "# With no dates, an open loan has no age, and so no label."
+            yield '# To count it as good, make it "drawn" and set complete_until a year on, at the top.'
+            meaning = "approved"
         yield f'{_key(status)} = "{meaning}"' if meaning else f'# {_key(status)} = "?"'
 
 

@@ -8,9 +8,11 @@ import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, cast, get_args
+from typing import IO, NamedTuple, cast, get_args
+
+import polars as pl
 
 from lendstream.errors import UserError
 from lendstream.history.mapping.schema import Format, TableSettings
@@ -22,6 +24,19 @@ _FORMATS: dict[str, Format] = {
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     ".xes": "xes",
 }
+# A cell that holds a number, a date or a time, and so is unlikely to be a column's name.
+_VALUE = re.compile(r"[-+$€£( ]*[0-9][-+0-9 .,:/TZ%)]*")
+
+
+class NoHeaderError(UserError):
+    """A file's first row seems to be data."""
+
+
+class Batch(NamedTuple):
+    """Some rows of a file: their numbers in it, and the text of each wanted column."""
+
+    rows: pl.Series
+    columns: dict[str, pl.Series]
 
 
 @dataclass(frozen=True)
@@ -31,6 +46,8 @@ class File:
     stream: IO[bytes]
     # How many of the bytes on disk have been read.
     position: Callable[[], int]
+    # The readers note here the rows that `skip` leaves out.
+    skipped_rows: list[int] = field(default_factory=list)
 
 
 def find_files(folder: Path, patterns: list[str]) -> list[Path]:
@@ -56,6 +73,8 @@ def open_file(path: Path, settings: TableSettings) -> Iterator[File]:
             elif path.suffix.lower() == ".zip":
                 archive = stack.enter_context(zipfile.ZipFile(raw))
                 name = _member(path, archive, settings.member)
+                if archive.getinfo(name).header_offset < 0:
+                    raise zipfile.BadZipFile("its start is cut off")
                 stream = stack.enter_context(archive.open(name))
             if not (format := settings.format or _FORMATS.get(Path(name).suffix.lower())):
                 raise UserError(
@@ -85,13 +104,30 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s_\-\ufeff]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
-def header_index(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> int:
-    """The first row that names the most of the wanted columns, which passes over any title."""
-    names = set(map(plain_name, wanted))
+def find_header(path: Path, rows: Sequence[Sequence[str]], wanted: Collection[str] | None) -> int:
+    """The number of the first row that names the most of the wanted columns, which passes over any title."""
+    names = set(map(plain_name, wanted or ()))
+    named = [len(names & set(map(plain_name, row))) for row in rows]
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    return max(
-        range(len(rows)), key=lambda at: (len(names & set(map(plain_name, rows[at]))), filled[at] > max(filled) / 2)
-    )
+    at = max(range(len(rows)), key=lambda at: (named[at], filled[at] > max(filled) / 2))
+    # With columns chosen by position, no name bears the header out. It must then differ from the row below.
+    if all(re.fullmatch("#[0-9]+", name) for name in names):
+        own, *below = ({i for i, cell in enumerate(row) if _VALUE.fullmatch(cell)} for row in rows[at : at + 2])
+        if own and not any(rows[at][i].strip() for each in below for i in each - own if i < len(rows[at])):
+            raise NoHeaderError(
+                f"{path} row {at + 1} looks like data, not like a header. Set `header_row` to 0 if the file has no "
+                f"header, or to {at + 1} if this is it."
+            )
+    return at + 1
+
+
+def without_skipped(file: File, batch: Batch, first_cells: pl.Series, starts: list[str]) -> Batch:
+    """Leaves out the rows whose first cell starts with one of these texts, as a footer's does."""
+    if not starts:
+        return batch
+    skipped = first_cells.str.contains(rf"^\s*(?:{'|'.join(map(pl.escape_regex, starts))})").fill_null(False)
+    file.skipped_rows.extend(batch.rows.filter(skipped))
+    return Batch(batch.rows.filter(~skipped), {name: cells.filter(~skipped) for name, cells in batch.columns.items()})
 
 
 def locate(path: Path, header: Sequence[str], wanted: Collection[str] | None, hint: str = "") -> dict[str, int]:

@@ -16,14 +16,14 @@ from python_calamine import CalamineError, CalamineWorkbook
 from lendstream.errors import UserError
 from lendstream.history.columns import struct_fields
 from lendstream.history.mapping.delimited import read_delimited
-from lendstream.history.mapping.files import File, header_index, locate, plain_name
+from lendstream.history.mapping.files import Batch, File, find_header, locate, plain_name, without_skipped
 from lendstream.history.mapping.schema import Format, TableSettings
 
-# The rows' numbers in their file, and the cells of each wanted column.
-Batch = tuple[pl.Series, dict[str, pl.Series]]
 # None wants every column.
 Wanted = Collection[str] | None
 _BATCH_ROWS = 50_000
+_split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_PAIR = {"key", "value"}
 
 
 def _text(value: object) -> str | None:
@@ -73,13 +73,17 @@ def _read_workbook(file: File, settings: TableSettings, wanted: Wanted) -> Itera
                 f"{file.path} has the sheets {', '.join(book.sheet_names)}. Set `sheet` to the one to read."
             )
         head, cells = heads[sheets[0]], _sheet_rows(book, sheets[0])
-    first = settings.header_row or header_index(head, wanted or ()) + 1
-    positions = locate(file.path, head[first - 1] if first <= len(head) else [], wanted, ", or set `header_row`")
-    columns = {
-        name: pl.Series([_text(row[at]) for row in cells[first:]], dtype=pl.String) for name, at in positions.items()
-    }
+    first = find_header(file.path, head, wanted) if settings.header_row is None else settings.header_row
+    header = [""] * len(head[0]) if first == 0 else head[first - 1] if first <= len(head) else []
+    positions = locate(file.path, header, wanted, ", or set `header_row`")
+
+    def column(at: int) -> pl.Series:
+        return pl.Series([_text(row[at]) for row in cells[first:]], dtype=pl.String)
+
     if len(cells) > first:
-        yield pl.int_range(first + 1, len(cells) + 1, eager=True), columns
+        rows = pl.int_range(first + 1, len(cells) + 1, eager=True)
+        batch = Batch(rows, {name: column(at) for name, at in positions.items()})
+        yield without_skipped(file, batch, column(0), settings.skip)
 
 
 def _read_parquet(file: File, settings: TableSettings, wanted: Wanted) -> Iterator[Batch]:
@@ -105,7 +109,7 @@ def _read_parquet(file: File, settings: TableSettings, wanted: Wanted) -> Iterat
         for batch in source.iter_batches(_BATCH_ROWS):
             columns = list(flat(pl.DataFrame(batch)).values())
             rows = pl.int_range(done + 1, (done := done + batch.num_rows) + 1, eager=True)
-            yield rows, {name: as_text(columns[at]) for name, at in positions.items()}
+            yield Batch(rows, {name: as_text(columns[at]) for name, at in positions.items()})
     except (pa.ArrowException, OSError, pl.exceptions.PolarsError) as error:
         raise UserError(f"{file.path} cannot be read as Parquet: {error}. Write it again.") from None
 
@@ -124,7 +128,7 @@ def _from_records(file: File, records: Iterable[tuple[int, dict[str, Any]]], wan
             spellings = [name] * (name in keys) + list(others)
             found = (pl.Series([_text(record.get(key)) for _, record in batch], dtype=pl.String) for key in spellings)
             columns[name] = pl.select(pl.coalesce(*found, pl.repeat(None, len(batch), dtype=pl.String))).to_series()
-        yield pl.Series([number for number, _ in batch]), columns
+        yield Batch(pl.Series([number for number, _ in batch]), columns)
     if seen:
         locate(file.path, list(seen), wanted)
 
@@ -132,24 +136,41 @@ def _from_records(file: File, records: Iterable[tuple[int, dict[str, Any]]], wan
 def _flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in record.items():
-        if isinstance(value, dict):
+        if isinstance(value, list) and all(isinstance(item, dict) and item.keys() == _PAIR for item in value) and value:
+            flat |= _flatten({str(item["key"]): _typed_value(item["value"]) for item in value}, f"{prefix}{key}.")
+        elif isinstance(value, dict):
             flat |= _flatten(value, f"{prefix}{key}.")
         else:
             flat[prefix + key] = value
     return flat
 
 
-def _read_json_lines(file: File, settings: TableSettings, wanted: Wanted) -> Iterator[Batch]:
+def _typed_value(value: Any) -> Any:
+    """Google Analytics wraps each value in an object with a key for each type, such as `int_value`."""
+    if not isinstance(value, dict) or not any(key.endswith("_value") for key in value):
+        return value
+    return next((each for key, each in value.items() if key.endswith("_value") and each is not None), None)
+
+
+def _read_json(file: File, settings: TableSettings, wanted: Wanted) -> Iterator[Batch]:
+    """Reads an object on each line, or one array of objects, which is held in memory whole."""
     decode = msgspec.json.Decoder(dict[str, Any]).decode
 
     def records() -> Iterator[tuple[int, dict[str, Any]]]:
+        started = False
         for number, line in enumerate(lines, 1):
             try:
-                if line := line.strip("\ufeff \t\n"):
+                line = line.strip("\ufeff \t\n")
+                if line.startswith("[") and not started:
+                    yield from enumerate(map(_flatten, map(decode, _split_array(line + lines.read()))), 1)
+                elif line:
+                    started = True
                     yield number, _flatten(decode(line))
+            except UnicodeError:
+                raise
             except (ValueError, RecursionError) as error:
                 raise UserError(
-                    f"{file.path} row {number:,}: expected one JSON object on each line; {error}."
+                    f"{file.path} row {number:,}: expected one JSON object on each line, or an array of them; {error}."
                 ) from None
 
     lines = io.TextIOWrapper(file.stream, settings.encoding)
@@ -178,6 +199,6 @@ READERS: dict[Format, Callable[[File, TableSettings, Wanted], Iterator[Batch]]] 
     "csv": read_delimited,
     "xlsx": _read_workbook,
     "parquet": _read_parquet,
-    "jsonl": _read_json_lines,
+    "jsonl": _read_json,
     "xes": _read_xes,
 }

@@ -1,19 +1,21 @@
 """Copies the columns that a mapping uses to disk, as text, where they can be read again cheaply."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
 
 from lendstream._util.progress import progress
 from lendstream.errors import UserError
-from lendstream.history.columns import holds_code
+from lendstream.events.values import NO_ID
+from lendstream.history.columns import holds_code, is_word
 from lendstream.history.mapping.delimited import separator_of
-from lendstream.history.mapping.files import find_files, open_file
-from lendstream.history.mapping.formats import READERS, Batch
-from lendstream.history.mapping.schema import TableSettings
-from lendstream.history.spool import spool
+from lendstream.history.mapping.files import Batch, find_files, open_file
+from lendstream.history.mapping.formats import READERS
+from lendstream.history.mapping.numbers import as_plain_number
+from lendstream.history.mapping.schema import Join, Mapping, TableSettings
+from lendstream.history.spool import height, spool
 
 # A column that every table has: the count of its rows so far.
 ROW_NUMBER = "#row"
@@ -41,30 +43,67 @@ class Table:
     typed: bool
     # The derived columns that hold numbers.
     computed: frozenset[str]
+    # The rows that `skip` left out.
+    skipped_rows: int
+    # The tables that are joined onto this one, and how many of this one's rows found a match in each.
+    joined: dict[str, "Table"]
+    matches: dict[str, int]
+
+    def settings_for(self, column: str) -> TableSettings:
+        """The settings of the table that the column comes from."""
+        owner, _ = self._origin(column)
+        return owner.settings
+
+    def decimal_for(self, column: str) -> str | None:
+        """The column's decimal mark, if it is known without a look at the numbers."""
+        owner, name = self._origin(column)
+        return "." if name in owner.computed else owner.settings.decimal
 
     def missing_codes(self, column: str, own: Sequence[str]) -> list[str]:
         """The codes for no value in a column: its own, and the table's unless the column is derived."""
-        return [*own, *(() if column in self.settings.derive else self.settings.missing)]
+        owner, name = self._origin(column)
+        return [*own, *(() if name in owner.settings.derive else owner.settings.missing)]
 
     def error(self, row: pl.DataFrame, columns: Collection[str], problem: str) -> UserError:
         """An error that gives the file, row and columns of the first of these rows."""
         named = ", column " + " and ".join(f'"{column}"' for column in columns) if columns else ""
         return UserError(f"{self.paths[row['file'][0]]} row {row['row'][0]}{named}: {problem}")
 
+    def _origin(self, column: str) -> tuple["Table", str]:
+        other, _, name = column.partition(".")
+        return (self.joined[other], name) if other in self.joined and name else (self, column)
 
-def load_table(name: str, settings: TableSettings, folder: Path, columns: Collection[str]) -> Table:
-    paths = find_files(folder, settings.file)
+
+def load_table(mapping: Mapping, name: str, folder: Path, columns: Collection[str]) -> Table:
+    """Reads these columns of a table. "bureau.score" is the column `score` of the table `bureau`, if that is joined."""
+    settings = mapping.settings_of(name)
     formulas = {column: _formula(name, column, sql) for column, sql in settings.derive.items()}
     for index, (column, formula) in enumerate(formulas.items()):
         if early := set(formula.meta.root_names()) & set(list(formulas)[index:]):
             raise UserError(
                 f"tables.{name}.derive.{column} uses {early.pop()!r} before it is derived. Rename or move it."
             )
-    needed = [*columns, *(root for formula in formulas.values() for root in formula.meta.root_names())]
-    wanted = [column for column in dict.fromkeys(needed) if column not in formulas and column != ROW_NUMBER]
+    roots = (root for formula in formulas.values() for root in formula.meta.root_names())
+    keys = (key for join in settings.join.values() for key in join.on)
+    needed = [column for column in dict.fromkeys([*columns, *roots, *keys]) if column not in formulas]
+    foreign = {other: [column for column in needed if column.startswith(f"{other}.")] for other in settings.join}
+    table = _read_files(name, settings, folder, [c for c in needed if not any(c in each for each in foreign.values())])
+    for other, join in settings.join.items():
+        if derived := formulas.keys() & join.on:
+            raise UserError(f"tables.{name}.join.{other}: {derived.pop()!r} is derived. Derive the key in {other}.")
+        names = [column.removeprefix(f"{other}.") for column in foreign[other]]
+        table = _join(table, load_table(mapping, other, folder, [*(join.to or join.on), *names]), join, names)
+    for column, formula in formulas.items():
+        table = _derive(table, column, formula)
+    return table
+
+
+def _read_files(name: str, settings: TableSettings, folder: Path, columns: list[str]) -> Table:
+    paths = find_files(folder, settings.file)
+    wanted = [column for column in columns if column != ROW_NUMBER]
     schema = {"file": pl.Int32, "row": pl.Int64, **{cell(column): pl.String for column in wanted}}
     pieces = [pl.LazyFrame(schema=schema)]
-    row_count = empty_rows = 0
+    row_count = empty_rows = skipped_rows = 0
     regional = typed = False
     with progress(f"Reading {name}", sum(path.stat().st_size for path in paths)) as advance:
         for index, path in enumerate(paths):
@@ -76,18 +115,49 @@ def load_table(name: str, settings: TableSettings, folder: Path, columns: Collec
                     rows = tidy(batch, settings)
                     pieces.append(spool(rows.select(pl.lit(index, pl.Int32).alias("file"), pl.all())))
                     row_count += len(rows)
-                    empty_rows += len(batch[0]) - len(rows)
+                    empty_rows += len(batch.rows) - len(rows)
                     advance(-position + (position := file.position()))
+                skipped_rows += len(file.skipped_rows)
     table = pl.concat(pieces)
-    if ROW_NUMBER in needed:
+    if ROW_NUMBER in columns:
         table = table.with_row_index("count", 1).with_columns(pl.col("count").cast(pl.String).alias(cell(ROW_NUMBER)))
-    computed = set()
-    for column, formula in formulas.items():
-        table = _derive(name, table, column, formula)
-        if table.collect_schema()[cell(column)].is_numeric():
-            computed.add(column)
-        table = table.cast({cell(column): pl.String})
-    return Table(name, settings, paths, table, row_count, empty_rows, regional, typed, frozenset(computed))
+    return Table(
+        name, settings, paths, table, row_count, empty_rows, regional, typed, frozenset(), skipped_rows, {}, {}
+    )
+
+
+def _join(table: Table, other: Table, join: Join, columns: list[str]) -> Table:
+    """A row with no match gets empty cells. A key may not have two rows, since either might be the right one."""
+    to = join.to or join.on
+    keys = [pl.col(cell(column)) for column in to]
+    keyed = other.rows.filter(~is_word(key, NO_ID) for key in keys)
+    if len(second := keyed.filter(~pl.struct(keys).is_first_distinct()).head(1).collect()):
+        raise other.error(
+            second,
+            to,
+            "an earlier row has this key too. A joined table has one row for each; map others as [[activity]].",
+        )
+    right = [f"key{at}" for at in range(len(keys))]
+    added = keyed.select(
+        *map(pl.Expr.alias, keys, right),
+        *(pl.col(cell(column)).alias(cell(f"{other.name}.{column}")) for column in columns),
+        matched=True,
+    )
+    rows = spool(
+        table.rows.join(added, left_on=list(map(cell, join.on)), right_on=right, how="left", maintain_order="left")
+    )
+    if not (matches := height(rows.filter("matched"))) and table.row_count:
+        raise UserError(
+            f"tables.{table.name}.join.{other.name}: no row has a match. Check that the keys are spelt alike."
+        )
+    return replace(
+        table,
+        rows=rows.drop("matched"),
+        regional=table.regional or other.regional,
+        typed=table.typed or other.typed,
+        joined=table.joined | {other.name: other},
+        matches=table.matches | {other.name: matches},
+    )
 
 
 def tidy(batch: Batch, settings: TableSettings) -> pl.DataFrame:
@@ -117,15 +187,20 @@ def _formula(table: str, column: str, sql: str) -> pl.Expr:
         raise _formula_error(table, column, error) from None
 
 
-def _derive(name: str, table: pl.LazyFrame, column: str, formula: pl.Expr) -> pl.LazyFrame:
+def _derive(table: Table, column: str, formula: pl.Expr) -> Table:
     inputs = {root: pl.col(cell(root)) for root in formula.meta.root_names()}
+    for root, text in inputs.items():
+        if strip := table.settings_for(root).strip:
+            inputs[root] = as_plain_number(text, table.decimal_for(root), strip)
     try:
-        derived = table.select(pl.col("row").alias(cell(column)), **inputs).with_columns(formula.alias(cell(column)))
-        values = spool(derived.select(cell(column)))
+        derived = table.rows.select(pl.col("row").alias(cell(column)), **inputs)
+        values = spool(derived.with_columns(formula.alias(cell(column))).select(cell(column)))
         values.cast(pl.String).head(1).collect()
     except pl.exceptions.PolarsError as error:
-        raise _formula_error(name, column, error) from None
-    return pl.concat([table, values], how="horizontal")
+        raise _formula_error(table.name, column, error) from None
+    numeric = values.collect_schema()[cell(column)].is_numeric()
+    rows = pl.concat([table.rows, values.cast(pl.String)], how="horizontal")
+    return replace(table, rows=rows, computed=table.computed | {column} if numeric else table.computed)
 
 
 def _formula_error(table: str, column: str, error: Exception) -> UserError:

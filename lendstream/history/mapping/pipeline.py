@@ -41,12 +41,12 @@ def import_history(mapping: Mapping, data: Path, out: Path, *, dry_run: bool = F
     """Writes the history to `out`. A dry run counts unknown outcomes where a real one stops at the first."""
     findings = Findings()
     converted: dict[SectionReader, pl.LazyFrame] = {}
-    for name in mapping.tables:
+    for name in filter(mapping.readers_of, mapping.tables):
         converted |= _convert_table(mapping, name, data, findings, dry_run)
     submitted = [events.select("time") for reader, events in converted.items() if _topic(reader) == topics.APPLICATIONS]
     pieces: dict[str, list[pl.LazyFrame]] = defaultdict(list)
-    for reader, rows in converted.items():
-        pieces[_topic(reader)].append(_with_needed_periods(reader, rows, submitted))
+    for reader, made in converted.items():
+        pieces[_topic(reader)].append(_with_needed_periods(reader, made, submitted))
     events = {
         topic: pl.concat([pl.LazyFrame(schema=columns), *pieces[topic]], how="diagonal")
         for topic, columns in _COLUMNS.items()
@@ -90,9 +90,7 @@ def _convert_table(
 ) -> dict[SectionReader, pl.LazyFrame]:
     """The events of each of the table's sections that has any."""
     sections = mapping.readers_of(name)
-    table = load_table(
-        name, mapping.settings_of(name), data, [column for rows in sections for column in rows.columns()]
-    )
+    table = load_table(mapping, name, data, [column for rows in sections for column in rows.columns()])
     decimal = decimal_mark(table, [column for rows in sections for column in rows.number_columns()])
     pieces: dict[SectionReader, list[pl.LazyFrame]] = {
         SectionReader(rows, table, decimal, dry_run=dry_run): [] for rows in sections

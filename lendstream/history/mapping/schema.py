@@ -3,9 +3,9 @@
 import codecs
 import zoneinfo
 from collections.abc import Iterator
-from typing import ClassVar, Literal, Self, get_args
+from typing import Annotated, ClassVar, Literal, Self, get_args
 
-from pydantic import AwareDatetime, Field, field_validator, model_validator
+from pydantic import AfterValidator, AwareDatetime, Field, field_validator, model_validator
 
 from lendstream.config.section import Section
 from lendstream.events import topics
@@ -47,12 +47,40 @@ class Spelling(Section):
         return name
 
 
+def _refuse_blanks(texts: list[str]) -> list[str]:
+    if not all(map(str.strip, texts)):
+        raise ValueError("expected the words that such a row starts with, found blank text")
+    return texts
+
+
+class Join(Section):
+    """Adds another table's columns to each row. `on` is this table's key, and `to` the other's if it differs."""
+
+    on: Texts = Field(min_length=1)
+    to: Texts = Field(default_factory=list)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: object) -> object:
+        return value if isinstance(value, dict | Join) else {"on": value}
+
+    @model_validator(mode="after")
+    def _check_widths(self) -> Self:
+        if self.to and len(self.to) != len(self.on):
+            raise ValueError("expected as many columns in `to` as in `on`")
+        return self
+
+
 class TableSettings(Spelling):
+    """Where a table's rows are. A `header_row` of 0 means that there is no header."""
+
     file: Texts = Field(min_length=1)
     format: Format | None = None
     member: str | None = None
     sheet: str | None = None
-    header_row: int | None = Field(None, ge=1, le=1000)
+    header_row: int | None = Field(None, ge=0, le=1000)
+    skip: Annotated[Texts, AfterValidator(_refuse_blanks)] = Field(default_factory=list)
+    join: dict[str, Join] = Field(default_factory=dict)
     derive: dict[str, str] = Field(default_factory=dict)
 
 
@@ -222,7 +250,11 @@ class Mapping(Spelling):
         for rows in (*self.visitors, *self.events()):
             if rows.table not in self.tables:
                 raise ValueError(f"there is no [tables.{rows.table}]; the tables are {', '.join(self.tables)}")
-        if unused := [table for table in self.tables if not self.readers_of(table)]:
+        joined = {other: table for table, settings in self.tables.items() for other in settings.join}
+        for other, table in joined.items():
+            if other not in self.tables or self.tables[other].join:
+                raise ValueError(f"tables.{table}.join: expected another table that joins none itself, found {other!r}")
+        if unused := [table for table in self.tables if not self.readers_of(table) and table not in joined]:
             raise ValueError(f"no section reads [tables.{unused[0]}]. Add one, or remove the table")
         kinds: dict[tuple[str, str], str] = {}
         for events in self.events():

@@ -9,9 +9,10 @@ import polars as pl
 
 from lendstream.events.values import NO_ID, NO_VALUE, NULLS, Scalar, as_category, fold
 from lendstream.history.columns import attribute_column, is_word
-from lendstream.history.mapping.cell_values import Cells, cells_match, number_codes, translate
+from lendstream.history.mapping.cell_values import Cells, cells_match, translate
 from lendstream.history.mapping.field_sources import Source, TimeSource, Unit
 from lendstream.history.mapping.loading import Table, cell
+from lendstream.history.mapping.numbers import number_codes
 from lendstream.history.mapping.schema import Activity, Applications, Events, Outcomes, Rows
 from lendstream.history.mapping.timestamps import TimeReader
 
@@ -64,8 +65,9 @@ class SectionReader:
         found: dict[str, list[Scalar]] = {}
         if isinstance(self.section, Events):
             for name, attribute in self.section.attributes.items():
-                codes = self._table.missing_codes(self.section.attribute_columns(name)[0], attribute.missing)
-                found[name] = number_codes(codes, self._decimal) if attribute.kind == "number" else list(codes)
+                codes = self._table.missing_codes(column := self.section.attribute_columns(name)[0], attribute.missing)
+                decimal = self._table.decimal_for(column) or self._decimal
+                found[name] = number_codes(codes, decimal) if attribute.kind == "number" else list(codes)
         return {name: codes for name, codes in found.items() if codes}
 
     def _keep(self, rows: pl.DataFrame, condition: pl.Expr, cause: str) -> pl.DataFrame:

@@ -49,6 +49,10 @@ def _rows(findings: Findings) -> Iterator[str]:
         files = table.paths[0].name if len(table.paths) == 1 else f"{len(table.paths):,} files"
         empty = f", and {table.empty_rows:,} with nothing in the mapped columns" if table.empty_rows else ""
         yield f"{table.name}: {table.row_count:,} rows from {files}{empty}"
+        if table.skipped_rows:
+            yield f"  {table.skipped_rows:,} rows left out by `skip`"
+        for other, matches in table.matches.items():
+            yield f"  rows with a match in {other}: {_rate(matches, table.row_count)}"
         for reader in findings.sections:
             if reader.section.table == table.name:
                 made = f"events for {reader.section.topic}" if isinstance(reader.section, Events) else "visitor links"

@@ -61,6 +61,7 @@ class TimeReader:
 
     def __init__(self, table: Table, source: TimeSource) -> None:
         self._table, self._source = table, source
+        self._settings = table.settings_for(source.column[0]) if source.column else table.settings
         columns = [cell(column) for column in source.column]
         self.text = pl.lit(source.value) if source.value else pl.concat_str(columns, separator=" ")
         self._row_count = 0
@@ -140,7 +141,7 @@ class TimeReader:
         self._has_bare_dates |= not self._table.typed and not dates.str.contains(":|[0-9]{9}").all()
         length = text.replace_strict({date: self._period(date) for date in dates}, default=None, return_dtype=pl.String)
         next_ms = _WALL.cast(pl.Datetime("ms")).dt.offset_by(pl.lit(length)).dt.epoch("ms")
-        zone = self._table.settings.time_zone
+        zone = self._settings.time_zone
         # Where the clocks skip midnight, the next day starts at one.
         local_ms = [_local(next_ms + skip_ms, zone, "later") for skip_ms in (0, HOUR_MS)]
         return parts.select(pl.when(midnight).then(pl.coalesce(next_ms - _OFFSET, *local_ms) - 1)).to_series()
@@ -202,7 +203,7 @@ class TimeReader:
         rows = self._table.rows.with_columns(date=date_part(self.text))
         # More than any real span of days: such a column holds something else, and is refused at its first row.
         dates = rows.select("date").drop_nulls().unique(maintain_order=True).head(100_000).collect()["date"]
-        stated = self._table.settings.date_order
+        stated = self._settings.date_order
         readings = [{date: read_date(date, order) for date in dates} for order in ([stated] if stated else DATE_ORDERS)]
         misses = [list(reading.values()).count(None) for reading in readings]
         best, *rivals = (reading for reading, count in zip(readings, misses, strict=True) if count == min(misses))
@@ -221,7 +222,7 @@ class TimeReader:
         zoneless = parts["offset_ms"].is_null()
         if not zoneless.any():
             return parts["wall_ms"] - parts["offset_ms"]
-        zone, choice = self._table.settings.time_zone, self._table.settings.clock_change
+        zone, choice = self._settings.time_zone, self._settings.clock_change
         if zone is None:
             refuse(zoneless, "a time with a zone", 'Set `time_zone`, such as "UTC" or "Europe/Prague", in the mapping.')
 
