@@ -29,8 +29,8 @@ from lendstream.features.fields import entity_key
 from lendstream.store import Store
 from lendstream.times import NEVER
 
-RELEASED_ROSTER_KEY = b"r"
-_ERASED, _REROUTED, _TIMEOUTS = b"x", b"qr", b"qw"
+RELEASED_ROSTER_KEY, RELEASED_ERASED = b"r", b"x"
+_REROUTED, _TIMEOUTS = b"qr", b"qw"
 
 
 class _Input(Struct, array_like=True):
@@ -119,8 +119,8 @@ def migrate(store: Store, partition: int) -> None:
     deployment = replace(_as_deployment(roster, ServingConfig(), roster.paused), number=0)
     upkeep = Upkeep(entity_kinds=list(deployment.recording.others), sweep_from=keys.ENTITY, sweep_moves=True)
     coverage = _coverage(old, roster, upkeep.outbox)
-    for key, value in _take(store, _ERASED):
-        store.put(keys.salted(key[len(_ERASED) :], upkeep.salt), value)
+    for key, value in _take(store, RELEASED_ERASED):
+        store.put(keys.salted(key[len(RELEASED_ERASED) :], upkeep.salt), value)
     waiting = [*_take(store, _REROUTED), *_take(store, keys.ENTITY_REQUESTS)]
     upkeep.outbox += _converted(value for _, value in waiting)
     _take(store, _TIMEOUTS)

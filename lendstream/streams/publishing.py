@@ -16,9 +16,7 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
-from lendstream.events.control import Command
 from lendstream.events.partitioning import partition_of
-from lendstream.events.topics import CONTROL
 from lendstream.streams.connecting import MAX_RECORD_BYTES, explained, forbid_topic_creation
 from lendstream.streams.topics import check_topics
 from lendstream.times import SECOND_MS
@@ -205,9 +203,3 @@ def open_publisher(settings: KafkaSettings) -> Iterator[Publisher]:
         publisher = Publisher(settings, partition_count, producer, portal)
         yield publisher
         publisher.confirm()
-
-
-def send_command(settings: KafkaSettings, command: Command) -> None:
-    """Returns once every partition of the control topic holds the command."""
-    with open_publisher(settings) as publisher:
-        publisher.broadcast(CONTROL, command)

@@ -6,15 +6,15 @@ import httpx
 import pytest
 from standardwebhooks import Webhook as Verifier
 
+from lendstream.cli import main
 from lendstream.events import DeadLetter, Intervention
-from lendstream.events.control import Pause
 from lendstream.history.reader import History
 from lendstream.simulator.kafka_replay import publish_history
 from lendstream.streams.dead_letters import resubmit
-from lendstream.streams.publishing import open_publisher, send_command
+from lendstream.streams.publishing import open_publisher
 from lendstream.streams.subscriber import Subscriber
 from lendstream.times import SECOND_MS, format_time, now_ms
-from tests.support.kafka import as_bytes, fresh_prefix, produce, records_of, transactions
+from tests.support.kafka import as_bytes, fresh_prefix, kafka_arguments, produce, records_of, transactions
 from tests.support.messages import event, intervention
 from tests.support.services import WEBHOOK_SECRET, Webhook, running
 from tests.support.workers import wait_until, write_feature_bundle
@@ -151,10 +151,10 @@ def test_an_event_between_two_attempts_stops_the_second(bench, topic, fields, re
 
 
 def test_a_pause_stops_contacts_but_not_staff_alerts(bench):
-    send_command(bench.settings, Pause(paused=True))
+    main(["pause", *kafka_arguments(bench.settings)])
     bench.issue(intervention("paused"), intervention("alert", trigger="review", arm=None))
     assert bench.receipts("paused", "alert") == [("skipped", "paused", 0), ("delivered", None, 1)]
-    send_command(bench.settings, Pause(paused=False))
+    main(["resume", *kafka_arguments(bench.settings)])
     bench.issue(intervention("resumed"))
     assert bench.receipts("resumed") == [("delivered", None, 1)]
 

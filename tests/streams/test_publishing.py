@@ -6,7 +6,7 @@ from kafka.admin import ConfigResource, ConfigResourceType
 
 from lendstream.cli import main
 from lendstream.errors import UserError
-from lendstream.events.control import Pause
+from lendstream.events.control import Span
 from lendstream.streams.connecting import open_admin
 from lendstream.streams.publishing import open_publisher, route
 from lendstream.streams.topics import check_topics
@@ -27,9 +27,9 @@ def test_messages_keep_their_order_across_batches_whatever_their_size(kafka_sett
     messages = [b"%d " % number * (300_000 if number == 70 else 2000) for number in range(150)]
     with open_publisher(kafka_settings) as publisher:
         publisher.send("activity", [("u1", message) for message in messages], [("kind", b"test")])
-        publisher.broadcast("activity", Pause(paused=True))
+        publisher.broadcast("activity", Span(1, 2))
     records = [record for record in records_of(kafka_settings, "activity") if record.partition == route("u1", 2)[1]]
-    assert [record.value for record in records] == [*messages, b'{"command":"pause","paused":true}']
+    assert [record.value for record in records] == [*messages, b"[1,2]"]
     assert all((record.key, record.headers) == (b"u1", (("kind", b"test"),)) for record in records[:-1])
 
 

@@ -11,11 +11,10 @@ import pytest
 from kafka.admin import UserScramCredentialUpsertion
 
 from lendstream.config.kafka import KafkaSettings
-from lendstream.events.control import Pause
 from lendstream.simulator.broker import LocalBroker, free_port
 from lendstream.streams.connecting import open_admin
 from lendstream.streams.lag import measure_lag
-from lendstream.streams.publishing import send_command
+from lendstream.streams.publishing import open_publisher
 from lendstream.streams.topics import ensure_topics
 from tests.support.kafka import produce, start_or_skip
 from tests.support.messages import event, intervention
@@ -86,7 +85,8 @@ def ways_in(tmp_path_factory):
 def test_admin_producer_and_consumer_sign_in_and_log_no_password(ways_in, way, caplog):
     settings = KafkaSettings(**ways_in[way])
     with caplog.at_level(logging.DEBUG):
-        send_command(settings, Pause(paused=False))
+        with open_publisher(settings) as publisher:
+            publisher.send("activity", [("u1", b"{}")])
         assert any(lag.messages for lag in measure_lag(settings))
     assert "Bootstrap complete" in caplog.text
     assert PASSWORD not in caplog.text

@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -132,8 +133,11 @@ def _is_clear(place: str, tables: Tables, erased_until_ms: int) -> bool:
 
 
 def _removed(before: Tables, after: Tables) -> dict[str, int]:
+    """By table, how many of the rows are gone."""
     gone = {
-        table: sum(row not in after[table] for row in rows) for table, rows in before.items() if table != ERASURE_MARKER
+        table: (Counter(map(repr, rows)) - Counter(map(repr, after[table]))).total()
+        for table, rows in before.items()
+        if table != ERASURE_MARKER
     }
     return {table: count for table, count in gone.items() if count}
 

@@ -237,6 +237,11 @@ class WindowStore:
         return Archive(_prefix(key), store, self._reader, finds_repeats=not self._shared)
 
 
+def owner_of(stored_key: bytes) -> bytes:
+    """The key of the entity whose windows are stored under this key. Any other key is its own owner."""
+    return stored_key[3 : 3 + int.from_bytes(stored_key[1:3])] if stored_key.startswith(b"t") else stored_key
+
+
 def _prefix(key: bytes) -> bytes:
     return b"t" + len(key).to_bytes(2) + key
 

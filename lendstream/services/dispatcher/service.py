@@ -125,7 +125,8 @@ class Deliveries:
                         return
                     if record:
                         self._take(record)
-                    if receipt.id not in self._in_progress and resubmitted.pop(receipt.id, None):
+                    if receipt.id not in self._in_progress and receipt.id in resubmitted:
+                        del resubmitted[receipt.id]
                         log.warning("Kafka no longer holds an intervention that was resubmitted.")
 
     def _take(self, record: Message) -> None:

@@ -7,7 +7,7 @@ import msgspec
 from lendstream.engine.deployment import Deployment, read_deployment
 from lendstream.events import Intervention
 from lendstream.events.consent import Consent, updated
-from lendstream.events.control import Pause, is_live
+from lendstream.events.control import is_live
 from lendstream.events.decoding import Event
 from lendstream.events.deliveries import Receipt
 from lendstream.events.inputs import EARLIEST_MS
@@ -23,6 +23,12 @@ MEMORY_MS = 7 * DAY_MS
 _OLDEST_CHECKABLE_MS = MEMORY_MS - DAY_MS
 
 
+class _PauseCommand(msgspec.Struct):
+    """What `pause` and `resume` write to each control partition while a prefix has no deployment."""
+
+    paused: bool
+
+
 class SuppressionCheck:
     """Knows the recent receipts, submissions, outcomes, consents and erasures, and the pauses."""
 
@@ -31,7 +37,6 @@ class SuppressionCheck:
         self.resubmitted: dict[str, Receipt] = {}
         self._statuses = Recent[str, str]()
         self._deployment: Deployment | None = None
-        # Before a prefix has a deployment, a pause is a command to each partition.
         self._paused_partitions: set[int] = set()
         # By applicant and application. Any outcome but an approval leaves nothing to nudge about.
         self._submitted = Recent[tuple[str, str | None], bool]()
@@ -104,7 +109,7 @@ class SuppressionCheck:
                 self._deployment = deployment
             return
         with suppress(ValueError, RecursionError):
-            if msgspec.json.decode(record.value or b"", type=Pause).paused:
+            if msgspec.json.decode(record.value or b"", type=_PauseCommand).paused:
                 self._paused_partitions.add(record.partition)
             else:
                 self._paused_partitions.discard(record.partition)
