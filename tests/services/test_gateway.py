@@ -4,12 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
+from kafka.admin import ConfigResource, ConfigResourceType
 
 from lendstream.events.encoding import output_id
 from lendstream.events.partitioning import partition_of
 from lendstream.services.gateway.index import CACHE_BYTES
+from lendstream.streams.connecting import open_admin
 from lendstream.times import DAY_MS, HOUR_MS, MINUTE_MS, now_ms
-from tests.support.kafka import fresh_prefix, produce, records_of, transactions
+from tests.support.kafka import eventually, fresh_prefix, produce, records_of, transactions
 from tests.support.messages import credit_score, event
 from tests.support.services import running
 from tests.support.workers import WorkerProcess, committed, write_feature_bundle
@@ -253,6 +255,18 @@ def test_a_patch_is_not_confirmed_while_an_open_transaction_hides_what_precedes_
         with transactions(kafka_settings) as write:
             write("applications", application("unrelated"), end=None)
             assert patch(client, name, income=2100).status_code == 503
+
+
+def test_a_failed_write_does_not_spoil_the_next(kafka_settings):
+    limit = ConfigResource(ConfigResourceType.TOPIC, kafka_settings.topic("activity"), {"max.message.bytes": "1000"})
+    small, large = {"activity": [login("ann")]}, {"activity": [login("ann") | {"attributes": {"note": "x" * 2000}}]}
+    with running("gateway", kafka_settings) as gateway, client_of(gateway) as client:
+        assert client.post("/events", json=small).status_code == 202
+        with open_admin(kafka_settings) as admin:
+            admin.alter_configs([limit])
+        eventually(lambda: client.post("/events", json=large).status_code == 503)
+        # The refused batch left a gap in the producer's sequence numbers for this partition.
+        assert client.post("/events", json=small).status_code == 202
 
 
 def test_no_application_is_lost_or_scored_twice_through_a_failover(kafka_settings, logins_bundle, start_worker):
