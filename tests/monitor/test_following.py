@@ -100,7 +100,7 @@ def test_outcomes_lost_to_retention_void_the_cohorts_that_they_may_belong_to(kaf
     )
     publish(kafka_settings, [loan.outcome("drawn") for loan in loans])
     publish(kafka_settings, [loan.outcome("overdue", days=90) for loan in loans[:10]])
-    produce(kafka_settings, "outcomes", {"mark": "close", "replay": "r", "until": ALL_MATURE_MS}, headers=[MARK_HEADER])
+    produce(kafka_settings, "outcomes", {"mark": "done", "replay": 1, "until": ALL_MATURE_MS}, headers=[MARK_HEADER])
     with following(kafka_settings, tmp_path) as url:
         once(url, lambda found: [one["observed_rate"] for one in found["accuracy"]] == [0.25])
     *_, last = produce(kafka_settings, "outcomes", *(loan.outcome("overdue", days=90)[1] for loan in loans[10:20]))
