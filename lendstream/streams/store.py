@@ -2,13 +2,25 @@
 
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from itertools import repeat
 from pathlib import Path
 from typing import Any
 
-from rocksdict import BlockBasedOptions, Cache, DBCompressionType, Options, Rdict, WriteBatch
+from rocksdict import (
+    BlockBasedOptions,
+    BottommostLevelCompaction,
+    Cache,
+    CompactOptions,
+    DBCompressionType,
+    Options,
+    Rdict,
+    WriteBatch,
+)
+
+from lendstream.errors import UserError
 
 Changes = dict[bytes, bytes | None]
 
@@ -39,6 +51,8 @@ def database_options() -> Options:
     options.set_write_buffer_size(8 << 20)
     options.set_max_open_files(256)
     options.set_keep_log_file_num(2)
+    # The manifest lists each file's first and last key. A new one at each change forgets those of deleted files.
+    options.set_max_manifest_file_size(1)
     return options
 
 
@@ -55,12 +69,39 @@ def write_batch(database: Rdict, changes: Mapping[bytes, bytes | None]) -> None:
             batch.delete(key)
         else:
             batch.put(key, value)
-    database.write(batch)
+    with _explained(database):
+        database.write(batch)
+
+
+def compact(database: Rdict, then: Mapping[bytes, bytes]) -> None:
+    """Rewrites all files, so that none holds a deleted or replaced value, and `then` writes these keys. Slow."""
+    options = CompactOptions()
+    options.set_bottommost_level_compaction(BottommostLevelCompaction.force())
+    with _explained(database):
+        # A flush also deletes the write-ahead log. It fails on a database that is being closed, and `compact_range`
+        # reports no failure, so the second flush tells whether that ran to its end.
+        database.flush()
+        database.compact_range(None, None, options)
+        database.flush()
+        if database.property_int_value("rocksdb.background-errors"):
+            raise OSError("a compaction failed")
+    write_batch(database, then)
+    with _explained(database):
+        database.flush()
+
+
+@contextmanager
+def _explained(database: Rdict) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # rocksdict raises nothing narrower.
+        raise UserError(f"cannot write to {database.path()}: {error}. Check that the disk has room.") from None
 
 
 class RocksStore:
-    """People act in bursts, so a value is usually replaced many times before it has to reach RocksDB.
+    """A `Store` whose writes are taken for a commit, and then cached until they are flushed to RocksDB.
 
+    People act in bursts, so a value is usually replaced many times before it is flushed.
     What a crash loses from the cache is still in the changelog, after the offset stored with the last batch.
     """
 

@@ -54,6 +54,11 @@ class Topic:
     # A managed service may hide some settings.
     config: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def delete_retention_ms(self) -> int:
+        """How long a compacted topic keeps its tombstones. Kafka's default is a day."""
+        return int(self.config.get("delete.retention.ms", DAY_MS))
+
 
 @dataclass(frozen=True)
 class TopicLayout:
@@ -71,8 +76,7 @@ class TopicLayout:
 
     @property
     def delete_retention_ms(self) -> int:
-        """How long the changelog keeps its tombstones. Kafka's default is a day."""
-        return int(self.topics[CHANGELOG].config.get("delete.retention.ms", DAY_MS))
+        return self.topics[CHANGELOG].delete_retention_ms
 
 
 def ensure_topics(settings: KafkaSettings, partitions: int | None = None, replicas: int | None = None) -> TopicLayout:

@@ -12,7 +12,7 @@ from lendstream.events.topics import CREDIT_SCORES, DEAD_LETTERS, DROPOFF_SCORES
 from lendstream.models.bundle import Bundle
 from lendstream.simulator.local_replay import replay_outputs
 from lendstream.streams.store import open_database
-from lendstream.streams.worker.table import CHECKPOINT_KEYS
+from lendstream.streams.worker.replicas import LOCAL_KEYS, OFFSET_KEY
 from lendstream.times import to_ms
 from tests.support.workers import each_committed
 
@@ -57,9 +57,9 @@ def compare_stores(settings, folder):
     for path in paths:
         with closing(open_database(path.parent)) as database:
             stored = dict(database.items())
-        checkpoint, _ = (int(stored.pop(key, -1)) for key in CHECKPOINT_KEYS)
+        checkpoint = int(stored.get(OFFSET_KEY, -1))
         logged = latest[int(path.parent.stem.removeprefix("state-"))]
-        for key in stored.keys() | logged.keys():
+        for key in (stored.keys() | logged.keys()) - set(LOCAL_KEYS):
             offset, value = logged.get(key, (-1, None))
             if offset <= checkpoint and stored.get(key) != value:
                 differences.append((path.parent, key))

@@ -58,8 +58,8 @@ def order_file(folder, step, stop_signal):
 
 def obey_orders(folder, fencing=True):
     from lendstream.engine.time import merge
-    from lendstream.streams.worker.table import Replica
-    from lendstream.streams.worker.transactions import Membership, Transactions
+    from lendstream.streams.wire.transactions import Membership, Transactions
+    from lendstream.streams.worker.replicas import Replica
 
     # On a busy machine a broker's restart can outlast the lease, and the workers would then end the replay.
     merge.REPLAY_LEASE_MS *= 10
@@ -80,14 +80,15 @@ def obey_orders(folder, fencing=True):
 
     commit, mark_committed = Transactions.commit, Replica.mark_committed
 
-    async def wired_commit(self, records, offsets, membership):
+    async def wired_commit(self, records, read=None):
         nonlocal has_scores
         has_scores = any(topic.endswith("-scores") for topic, _ in records)
         reach("before_begin")
         # Kafka checks no generation when it is given none, as in aiokafka's own request.
-        ends = await commit(self, records, offsets, membership if fencing else Membership(-1, ""))
+        unfenced = read and read._replace(membership=Membership(-1, ""))
+        written = await commit(self, records, read if fencing else unfenced)
         reach("after_commit")
-        return ends
+        return written
 
     def wired_mark_committed(self, changes, next_offset):
         mark_committed(self, changes, next_offset)

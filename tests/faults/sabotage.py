@@ -19,8 +19,8 @@ def lose_commit_answer(committed):
 
 
 def _lose_commit_answer(committed):
-    from lendstream.streams.worker.cluster import Interrupted
-    from lendstream.streams.worker.transactions import Transactions
+    from lendstream.streams.wire.errors import Interrupted
+    from lendstream.streams.wire.transactions import Transactions
 
     commit, end = Transactions.commit, Transactions._end
 
@@ -52,7 +52,7 @@ def _fail_on_action(action):
 
 
 def _damage_batches_holding(text):
-    from lendstream.streams.worker import fetcher
+    from lendstream.streams.wire import fetch
 
-    read = fetcher.read_committed
-    fetcher.read_committed = lambda data, *rest: read(data.replace(text, text.upper()), *rest)
+    read = fetch.read_committed
+    fetch.read_committed = lambda data, *rest: read(data.replace(text, text.upper()), *rest)

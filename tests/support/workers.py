@@ -53,7 +53,7 @@ class WorkerProcess:
 
     @property
     def port(self):
-        return int(self.wait_for_log(r"/readyz on \S+ port (\d+)")[1])
+        return int(self.wait_for_log(r"/readyz on \S+:(\d+)")[1])
 
     def wait_for(self, condition, what):
         """Fails at once, with the log, if the worker exits first."""

@@ -1,4 +1,5 @@
-from contextlib import suppress
+import logging
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -50,22 +51,24 @@ def run(
     """
     logs.set_up()
     # A stop is no failure, even during start-up.
-    with suppress(KeyboardInterrupt):
-        from lendstream.streams.worker.options import WorkerOptions, parse_places
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        from lendstream.http_server import Listener, probes, serving_in_thread
+        from lendstream.streams.worker.metrics import HostMetrics
+        from lendstream.streams.worker.scoring import WorkerOptions, parse_set_aside, run_worker
 
-        settings = kafka.settings()
+        settings, metrics = kafka.settings(), HostMetrics()
         options = WorkerOptions(
             bundle=bundle,
             data_dir=data_dir,
             config=config,
-            host=host,
-            port=port,
             standbys=standbys,
             session_timeout_ms=session_timeout * 1000,
-            set_aside=frozenset(place for text in dead_letter or () for place in parse_places(text, settings)),
+            set_aside=frozenset(place for text in dead_letter or () for place in parse_set_aside(text, settings)),
             accept_incomplete=accept_incomplete,
             skip_lost_input=skip_lost_input,
         )
-        from lendstream.streams.worker.main import run_worker
-
-        run_worker(settings, options)
+        if port is not None:
+            app = probes(metrics.registry, lambda: metrics.is_progressing, lambda: metrics.is_ready)
+            url = stack.enter_context(serving_in_thread(app, Listener(host=host, port=port, public=True)))
+            logging.getLogger(__name__).info("Serving /metrics, /healthz and /readyz on %s", url)
+        run_worker(settings, options, metrics)

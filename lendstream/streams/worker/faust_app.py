@@ -1,30 +1,31 @@
 """The Faust app: its agent, table, group membership and assignor.
 
 Faust's per-message path, commit and recovery cannot give exactly-once results, so they are switched off here, and
-one Faust event carries a whole poll. With `table.py`, this module holds every use of Faust's private parts.
+the agent receives whole polls on a channel. With `replicas.py`, this module holds every use of Faust's private parts.
 """
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import aiokafka
 import faust
 from faust.app import BootStrategy
 from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
-from faust.types import TP, Message, StreamT
+from faust.types import TP, StreamT
 from mode.threads import WorkerThread
 
 from lendstream.config.kafka import KafkaSettings
 from lendstream.engine.ports import FetchResult
 from lendstream.errors import UserError
-from lendstream.events.topics import SOURCE_TOPICS
-from lendstream.streams.worker.table import Databases, StateTable
-from lendstream.streams.worker.transactions import Membership
+from lendstream.streams.connecting import forbid_topic_creation
+from lendstream.streams.wire.cluster import CLIENT_ID
+from lendstream.streams.wire.transactions import Membership
+from lendstream.streams.worker.replicas import Databases, StateTable
+from lendstream.streams.worker.topology import Topology
 
 HEARTBEAT_MS = 500
 REBALANCE_TIMEOUT_MS = 30_000
@@ -36,6 +37,8 @@ STUCK_MS = 120_000
 
 @dataclass(frozen=True)
 class Assignment:
+    """The partitions that this worker processes, and those of which it keeps a copy."""
+
     actives: frozenset[int]
     standbys: frozenset[int]
     membership: Membership
@@ -45,25 +48,11 @@ class Assignment:
         return self.actives | self.standbys
 
 
-class _Poll(Message):
-    __slots__ = ("done", "news", "step")
-    done: asyncio.Future[None]
-    news: list[FetchResult]
-    step: Callable[[list[FetchResult]], None]
+class _Sent(NamedTuple):
+    """The batches that the agent has been sent, and the outcome of its step on them."""
 
-
-async def score(stream: StreamT[bytes]) -> None:
-    """Runs the engine on each poll."""
-    async for event in stream.events():
-        poll = cast(_Poll, event.message)
-        if poll.done.cancelled():
-            continue
-        try:
-            poll.step(poll.news)
-            poll.done.set_result(None)
-        except Exception as error:
-            # Faust would restart the agent and go on with the next event.
-            poll.done.set_exception(error)
+    batches: list[FetchResult]
+    outcome: asyncio.Future[None]
 
 
 class _DaemonThread(WorkerThread):
@@ -80,9 +69,9 @@ class _GroupThread(driver.AIOKafkaConsumerThread):
 
     def _create_consumer(self, loop: asyncio.AbstractEventLoop) -> aiokafka.AIOKafkaConsumer:
         app = cast(WorkerApp, self.app)
-        return aiokafka.AIOKafkaConsumer(
-            client_id="lendstream-worker",
-            group_id=app.kafka.group,
+        consumer = aiokafka.AIOKafkaConsumer(
+            client_id=CLIENT_ID,
+            group_id=app.topology.group,
             partition_assignment_strategy=[app.assignor],
             enable_auto_commit=False,
             session_timeout_ms=app.session_timeout_ms,
@@ -92,6 +81,8 @@ class _GroupThread(driver.AIOKafkaConsumerThread):
             max_poll_interval_ms=STUCK_MS,
             **app.kafka.aiokafka(),
         )
+        forbid_topic_creation(consumer._client)
+        return consumer
 
     async def on_start(self) -> None:
         await super().on_start()
@@ -139,11 +130,17 @@ class _Boot(BootStrategy):
 class WorkerApp(faust.App):
     BootStrategy = _Boot
 
-    def __init__(self, kafka: KafkaSettings, folder: Path, standbys: int, session_timeout_ms: int) -> None:
+    # What the agent calls with each poll. The runner of the present assignment sets it.
+    step: Callable[[list[FetchResult]], None]
+
+    def __init__(
+        self, kafka: KafkaSettings, topology: Topology, folder: Path, standbys: int, session_timeout_ms: int
+    ) -> None:
         self.kafka = kafka
+        self.topology = topology
         self.session_timeout_ms = session_timeout_ms
         super().__init__(
-            kafka.group,
+            topology.group,
             broker=[f"kafka://{server}" for server in kafka.servers],
             datadir=folder,
             tabledir=folder / "tables",
@@ -157,8 +154,33 @@ class WorkerApp(faust.App):
             TableManager=_Tables,
         )
         raw: dict[str, Any] = {"key_serializer": "raw", "value_serializer": "raw", "acks": False}
-        self._table = self.Table("state", changelog_topic=self.topic(kafka.changelog_topic, **raw))
-        self.agent(self.topic(*map(kafka.topic, SOURCE_TOPICS), **raw))(score)
+        self._table = self.Table("state", changelog_topic=self.topic(topology.topics[topology.changelog], **raw))
+        # The group subscribes to the sources and shares them out, but `sources.py` fetches them.
+        self.topics.add(self.topic(*(topology.topics[name] for name in topology.sources), **raw))
+        self._polls = self.channel()
+        self._sent: _Sent | None = None
+        self.agent(self._polls, name="step")(self._run_steps)
+
+    async def _run_steps(self, polls: StreamT[list[FetchResult]]) -> None:
+        """The agent."""
+        async for batches in polls:
+            # A rebalance may have cancelled the sender, and these partitions may be another worker's by now.
+            if (sent := self._sent) and sent.batches is batches and not sent.outcome.done():
+                try:
+                    self.step(batches)
+                    sent.outcome.set_result(None)
+                except Exception as error:
+                    # Faust would restart the agent and go on with the next poll.
+                    sent.outcome.set_exception(error)
+
+    async def send_to_agent(self, batches: list[FetchResult]) -> None:
+        """Returns once the agent has run the step. Faust drops a poll only in a rebalance, which cancels the caller."""
+        self._sent = sent = _Sent(batches, asyncio.get_running_loop().create_future())
+        try:
+            await self._polls.put(cast(Any, batches))
+            await sent.outcome
+        finally:
+            self._sent = None
 
     async def on_start(self) -> None:
         await super().on_start()
@@ -197,23 +219,8 @@ class WorkerApp(faust.App):
 
     def _check_aligned(self, actives: frozenset[int]) -> None:
         """The assignor keeps topics together only while their partition counts are equal."""
-        if len(self.assignor.assigned_actives()) != len(actives) * (len(SOURCE_TOPICS) + 1):
+        if len(self.assignor.assigned_actives()) != len(actives) * (len(self.topology.sources) + 1):
             raise UserError("a topic was deleted or resized under the workers. Run `lendstream topics` to see which.")
-
-    async def hand_to_agent(
-        self, assignment: Assignment, news: list[FetchResult], step: Callable[[list[FetchResult]], None]
-    ) -> None:
-        """Returns once the agent has run `step`. Faust drops an event only in a rebalance, which cancels the caller."""
-        topic, partition = self.kafka.topic(SOURCE_TOPICS[0]), min(assignment.actives)
-        poll = _Poll(
-            topic, partition, 0, time.time(), 0, None, None, b"", None, generation_id=assignment.membership.generation
-        )
-        poll.news, poll.step, poll.done = news, step, asyncio.get_running_loop().create_future()
-        try:
-            await self.topics.on_message(poll)
-            await poll.done
-        finally:
-            poll.done.cancel()
 
     async def watch(self) -> None:
         """Tells the group's thread that the main loop is alive, and raises what Faust or aiokafka only log."""

@@ -11,11 +11,10 @@ import msgspec
 
 from lendstream._util.atomic_write import atomic_write
 from lendstream._util.dirlock import lock_folder
-from lendstream.config.kafka import CHANGELOG, KafkaSettings
-from lendstream.errors import UserError
+from lendstream.errors import UserError, check_format
 from lendstream.streams.topics import TopicLayout
 
-FORMAT = 1
+FORMAT = 2
 _IDENTITY = "worker.json"
 
 
@@ -29,34 +28,51 @@ class _Identity(_Format):
     changelog_id: str
     worker_id: str
     member_id: str | None = None
+    started_with: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class StateFolder:
-    def __init__(self, path: Path, settings: KafkaSettings, layout: TopicLayout) -> None:
+    def __init__(self, path: Path, expected: _Identity) -> None:
         self.path = path
         self._file = path / _IDENTITY
-        expected = _Identity(FORMAT, layout.cluster_id, settings.prefix, layout.topic_ids[CHANGELOG], uuid.uuid4().hex)
         self._identity = self._read() if self._file.exists() else expected
         self._check_origin(expected)
-        self.remember_member(self._identity.member_id)
-        # A restart keeps the id, and so aborts its own open transaction at once. A copy of the folder gets another.
-        place = f"{self._identity.worker_id} {socket.gethostname()} {path}".encode(errors="surrogateescape")
-        self.transactional_id = f"{settings.group}.{hashlib.sha256(place).hexdigest()[:16]}"
+        self._identity.format = FORMAT
+        self._save()
+
+    def transactional_id(self, group: str) -> str:
+        """A restart keeps it, and so aborts its own open transaction at once. A copy of the folder gets another."""
+        place = f"{self._identity.worker_id} {socket.gethostname()} {self.path}".encode(errors="surrogateescape")
+        return f"{group}.{hashlib.sha256(place).hexdigest()[:16]}"
 
     @property
     def last_member_id(self) -> str | None:
         return self._identity.member_id
 
-    def remember_member(self, member_id: str | None) -> None:
+    def remember_member(self, member_id: str) -> None:
         self._identity.member_id = member_id
-        with atomic_write(self._file, overwrite=True) as draft:
-            draft.write_bytes(msgspec.json.encode(self._identity))
+        self._save()
+
+    @property
+    def started_with(self) -> dict[str, str]:
+        """The last value of each option that `remember_start` was given."""
+        return dict(self._identity.started_with)
+
+    def remember_start(self, options: dict[str, str]) -> None:
+        self._identity.started_with |= options
+        self._save()
+
+    def _save(self) -> None:
+        try:
+            with atomic_write(self._file, overwrite=True) as draft:
+                draft.write_bytes(msgspec.json.encode(self._identity))
+        except OSError as error:
+            raise UserError(f"cannot write {self._file}: {error.strerror}. Check that the disk has room.") from None
 
     def _read(self) -> _Identity:
         content = self._file.read_bytes()
         try:
-            if (found := msgspec.json.decode(content, type=_Format).format) > FORMAT:
-                raise UserError(f"{self.path} has format {found}, and this release reads {FORMAT}. Upgrade Lendstream.")
+            check_format(self.path, msgspec.json.decode(content, type=_Format).format, FORMAT)
             return msgspec.json.decode(content, type=_Identity)
         except msgspec.DecodeError as error:
             raise self._unusable(f"has a damaged {_IDENTITY} ({error})") from None
@@ -78,8 +94,9 @@ class StateFolder:
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[Path]:
-    """Creates the folder if need be, and yields its full path."""
+def open_folder(path: Path, prefix: str, layout: TopicLayout, changelog: str) -> Iterator[StateFolder]:
+    """Creates the folder if need be, and holds its lock during the block."""
     path = path.resolve()
     with lock_folder(path, Path("worker.lock"), "worker"):
-        yield path
+        changelog_id = layout.topics[changelog].id
+        yield StateFolder(path, _Identity(FORMAT, layout.cluster_id, prefix, changelog_id, uuid.uuid4().hex))

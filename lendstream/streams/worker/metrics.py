@@ -1,91 +1,76 @@
-"""Every metric of the worker. Counters count only what was committed, and no label holds personal data."""
+"""The metrics and probes of any worker. Counters count only what was committed, and no label holds personal data."""
 
+import logging
 import time
-from collections import Counter as Counts
-from collections.abc import Mapping, Sequence, Set, Sized
+from collections.abc import Iterable, Mapping, Sequence, Set, Sized
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from lendstream._util.progress import notice
-from lendstream.engine.ports import PartitionStatus, Tally, TopicPartition
-from lendstream.events.topics import INPUT_TOPICS, OUTPUT_TOPICS
-from lendstream.streams.worker.cluster import Fenced, Interrupted
-from lendstream.streams.worker.histogram import BatchHistogram
+from lendstream.engine.ports import TopicPartition
+from lendstream.streams.wire.errors import Fenced, Interrupted
+from lendstream.streams.worker.replicas import Replica
 from lendstream.streams.worker.sources import SourceReader
-from lendstream.streams.worker.table import Replica
 from lendstream.times import now_ms
 
+logger = logging.getLogger(__name__)
+
 STALLED_AFTER_S = 60
-_SECONDS = (0.005, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300)
-_PROBABILITIES = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1)
-_IRREGULAR_KINDS = ("late", "repeated", "rerouted", "dead", "erased", "timed_out")
+SECONDS_BUCKETS = (0.005, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300)
 
 
-class Metrics:
-    def __init__(self, policy_version: str) -> None:
+class HostMetrics:
+    """A processor adds its own metrics with `gauge` and `counter`."""
+
+    def __init__(self) -> None:
         self.is_ready = False
         self.registry = registry = CollectorRegistry()
-        self._policy_version = policy_version
         self._progress_at = time.time()
         self._last_trouble = ""
-        self._assignment_gauges: list[Gauge] = []
+        self._gauges: list[Gauge] = []
         ProcessCollector(registry=registry)
 
-        gauge = self._assignment_gauge
-        self._lag_messages = gauge("lag_messages", "Offsets not yet processed.", "topic", "partition")
+        gauge = self.gauge
+        self._lag_messages = gauge("lag_messages", "Offsets not yet processed, to the log's end.", "topic", "partition")
         self._lag_seconds = gauge("lag_seconds", "How long the oldest unprocessed message has been in Kafka.")
         self._restore_remaining = gauge("restore_remaining_messages", "Changelog offsets still to restore.")
         self._standby_lag = gauge("standby_lag_messages", "Changelog offsets that a standby has yet to read.")
         self._state_bytes = gauge("state_bytes", "The size of RocksDB's tables, on disk and in memory.")
         self._state_keys = gauge("state_keys", "RocksDB's estimate of its keys.")
-        self._held = gauge("held_events", "Events read, but waiting for earlier ones on other topics.")
-        self._parked = gauge("parked_applications", "Applications waiting for features from other partitions.")
-        self._replaying = gauge("replaying", "1 while a replay's marks drive the partition's clock.")
-        self._clock = gauge("clock_timestamp_seconds", "The partition's event time.")
+        self._needs_compaction = gauge("erasure_pending", "1 while RocksDB's files may still hold erased data.")
         self._partitions = gauge("partitions", "Partitions that this worker holds.", "role")
-        self._bundle = gauge("bundle_info", "The versions that score.", "bundle", "policy")
         ready = Gauge("lendstream_ready", "1 once the assigned partitions are restored.", registry=registry)
         ready.set_function(lambda: self.is_ready)
         progress = Gauge("lendstream_last_progress_timestamp_seconds", "The last good poll.", registry=registry)
         progress.set_function(lambda: self._progress_at)
 
-        counter = self._counter
-        self._events = counter("events", "Events applied.", topic=INPUT_TOPICS)
-        self._irregular = counter("irregular_events", "Events off the usual path.", kind=_IRREGULAR_KINDS)
-        self._outputs = counter("outputs", "Records published.", topic=OUTPUT_TOPICS)
-        self._interventions = counter("interventions", "Interventions published.", rule=(), status=())
+        counter = self.counter
+        self._outputs = counter("outputs", "Records published.", topic=())
         self._interruptions = counter(
             "interruptions", "Times that uncommitted work was dropped.", cause=(Interrupted.cause, Fenced.cause)
         )
         self.restored_records = counter("restored_records", "Changelog records read.")
         self.rebalances = counter("rebalances", "Assignments received.")
-
         self._commit_duration = Histogram(
-            "lendstream_commit_duration_seconds", "One transaction.", buckets=_SECONDS, registry=registry
-        )
-        self._latency = BatchHistogram(
-            "lendstream_score_latency_seconds",
-            "From an event's Kafka timestamp to its score's commit.",
-            "topic",
-            _SECONDS,
-            registry,
-        )
-        self._scores = BatchHistogram(
-            "lendstream_score_probability", "Scores issued.", "score", _PROBABILITIES, registry
+            "lendstream_commit_duration_seconds", "One transaction.", buckets=SECONDS_BUCKETS, registry=registry
         )
 
-    def _assignment_gauge(self, name: str, help: str, *labels: str) -> Gauge:
+    def gauge(self, name: str, help: str, *labels: str) -> Gauge:
+        """A gauge that is cleared when the assignment ends. Its label is `partition`, unless others are given."""
         gauge = Gauge(f"lendstream_{name}", help, labels or ["partition"], registry=self.registry)
-        self._assignment_gauges.append(gauge)
+        self._gauges.append(gauge)
         return gauge
 
-    def _counter(self, name: str, help: str, **known_values: Sequence[str]) -> Counter:
+    def counter(self, name: str, help: str, **known_values: Sequence[str]) -> Counter:
+        """A counter with these labels. A series of a known value starts at zero, so that its first increase shows."""
         counter = Counter(f"lendstream_{name}_total", help, known_values, registry=self.registry)
-        # A series that starts at zero shows its first increase.
         for values in known_values.values():
             for value in values:
                 counter.labels(value)
         return counter
+
+    def expect_outputs(self, topics: Iterable[str]) -> None:
+        for topic in topics:
+            self._outputs.labels(topic)
 
     @property
     def is_progressing(self) -> bool:
@@ -93,41 +78,27 @@ class Metrics:
 
     def note_fetch(self, trouble: Interrupted | None) -> None:
         if trouble:
-            self._report(f"Waiting for Kafka: {trouble}")
+            self._warn_once(f"Waiting for Kafka: {trouble}")
         else:
             self._progress_at = time.time()
 
     def note_interruption(self, interruption: Interrupted) -> None:
         self._interruptions.labels(interruption.cause).inc()
-        self._report(f"Going back to the last commit: {interruption}")
+        self._warn_once(f"Going back to the last commit: {interruption}")
 
-    def _report(self, trouble: str) -> None:
+    def _warn_once(self, trouble: str) -> None:
         if trouble != self._last_trouble:
-            notice(trouble)
+            logger.warning("%s", trouble)
         self._last_trouble = trouble
 
-    def count_commit(
-        self, duration_s: float, outputs: Mapping[TopicPartition, Sized], tallies: Sequence[Tally]
-    ) -> None:
+    def count_commit(self, duration_s: float, outputs: Mapping[TopicPartition, Sized]) -> None:
         self._last_trouble = ""
         self._commit_duration.observe(duration_s)
-        published: Counts[str] = Counts()
+        published: dict[str, int] = {}
         for (topic, _), records in outputs.items():
-            published[topic] += len(records)
+            published[topic] = published.get(topic, 0) + len(records)
         for topic, amount in published.items():
             self._outputs.labels(topic).inc(amount)
-        committed_ms = now_ms()
-        for tally in tallies:
-            for topic, amount in tally.events.items():
-                self._events.labels(topic).inc(amount)
-            for kind, amount in tally.irregular.items():
-                self._irregular.labels(kind).inc(amount)
-            for labels, amount in tally.interventions.items():
-                self._interventions.labels(*labels).inc(amount)
-            for score, values in tally.scores.items():
-                self._scores.observe(score, values)
-            for topic, arrivals_ms in tally.arrivals_ms.items():
-                self._latency.observe(topic, [(committed_ms - arrival_ms) / 1000 for arrival_ms in arrivals_ms])
 
     def show_restore(self, remaining: Mapping[int, int]) -> None:
         for partition, amount in remaining.items():
@@ -144,7 +115,7 @@ class Metrics:
 
     def clear_assignment(self) -> None:
         self.is_ready = False
-        for gauge in self._assignment_gauges:
+        for gauge in self._gauges:
             gauge.clear()
 
     def show_state(self, replicas: Mapping[int, Replica]) -> None:
@@ -153,23 +124,16 @@ class Metrics:
             sizes = measure("rocksdb.total-sst-files-size"), measure("rocksdb.cur-size-all-mem-tables")
             self._state_bytes.labels(partition).set(sum(filter(None, sizes)))
             self._state_keys.labels(partition).set(measure("rocksdb.estimate-num-keys") or 0)
+            self._needs_compaction.labels(partition).set(replica.needs_compaction)
 
-    def show_progress(
-        self, statuses: Mapping[int, PartitionStatus], reader: SourceReader, positions: Mapping[TopicPartition, int]
+    def show_lag(
+        self, reader: SourceReader, positions: Mapping[TopicPartition, int], oldest_held_ms: Mapping[int, int]
     ) -> None:
         now = now_ms()
-        oldest_ms = {partition: status.oldest_held_ms or now for partition, status in statuses.items()}
-        for lane, position in positions.items():
-            self._lag_messages.labels(*lane).set(max(0, reader.fetcher.stable_offsets.get(lane, 0) - position))
-            if reader.fetcher.unread(lane):
-                oldest_ms[lane[1]] = min(oldest_ms[lane[1]], reader.timestamps_ms.get(lane, now))
-        for partition, status in statuses.items():
-            self._lag_seconds.labels(partition).set(max(0, now - oldest_ms[partition]) / 1000)
-            self._held.labels(partition).set(status.held)
-            self._parked.labels(partition).set(status.parked)
-            self._replaying.labels(partition).set(status.replaying)
-            if status.clock_ms is not None:
-                self._clock.labels(partition).set(status.clock_ms / 1000)
-        self._bundle.clear()
-        for version in {status.bundle for status in statuses.values()}:
-            self._bundle.labels(version, self._policy_version).set(1)
+        oldest_ms = dict(oldest_held_ms)
+        for source, position in positions.items():
+            self._lag_messages.labels(*source).set(max(0, reader.fetcher.end_offsets.get(source, 0) - position))
+            unread_since_ms = reader.unread_since_ms.get(source, now)
+            oldest_ms[source.partition] = min(oldest_ms.get(source.partition, now), unread_since_ms)
+        for partition, since_ms in oldest_ms.items():
+            self._lag_seconds.labels(partition).set(max(0, now - since_ms) / 1000)

@@ -1,91 +1,137 @@
-"""Polls the source topics of the active partitions."""
+"""Polls the source topics of the active partitions, once it is sure that they still fit the state."""
 
-from collections.abc import Iterable, Set
+import logging
+from collections.abc import Mapping, Sequence, Set
+
+import msgspec
 
 from lendstream.engine.ports import FetchResult, TopicPartition
 from lendstream.errors import UserError
-from lendstream.events.topics import APPLICATIONS, SOURCE_TOPICS
-from lendstream.streams.worker.batches import as_dead_letter
-from lendstream.streams.worker.cluster import LOG_END, LOG_START, Cluster
-from lendstream.streams.worker.fetcher import Fetcher
-from lendstream.streams.worker.origin import START_AFRESH
-from lendstream.times import NEVER
+from lendstream.store import Store
+from lendstream.streams.topics import TopicLayout
+from lendstream.streams.wire.batches import as_dead_letter
+from lendstream.streams.wire.cluster import LOG_END, LOG_START, Cluster
+from lendstream.streams.wire.fetch import Batches, Fetcher, read_range
+from lendstream.streams.worker.topology import Processor, Topology
+from lendstream.times import NEVER, now_ms
+
+logger = logging.getLogger(__name__)
 
 FETCH_BYTES = 2 << 20
-# The second is for the applications that the first brought.
+# The second releases what the first withheld.
 MAX_FETCHES_PER_POLL = 2
-
-
-def source_lanes(partitions: Iterable[int]) -> list[TopicPartition]:
-    return [(topic, partition) for topic in SOURCE_TOPICS for partition in partitions]
-
-
-async def starting_offsets(
-    cluster: Cluster, partitions: Iterable[int], positions: dict[TopicPartition, int], skip_lost: bool
-) -> tuple[dict[TopicPartition, int], dict[TopicPartition, range]]:
-    """Where to read each lane from, and the offsets that Kafka deleted before they were read."""
-    lanes = source_lanes(partitions)
-    starts, ends = await cluster.log_offsets(lanes, LOG_START), await cluster.log_offsets(lanes, LOG_END)
-    begun = {partition for _, partition in positions}
-    lost = {}
-    for lane in lanes:
-        place = f"{cluster.settings.topic(lane[0])} partition {lane[1]}"
-        position = positions.get(lane, 0 if lane[1] in begun else starts[lane])
-        if position > ends[lane]:
-            raise UserError(
-                f"{place} ends at offset {ends[lane]}, but the state has read it up to {position}: Kafka has lost "
-                f"acknowledged messages. {START_AFRESH}"
-            )
-        if position < starts[lane]:
-            lost[lane] = range(position, starts[lane])
-            if not skip_lost:
-                raise UserError(
-                    f"{place} starts at offset {starts[lane]}, but the state has read it only up to {position}: "
-                    "retention deleted messages that were never scored. Pass --skip-lost-input once to go on without "
-                    f"them. Or, to have them in the windows: {START_AFRESH}"
-                )
-    return {lane: max(positions.get(lane, 0), starts[lane]) for lane in lanes}, lost
+ORIGIN_KEY = b"\0origin"
+START_AFRESH = "Create topics under a new --prefix, and fill their state with `lendstream replay --warm`."
 
 
 class SourceReader:
-    """Hands over an application only after a later fetch has looked at the other topics.
+    """Hands over a record of the topic `read_last` only after a later fetch has looked at the other topics.
 
-    Brokers read lanes in no fixed order, so one fetch can hold an application but lack activity that Kafka had
+    Brokers read partitions in no fixed order, so one fetch can hold an application but lack activity that Kafka had
     acknowledged before the application was sent.
     """
 
-    def __init__(self, cluster: Cluster, offsets: dict[TopicPartition, int]) -> None:
+    def __init__(self, cluster: Cluster, offsets: Mapping[TopicPartition, int], read_last: str | None) -> None:
         self.fetcher = Fetcher(cluster, "sources", offsets, FETCH_BYTES, as_dead_letter)
         # Whether the last fetch was too small for all that Kafka holds.
         self.backlog = False
-        # The Kafka timestamp of the last message read from each lane.
-        self.timestamps_ms: dict[TopicPartition, int] = {}
-        self._withheld: dict[TopicPartition, FetchResult] = {}
+        # For each partition that is not read to its end, about when its first unread record reached Kafka.
+        self.unread_since_ms: dict[TopicPartition, int] = {}
+        self._read_last = read_last
+        self._withheld: Batches = {}
 
-    async def poll(self, paused: Set[TopicPartition]) -> list[FetchResult]:
-        news: dict[TopicPartition, FetchResult] = {}
+    async def poll(self, paused: Set[TopicPartition], *, wait: bool = True) -> list[FetchResult]:
+        batches: Batches = {}
         for _ in range(MAX_FETCHES_PER_POLL):
-            fresh = await self.fetcher.fetch(wait=not self._withheld, paused=paused)
-            confirmed, self._withheld = self._withheld, {}
-            for lane, fetched in confirmed.items():
-                _merge(news, lane, fetched)
-            self.backlog = False
-            for lane, fetched in fresh.items():
-                if fetched.next_offset < fetched.stable_offset < NEVER:
-                    self.backlog = True
-                if fetched.records:
-                    self.timestamps_ms[lane] = fetched.records[-1].timestamp
-                    if lane[0] == APPLICATIONS:
-                        self._withheld[lane] = fetched
-                        # Told of their times, the engine need hold back only what follows them.
-                        upcoming = fetched.records if fetched.next_offset >= fetched.stable_offset else ()
-                        fetched = fetched._replace(records=(), next_offset=fetched.records[0].offset, upcoming=upcoming)
-                _merge(news, lane, fetched)
+            fresh = await self.fetcher.fetch(wait=wait and not self._withheld, paused=paused)
+            released, self._withheld = self._withheld, {}
+            for partition, batch in released.items():
+                _append(batches, partition, batch)
+            self.backlog = any(batch.next_offset < batch.stable_offset < NEVER for batch in fresh.values())
+            for partition, batch in fresh.items():
+                self._note_lag(partition, batch)
+                withhold = batch.records and partition.topic == self._read_last
+                _append(batches, partition, self._withhold(partition, batch) if withhold else batch)
             if self.backlog or not self._withheld:
                 break
-        return list(news.values())
+        return list(batches.values())
+
+    def _withhold(self, partition: TopicPartition, batch: FetchResult) -> FetchResult:
+        """Keeps the batch for later, and returns an empty one that announces its records."""
+        self._withheld[partition] = batch
+        # Told of their times, the engine need hold back only what follows them.
+        upcoming = batch.records if batch.next_offset >= batch.stable_offset else ()
+        return batch._replace(records=(), next_offset=batch.records[0].offset, upcoming=upcoming)
+
+    def _note_lag(self, partition: TopicPartition, batch: FetchResult) -> None:
+        if batch.next_offset >= batch.end_offset:
+            self.unread_since_ms.pop(partition, None)
+        elif batch.records and batch.next_offset < batch.stable_offset:
+            self.unread_since_ms[partition] = batch.records[-1].timestamp
+        elif batch.end_offset < NEVER and (batch.records or partition not in self.unread_since_ms):
+            # Records behind an open transaction cannot be read, so their age counts from when they were noticed.
+            self.unread_since_ms[partition] = self.fetcher.sent_ms
 
 
-def _merge(news: dict[TopicPartition, FetchResult], lane: TopicPartition, later: FetchResult) -> None:
-    earlier = news.get(lane)
-    news[lane] = later._replace(records=[*earlier.records, *later.records]) if earlier and earlier.records else later
+def _append(batches: Batches, partition: TopicPartition, later: FetchResult) -> None:
+    earlier = batches.get(partition)
+    if earlier and earlier.records:
+        later = later._replace(records=[*earlier.records, *later.records])
+    batches[partition] = later
+
+
+async def starting_offsets(
+    cluster: Cluster, sources: Sequence[TopicPartition], processor: Processor, skip_lost: bool
+) -> dict[TopicPartition, int]:
+    """Where to read each source from. Records that Kafka deleted unread are an error, unless `skip_lost`."""
+    positions = processor.positions()
+    starts, ends = await cluster.log_offsets(sources, LOG_START), await cluster.log_offsets(sources, LOG_END)
+    begun = {partition for _, partition in positions}
+    for source in sources:
+        place, start = cluster.describe(source), starts[source]
+        position = positions.get(source, 0 if source.partition in begun else start)
+        if position > ends[source]:
+            raise UserError(
+                f"{place} ends at offset {ends[source]}, but the state has read it up to {position}: Kafka has lost "
+                f"acknowledged messages. {START_AFRESH}"
+            )
+        if position < start and not skip_lost:
+            raise UserError(
+                f"{place} starts at offset {start}, but the state has read it only up to {position}: "
+                "retention deleted messages that were never scored. Pass --skip-lost-input once to go on without "
+                f"them. Or, to have them in the windows: {START_AFRESH}"
+            )
+        if position < start:
+            logger.warning("Skipping %s:%d:%d-%d, which retention deleted unread.", *source, position, start - 1)
+            oldest = await anext(read_range(cluster, source), None)
+            processor.note_gap(source, oldest.timestamp if oldest else now_ms())
+    return {source: max(positions.get(source, 0), starts[source]) for source in sources}
+
+
+class _Origin(msgspec.Struct):
+    partition_count: int
+    topic_ids: dict[str, str]
+
+
+def check_origin(store: Store, topology: Topology, layout: TopicLayout) -> None:
+    """Ties a partition's state to the very topics that it was built on.
+
+    The record is part of the state, so a worker on an empty disk finds it too.
+    """
+    partition_count = layout.topics[topology.changelog].partition_count
+    current = _Origin(partition_count, {name: layout.topics[name].id for name in topology.sources})
+    if (stored := store.get(ORIGIN_KEY)) is None:
+        store.put(ORIGIN_KEY, msgspec.json.encode(current))
+        return
+    origin = msgspec.json.decode(stored, type=_Origin)
+    if origin.partition_count != current.partition_count:
+        raise UserError(
+            f"the topics have {current.partition_count} partitions, but the state was built on "
+            f"{origin.partition_count}, so applicants would be parted from their history. {START_AFRESH}"
+        )
+    for name, topic_id in current.topic_ids.items():
+        if origin.topic_ids.get(name, topic_id) != topic_id:
+            raise UserError(
+                f"{topology.topics[name]} was deleted and created again, so the state's offsets no longer fit it. "
+                f"{START_AFRESH}"
+            )

@@ -1,17 +1,11 @@
-import urllib.error
-import urllib.request
-
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client import CollectorRegistry, Histogram
 
-from lendstream.simulator.broker import free_port
+from lendstream.streams.wire.errors import Interrupted
 from lendstream.streams.worker import metrics as metrics_module
-from lendstream.streams.worker.cluster import Interrupted
-from lendstream.streams.worker.endpoints import serving
-from lendstream.streams.worker.histogram import BatchHistogram
-from lendstream.streams.worker.metrics import Metrics
+from lendstream.streams.worker.metrics import HostMetrics
+from lendstream.streams.worker.scoring_metrics import BatchHistogram
 
 
 @given(st.lists(st.lists(st.integers(0, 12).map(lambda quarters: quarters / 4), min_size=1), min_size=1))
@@ -27,21 +21,15 @@ def test_the_batch_histogram_equals_prometheus_clients(batches):
 
 
 def test_health_means_progress_and_readiness_means_recovered(monkeypatch):
-    metrics, port = Metrics("policy"), free_port()
+    metrics = HostMetrics()
+    assert not metrics.is_ready
+    metrics.show_assignment({0}, set())
+    assert metrics.is_ready
+    assert metrics.is_progressing
 
-    def get(path):
-        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://127.0.0.1:{port}{path}")
-
-    with serving(metrics, "127.0.0.1", port):
-        with pytest.raises(urllib.error.HTTPError, match="503"):
-            get("/readyz")
-        metrics.show_assignment({0}, set())
-        assert get("/readyz").status == get("/healthz").status == 200
-
-        later = metrics_module.time.time() + metrics_module.STALLED_AFTER_S
-        monkeypatch.setattr(metrics_module.time, "time", lambda: later)
-        metrics.note_fetch(Interrupted("no broker"))
-        with pytest.raises(urllib.error.HTTPError, match="503"):
-            get("/healthz")
-        metrics.note_fetch(None)
-        assert get("/healthz").status == 200
+    later = metrics_module.time.time() + metrics_module.STALLED_AFTER_S
+    monkeypatch.setattr(metrics_module.time, "time", lambda: later)
+    metrics.note_fetch(Interrupted("no broker"))
+    assert not metrics.is_progressing
+    metrics.note_fetch(None)
+    assert metrics.is_progressing

@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 
 from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
-from lendstream.streams.worker.options import MAX_SET_ASIDE, parse_places
+from lendstream.streams.worker.scoring import MAX_SET_ASIDE, parse_set_aside
 
 SETTINGS = KafkaSettings(prefix="bank")
 
 
 def test_places_take_either_topic_name_and_ranges():
-    assert parse_places("activity:3:7", SETTINGS) == {("activity", 3, 7)}
-    assert parse_places("bank.outcomes:0:7-8", SETTINGS) == {("outcomes", 0, 7), ("outcomes", 0, 8)}
+    assert parse_set_aside("activity:3:7", SETTINGS) == {("activity", 3, 7)}
+    assert parse_set_aside("bank.outcomes:0:7-8", SETTINGS) == {("outcomes", 0, 7), ("outcomes", 0, 8)}
 
 
 @pytest.mark.parametrize(
@@ -21,10 +21,10 @@ def test_places_take_either_topic_name_and_ranges():
 )
 def test_bad_places_are_refused(text):
     with pytest.raises(UserError, match="--dead-letter: expected"):
-        parse_places(text, SETTINGS)
+        parse_set_aside(text, SETTINGS)
 
 
 @given(st.text() | st.text("0123456789:-").map("activity:".__add__))
 def test_any_text_is_parsed_or_refused(text):
     with suppress(UserError):
-        assert 0 < len(parse_places(text, SETTINGS)) <= MAX_SET_ASIDE
+        assert 0 < len(parse_set_aside(text, SETTINGS)) <= MAX_SET_ASIDE

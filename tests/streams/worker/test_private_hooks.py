@@ -11,8 +11,9 @@ from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
 
 from lendstream.engine.ports import FetchResult
-from lendstream.streams.worker import table
+from lendstream.streams.worker import replicas
 from lendstream.streams.worker.faust_app import WorkerApp
+from lendstream.streams.worker.topology import Topology
 
 
 def test_the_pinned_versions_are_installed():
@@ -39,7 +40,16 @@ def test_faust_assigns_partitions_and_its_agent_runs_each_poll_once(lender, tmp_
     lender.log_in("ann")
 
     async def scenario():
-        app = WorkerApp(lender.settings, tmp_path, standbys=1, session_timeout_ms=10_000)
+        settings = lender.settings
+        topology = Topology(
+            group=settings.group,
+            topics={name: settings.topic(name) for name in ("activity", "changelog")},
+            sources=["activity"],
+            changelog="changelog",
+            outputs=[],
+            new_processor=None,
+        )
+        app = WorkerApp(settings, topology, tmp_path, standbys=1, session_timeout_ms=10_000)
         assignments, polls = asyncio.Queue(), []
         app.follow_group(lambda: asyncio.sleep(0), assignments.put_nowait)
         await app.start()
@@ -48,18 +58,20 @@ def test_faust_assigns_partitions_and_its_agent_runs_each_poll_once(lender, tmp_
             assert (assignment.actives, assignment.standbys) == ({0, 1}, set())
             assert assignment.membership.generation == 1
 
-            news = [FetchResult("activity", 0, (), 0, 0, 0)]
-            await app.hand_to_agent(assignment, news, polls.append)
+            batches = [FetchResult("activity", 0, (), 0, 0, 0)]
+            app.step = polls.append
+            await app.send_to_agent(batches)
+            app.step = lambda _: 1 / 0
             with pytest.raises(ZeroDivisionError):
-                await app.hand_to_agent(assignment, news, lambda _: 1 / 0)
-            assert polls == [news]
+                await app.send_to_agent(batches)
+            assert polls == [batches]
 
-            replica = table.Replica(app.databases.open(1), shared_by=1)
+            replica = replicas.Replica(app.databases.open(1), shared_by=1)
             replica.apply({b"key": b"value"}, next_offset=5)
             assert app.tables["state"].persisted_offset(faust.types.TP(lender.settings.changelog_topic, 1)) == 4
             app.databases.keep_only({0})
             assert app.databases.partition_path(1).exists()
-            monkeypatch.setattr(table, "UNASSIGNED_GRACE_S", 0)
+            monkeypatch.setattr(replicas, "UNASSIGNED_GRACE_S", 0)
             app.databases.keep_only({0})
             assert not list(tmp_path.glob("tables/*.db"))
         finally:

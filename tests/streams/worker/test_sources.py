@@ -5,42 +5,44 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from lendstream.streams.worker.cluster import Cluster
-from lendstream.streams.worker.sources import SourceReader, source_lanes
+from lendstream.engine.ports import TopicPartition
+from lendstream.events.topics import SOURCE_TOPICS
+from lendstream.streams.wire.cluster import Cluster
+from lendstream.streams.worker.sources import SourceReader
 from lendstream.times import NEVER
 
 pytestmark = pytest.mark.kafka
 
-ACTIVITY, APPLICATIONS = ("activity", 0), ("applications", 0)
+ACTIVITY, APPLICATIONS = TopicPartition("activity", 0), TopicPartition("applications", 0)
 
 
 @asynccontextmanager
 async def reading(settings):
-    cluster = Cluster(settings)
+    cluster = Cluster(settings, {name: settings.topic(name) for name in SOURCE_TOPICS})
     await cluster.connect()
     await cluster.refresh_leaders()
-    reader = SourceReader(cluster, dict.fromkeys(source_lanes([0]), 0))
+    reader = SourceReader(cluster, {TopicPartition(name, 0): 0 for name in SOURCE_TOPICS}, read_last="applications")
     seen = set()
-    while len(seen) < len(source_lanes([0])):
+    while len(seen) < len(SOURCE_TOPICS):
         seen |= {fetched.topic for fetched in await reader.poll(set()) if fetched.stable_offset == 0}
     yield reader
     await cluster.close()
 
 
-def send_after_next_fetch(lender, reader, lane, value):
+def send_after_next_fetch(lender, reader, partition, value):
     fetch = reader.fetcher.fetch
 
     async def fetch_then_send(**options):
         reader.fetcher.fetch = fetch
-        news = await fetch(**options)
-        lender.send_raw(*lane, value)
-        return news
+        batches = await fetch(**options)
+        lender.send_raw(*partition, value)
+        return batches
 
     reader.fetcher.fetch = fetch_then_send
 
 
-def values(news):
-    return {fetched.topic: [record.value for record in fetched.records] for fetched in news if fetched.records}
+def values(batches):
+    return {fetched.topic: [record.value for record in fetched.records] for fetched in batches if fetched.records}
 
 
 def test_an_application_never_comes_before_activity_that_its_fetch_missed(lender):
@@ -59,16 +61,16 @@ def test_an_application_from_a_polls_last_fetch_is_announced_and_handed_over_in_
         async with reading(lender.settings) as reader:
             lender.send_raw(*APPLICATIONS, b"first")
             send_after_next_fetch(lender, reader, APPLICATIONS, b"second")
-            (news,) = await reader.poll(set())
-            assert values([news]) == {"applications": [b"first"]}
-            assert (news.next_offset, [record.value for record in news.upcoming]) == (1, [b"second"])
-            (news,) = await reader.poll(set())
-            assert (values([news]), news.upcoming) == ({"applications": [b"second"]}, ())
+            (batch,) = await reader.poll(set())
+            assert values([batch]) == {"applications": [b"first"]}
+            assert (batch.next_offset, [record.value for record in batch.upcoming]) == (1, [b"second"])
+            (batch,) = await reader.poll(set())
+            assert (values([batch]), batch.upcoming) == ({"applications": [b"second"]}, ())
 
     asyncio.run(scenario())
 
 
-def test_a_paused_lane_is_unreadable_until_it_is_fetched_again(lender):
+def test_a_paused_partition_is_unreadable_until_it_is_fetched_again(lender):
     async def scenario():
         async with reading(lender.settings) as reader:
             assert await reader.poll({ACTIVITY}) == [(*ACTIVITY, (), 0, NEVER, NEVER, ())]
@@ -88,8 +90,8 @@ def test_a_session_that_the_broker_forgot_is_made_again(lender):
                 session.id ^= 1
             lender.send_raw(*ACTIVITY, b"login")
             assert {fetched.stable_offset for fetched in await reader.poll(set())} == {NEVER}
-            news = await reader.poll(set())
-            assert values(news) == {"activity": [b"login"]}
-            assert sorted(fetched.stable_offset for fetched in news) == [0, 0, 0, 0, 0, 1]
+            batches = await reader.poll(set())
+            assert values(batches) == {"activity": [b"login"]}
+            assert sorted(fetched.stable_offset for fetched in batches) == [0, 0, 0, 0, 0, 1]
 
     asyncio.run(scenario())

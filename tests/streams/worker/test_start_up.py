@@ -64,7 +64,7 @@ def test_a_folder_from_elsewhere_is_refused(used_folder, start):
     for change, phrase in [
         ({"cluster_id": "elsewhere"}, "from Kafka cluster elsewhere"),
         ({"prefix": "staging"}, "for --prefix staging"),
-        ({"format": 2}, "Upgrade Lendstream"),
+        ({"format": 3}, "Upgrade Lendstream"),
         ({"prefix": None}, "damaged"),
     ]:
         identity_file.write_text(json.dumps(identity | change))

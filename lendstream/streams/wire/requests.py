@@ -1,15 +1,66 @@
-"""Kafka requests that aiokafka 0.14 lacks, or cannot build with the fields that the worker needs."""
+"""The requests that aiokafka 0.14 lacks, and names for the fields of the rows that it gives as bare tuples."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from aiokafka.protocol.api import RequestStruct, Response
 from aiokafka.protocol.types import CompactArray, CompactString, Int16, Int32, Int64, Schema, TaggedFields
 
 from lendstream.errors import UserError
 
+# Topic ids, which tie the state to its topics, came with this version.
+OLDEST_KAFKA = "2.8"
 NO_TAGS: dict[int, bytes] = {}
 _TEXT = CompactString("utf-8")
 _TAGS = ("tags", TaggedFields)
+
+
+class Producer(NamedTuple):
+    id: int
+    epoch: int
+
+
+class AbortedTransaction(NamedTuple):
+    producer_id: int
+    first_offset: int
+
+
+class FetchRequestRow(NamedTuple):
+    partition: int
+    leader_epoch: int
+    offset: int
+    log_start_offset: int
+    max_bytes: int
+
+
+class FetchRow(NamedTuple):
+    error_code: int
+    end_offset: int
+    stable_offset: int
+    log_start_offset: int
+    aborted_rows: Sequence[tuple[int, int]] | None
+    data: bytes | None
+
+    @property
+    def aborted(self) -> list[AbortedTransaction]:
+        return [AbortedTransaction(*row) for row in self.aborted_rows or ()]
+
+
+class ListOffsetsRow(NamedTuple):
+    error_code: int
+    timestamp: int
+    offset: int
+
+
+class ProduceRow(NamedTuple):
+    error_code: int
+    first_offset: int
+    timestamp: int
+    log_start_offset: int
+
+
+class ErrorRow(NamedTuple):
+    error_code: int
 
 
 class Versioned:
@@ -19,11 +70,10 @@ class Versioned:
         self._request = request
 
     def prepare(self, versions: dict[int, tuple[int, int]]) -> RequestStruct:
-        oldest, newest = versions[self._request.API_KEY]
+        oldest, newest = versions.get(self._request.API_KEY, (0, -1))
         if not oldest <= self._request.API_VERSION <= newest:
-            raise UserError(
-                f"the broker does not take {type(self._request).__name__}. The worker needs Kafka 2.5 or later."
-            )
+            name = type(self._request).__name__
+            raise UserError(f"the broker does not take {name}. Lendstream needs Kafka {OLDEST_KAFKA} or later.")
         return self._request
 
 

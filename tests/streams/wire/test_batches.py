@@ -5,7 +5,9 @@ from aiokafka.record.util import calc_crc32c
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lendstream.streams.worker.batches import MAX_BATCH_BYTES, as_dead_letter, build_batch, read_committed
+from lendstream.streams.wire.batches import MAX_BATCH_BYTES, as_dead_letter, build_batch, read_committed
+from lendstream.streams.wire.requests import AbortedTransaction
+from lendstream.times import now_ms
 
 ABORT, COMMIT = b"\0\0\0\0", b"\0\0\0\1"
 _CONTROL_FLAG, _CRC_AT, _ATTRIBUTES_AT, _COUNT_AT, _HEADER_BYTES = 0x20, 17, 21, 57, 61
@@ -25,7 +27,7 @@ def data_batch(offset, values, producer=-1, codec=0, headers=()):
 
 
 def marker(offset, producer, kind, compacted=False):
-    batch = bytearray(build_batch([(kind, b"")], (producer, 0), -1, 0)[0])
+    batch = bytearray(build_batch([(kind, b"")], (producer, 0), -1, 0).data)
     batch[_ATTRIBUTES_AT + 1] |= _CONTROL_FLAG
     if compacted:
         batch[_COUNT_AT:] = bytes(_HEADER_BYTES - _COUNT_AT)
@@ -65,7 +67,7 @@ def test_exactly_the_committed_records_are_read_however_fetches_are_cut(log, sta
     offset, found = start, []
     while unread := [batch for batch, end in batches if end > offset]:
         data = b"".join(unread)[: len(unread[0]) + spare_bytes]
-        overlapping = [(producer, first) for producer, first, last in aborted if last >= offset]
+        overlapping = [AbortedTransaction(producer, first) for producer, first, last in aborted if last >= offset]
         records, offset = read_committed(data, offset, overlapping, as_dead_letter)
         found += [(record.offset, record.value) for record in records]
     assert found == [(offset, b"%d" % offset) for offset in kept if offset >= start]
@@ -89,9 +91,21 @@ def test_a_header_that_is_not_utf8_spoils_nothing():
     assert type(records[0].value) is bytes
 
 
+def test_a_record_with_no_timestamp_counts_as_arriving_when_it_is_read():
+    builder = DefaultRecordBatchBuilder(2, 0, 0, -1, 0, 0, 1 << 20)
+    builder.append(0, 1234, b"key", b"dated", [])
+    builder.append(1, -1, b"key", b"undated", [("name", b"value")])
+    before_ms = now_ms()
+    (dated, undated), _ = read_committed(sealed(builder.build(), 0), 0, (), as_dead_letter)
+    assert dated.timestamp == 1234
+    assert before_ms <= undated.timestamp <= now_ms()
+    assert (undated.offset, undated.key, undated.value) == (1, b"key", b"undated")
+    assert undated.headers == [("name", b"value")]
+
+
 def test_batches_are_bounded_but_never_empty():
     third = bytes(MAX_BATCH_BYTES // 3)
-    assert build_batch([(None, third * 9), (None, b"")], (1, 0), 0, 0)[1] == 1
+    assert build_batch([(None, third * 9), (None, b"")], (1, 0), 0, 0).record_count == 1
     batch, count = build_batch([(b"gone", None), *[(b"key", third)] * 4], (1, 0), 0, 0)
     records, _ = read_committed(batch, 0, (), as_dead_letter)
     assert count == 3

@@ -1,0 +1,245 @@
+"""Writes records and group offsets in one Kafka transaction, which only a current group member can commit."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from aiokafka.client import CoordinationType
+from aiokafka.errors import ConcurrentTransactions, GroupLoadInProgressError, NotCoordinatorForGroupError
+from aiokafka.protocol.produce import ProduceRequest
+from aiokafka.protocol.transaction import (
+    AddOffsetsToTxnRequest,
+    AddPartitionsToTxnRequest,
+    EndTxnRequest,
+    InitProducerIdRequest,
+)
+
+from lendstream.engine.ports import TopicPartition
+from lendstream.errors import UserError
+from lendstream.streams.wire.batches import Batch, KeyValue, build_batch
+from lendstream.streams.wire.cluster import BACKOFFS_S, REQUEST_TIMEOUT_MS, Cluster, together
+from lendstream.streams.wire.errors import Interrupted, check
+from lendstream.streams.wire.fetch import aborted_around
+from lendstream.streams.wire.requests import NO_TAGS, ErrorRow, FencedOffsetCommit, Producer, ProduceRow, Versioned
+from lendstream.times import now_ms
+
+logger = logging.getLogger(__name__)
+
+# Of batches in one request. With its framing, the request stays within the 8 MiB that managed services allow.
+MAX_REQUEST_BYTES = 7 << 20
+_ALL_REPLICAS = -1
+# The broker is still writing the last transaction's markers, or has only just become the coordinator.
+_BUSY = {ConcurrentTransactions.errno, GroupLoadInProgressError.errno}
+
+Records = Mapping[TopicPartition, Sequence[KeyValue]]
+_Queues = dict[TopicPartition, deque[Batch]]
+
+
+class Membership(NamedTuple):
+    """A worker's place in its group, as it was when the partitions were assigned."""
+
+    generation: int
+    member_id: str
+
+
+class GroupOffsets(NamedTuple):
+    """How far a member has read. Kafka refuses them, and so their transaction, once the group has moved on."""
+
+    offsets: Mapping[TopicPartition, int]
+    membership: Membership
+
+
+class _Write(NamedTuple):
+    """What one committed transaction wrote to one partition."""
+
+    producer_id: int
+    offsets: range
+    # None if they cannot safely be written again.
+    records: Sequence[KeyValue] | None
+
+
+class Transactions:
+    """A transactional producer. No request is sent twice: after any failure, call `reset` and read what was committed.
+
+    `group` is the consumer group whose offsets it commits. `outputs` are the topics on which a record may come late,
+    so that one which Kafka loses can be published again.
+    """
+
+    def __init__(
+        self, cluster: Cluster, transactional_id: str, timeout_ms: int, group: str = "", outputs: Collection[str] = ()
+    ) -> None:
+        # Whether the last transaction's outcome has yet to be settled by `reset`.
+        self.is_open = False
+        self._cluster = cluster
+        self._id = transactional_id
+        self._timeout_ms = timeout_ms
+        self._group = group
+        self._outputs = outputs
+        self._coordinator = self._group_coordinator = -1
+        self._producer = Producer(-1, -1)
+        self._sequences: dict[TopicPartition, int] = {}
+        self._last_writes: dict[TopicPartition, _Write] = {}
+        self._throttled_until = 0.0
+
+    @property
+    def is_throttled(self) -> bool:
+        return time.monotonic() < self._throttled_until
+
+    async def reset(self) -> None:
+        """Fences every earlier producer with this id, and aborts the transaction that one left open."""
+        for wait_s in BACKOFFS_S:
+            self._coordinator = await self._cluster.coordinator(CoordinationType.TRANSACTION, self._id)
+            response = await self._cluster.send(self._coordinator, InitProducerIdRequest(self._id, self._timeout_ms))
+            # A new cluster names the coordinator a moment before that broker knows of its role.
+            if response.error_code not in (*_BUSY, NotCoordinatorForGroupError.errno):
+                break
+            await asyncio.sleep(wait_s)
+        check(f"start transactions as {self._id}", [response.error_code])
+        if self._group:
+            self._group_coordinator = await self._cluster.coordinator(CoordinationType.GROUP, self._group)
+        self._producer = Producer(response.producer_id, response.producer_epoch)
+        self._sequences = {}
+        if self.is_open:
+            await self._republish_discarded()
+        self.is_open = False
+
+    async def commit(self, records: Records, read: GroupOffsets | None = None) -> dict[TopicPartition, range]:
+        """Returns the offsets written on each partition."""
+        written = await self._write(records, with_offsets=read is not None)
+        if read:
+            # Only now that the records are in the log: a later owner then finds them, and waits for their fate.
+            await self._send_offsets(read.offsets, read.membership)
+        await self._end()
+        self._remember(records, written)
+        self.is_open = False
+        return written
+
+    async def _write(self, records: Records, *, with_offsets: bool) -> dict[TopicPartition, range]:
+        if self.is_throttled:
+            await asyncio.sleep(self._throttled_until - time.monotonic())
+        self.is_open = True
+        # The batches are built while the coordinator answers.
+        steps: list[Awaitable[Any]] = [self._begin(records), self._build(records)]
+        _, queues = await together(steps)
+        return await self._send_records(queues, with_offsets)
+
+    async def _begin(self, partitions: Iterable[TopicPartition]) -> None:
+        if topics := self._cluster.by_topic({each: each.partition for each in partitions}):
+            await self._coordinate(
+                "begin a transaction",
+                AddPartitionsToTxnRequest(self._id, *self._producer, topics),
+                lambda response: self._error_codes(response.errors),
+            )
+
+    async def _build(self, records: Records) -> _Queues:
+        queues: _Queues = {}
+        time_ms = now_ms()
+        for partition, unbuilt in records.items():
+            queues[partition] = deque()
+            while unbuilt:
+                sequence = self._sequences.get(partition, 0)
+                queues[partition].append(batch := build_batch(unbuilt, self._producer, sequence, time_ms))
+                self._sequences[partition] = (sequence + batch.record_count) % 2**31
+                unbuilt = unbuilt[batch.record_count :]
+        return queues
+
+    async def _send_records(self, queues: _Queues, with_offsets: bool) -> dict[TopicPartition, range]:
+        written: dict[TopicPartition, range] = {}
+        requests = [
+            self._produce(broker, {partition: queues[partition] for partition in led}, written)
+            for broker, led in self._cluster.by_leader(queues).items()
+        ]
+        if with_offsets:
+            # The coordinator is told of the offsets meanwhile, which saves a round trip.
+            add_offsets = AddOffsetsToTxnRequest(self._id, *self._producer, self._group)
+            requests.insert(0, self._coordinate("begin a transaction", add_offsets))
+        await together(requests)
+        return written
+
+    async def _produce(self, broker: int, unsent: _Queues, written: dict[TopicPartition, range]) -> None:
+        """Sends one broker's batches. A request takes one batch for each partition, so it is usually the only one."""
+        connection = 0
+        while batches := _take_request(unsent):
+            rows = {each: (each.partition, batch.data) for each, batch in batches.items()}
+            request = ProduceRequest(self._id, _ALL_REPLICAS, REQUEST_TIMEOUT_MS, self._cluster.by_topic(rows))
+            response = await self._cluster.send(broker, request, f"records-{connection}")
+            if response.throttle_time_ms > 0:
+                # The broker now ignores this connection for that long, and the transaction would time out. So it
+                # ends on another, and the quota's whole wait is served before the next one begins.
+                connection += 1
+                self._throttled_until = max(self._throttled_until, time.monotonic() + response.throttle_time_ms / 1000)
+                self._cluster.note_throttle("write", response.throttle_time_ms)
+            for partition, row in self._cluster.by_partition(response.topics, ProduceRow).items():
+                if row.error_code:
+                    check(f"write to {self._cluster.describe(partition)}", [row.error_code])
+                start = written[partition].start if partition in written else row.first_offset
+                written[partition] = range(start, row.first_offset + batches[partition].record_count)
+
+    async def _send_offsets(self, offsets: Mapping[TopicPartition, int], membership: Membership) -> None:
+        rows = {each: (each.partition, offset, -1, "", NO_TAGS) for each, offset in offsets.items()}
+        topics = [(*topic, NO_TAGS) for topic in self._cluster.by_topic(rows)]
+        request = FencedOffsetCommit(self._id, self._group, *self._producer, *membership, None, topics, NO_TAGS)
+        response = await self._cluster.send(self._group_coordinator, Versioned(request))
+        check("commit offsets", self._error_codes(response.topics))
+
+    async def _end(self) -> None:
+        await self._coordinate("commit", EndTxnRequest(self._id, *self._producer, True))
+
+    async def _coordinate(
+        self, action: str, request: object, codes_of: Callable[[Any], list[int]] = lambda answer: [answer.error_code]
+    ) -> None:
+        for wait_s in BACKOFFS_S:
+            response = await self._cluster.send(self._coordinator, request)
+            if _BUSY.isdisjoint(codes := codes_of(response)):
+                check(action, codes)
+                return
+            await asyncio.sleep(wait_s)
+        raise Interrupted(f"could not {action}: the coordinator stays busy")
+
+    def _error_codes(self, topics: Iterable[Sequence[Any]]) -> list[int]:
+        return [row.error_code for row in self._cluster.by_partition(topics, ErrorRow).values()]
+
+    def _remember(self, records: Records, written: Mapping[TopicPartition, range]) -> None:
+        for partition, offsets in written.items():
+            kept = records[partition] if partition.topic in self._outputs else None
+            self._last_writes[partition] = _Write(self._producer.id, offsets, kept)
+
+    async def _republish_discarded(self) -> None:
+        """Checks that an abort took nothing with it that was committed before.
+
+        Kafka 4.3 and 4.4 skip a commit marker on a partition that has no leader at that moment (KAFKA-20734). The
+        acknowledged records then stay in an open transaction there, and this producer's next abort discards them.
+        """
+        discarded: dict[TopicPartition, Sequence[KeyValue]] = {}
+        for partition, write in self._last_writes.items():
+            for aborted in await aborted_around(self._cluster, partition, write.offsets.start):
+                if aborted.producer_id != write.producer_id:
+                    continue
+                if write.records is None or aborted.first_offset < write.offsets.start:
+                    raise UserError(
+                        f"Kafka acknowledged a commit, then discarded offsets {aborted.first_offset} to "
+                        f"{write.offsets[-1]} of {self._cluster.describe(partition)} (KAFKA-20734). They cannot be "
+                        "written again safely, so the state or the outputs are incomplete. Move to a Kafka version "
+                        "without that fault, and fill a new --prefix with `lendstream replay --warm`."
+                    )
+                discarded[partition] = write.records
+        if discarded:
+            places = ", ".join(map(self._cluster.describe, discarded))
+            logger.error("Kafka discarded committed records on %s (KAFKA-20734). Publishing them again.", places)
+            # Remembered before the commit, so that if its answer is lost the next check tells its outcome.
+            self._remember(discarded, await self._write(discarded, with_offsets=False))
+            await self._end()
+
+
+def _take_request(unsent: _Queues) -> dict[TopicPartition, Batch]:
+    """Removes and returns the first batch of as many partitions as fit in one request."""
+    batches: dict[TopicPartition, Batch] = {}
+    size = 0
+    for partition, queue in unsent.items():
+        if queue and (not batches or size + len(queue[0].data) <= MAX_REQUEST_BYTES):
+            batches[partition] = queue.popleft()
+            size += len(batches[partition].data)
+    return batches
