@@ -24,7 +24,7 @@ from lendstream.errors import UserError
 from lendstream.streams.connecting import forbid_topic_creation
 from lendstream.streams.wire.cluster import CLIENT_ID
 from lendstream.streams.wire.transactions import Membership
-from lendstream.streams.worker.replicas import Databases, StateTable
+from lendstream.streams.worker.replicas import FAUST_LOGGER, Databases, StateTable
 from lendstream.streams.worker.topology import Topology
 
 HEARTBEAT_MS = 500
@@ -65,6 +65,7 @@ class _DaemonThread(WorkerThread):
 class _GroupThread(driver.AIOKafkaConsumerThread):
     """Only keeps the worker in its group."""
 
+    logger = FAUST_LOGGER
     Worker = _DaemonThread
 
     def _create_consumer(self, loop: asyncio.AbstractEventLoop) -> aiokafka.AIOKafkaConsumer:
@@ -100,6 +101,8 @@ class _GroupThread(driver.AIOKafkaConsumerThread):
 
 
 class _Consumer(driver.Consumer):
+    logger = FAUST_LOGGER
+
     def _new_consumer_thread(self) -> _GroupThread:
         return _GroupThread(self, loop=self.loop, beacon=self.beacon)
 
@@ -113,6 +116,8 @@ class _Transport(driver.Transport):
 
 class _Tables(TableManager):
     """Leaves recovery to `changelog.py`, and starts without Faust's one-second sleep."""
+
+    logger = FAUST_LOGGER
 
     async def on_start(self) -> None:
         await self._update_channels()
@@ -128,6 +133,7 @@ class _Boot(BootStrategy):
 
 
 class WorkerApp(faust.App):
+    logger = FAUST_LOGGER
     BootStrategy = _Boot
 
     # What the agent calls with each poll. The runner of the present assignment sets it.
@@ -181,11 +187,6 @@ class WorkerApp(faust.App):
             await sent.outcome
         finally:
             self._sent = None
-
-    async def on_start(self) -> None:
-        await super().on_start()
-        # It would time and count every poll, for statistics that nothing reads.
-        self.sensors.remove(self.monitor)
 
     def _new_transport(self) -> _Transport:
         return _Transport(self.conf.broker_consumer, self)

@@ -17,6 +17,8 @@ from lendstream.streams.store import Changes, RocksStore, compact, open_database
 from lendstream.times import now_ms
 
 logger = logging.getLogger(__name__)
+# A subclass of one of Faust's services would otherwise log each of its starts and stops as Lendstream's own.
+FAUST_LOGGER = logging.getLogger("faust")
 
 # Long enough for a partition to come back in a rolling restart. Erasures no longer reach such a folder.
 UNASSIGNED_GRACE_S = 600
@@ -83,6 +85,8 @@ class _Compaction(NamedTuple):
 
 class Databases(rocksdb.Store):
     """Faust's RocksDB store, with one database for each partition."""
+
+    logger = FAUST_LOGGER
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -161,5 +165,7 @@ class Databases(rocksdb.Store):
 
 
 class StateTable(faust.Table):  # type: ignore[type-arg]
+    logger = FAUST_LOGGER
+
     def _new_store(self) -> Databases:
         return Databases("rocksdb://", self.app, self, table_name=self.name, loop=self.loop)
