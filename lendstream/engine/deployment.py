@@ -4,7 +4,6 @@ Whoever changes it checks the change once, here, and writes the whole new record
 topic. Workers follow the record with the highest number, and refuse nothing.
 """
 
-import secrets
 from functools import lru_cache
 from typing import Self
 
@@ -13,6 +12,7 @@ from msgspec.structs import replace
 
 from lendstream.config import ServingConfig
 from lendstream.config.features import FeatureSet, decode_features, encode_features
+from lendstream.engine.policy.assessment import check_field_settings
 from lendstream.engine.recording import Recording, recording_for
 from lendstream.errors import UserError
 from lendstream.models.bundle import Bundle
@@ -42,6 +42,20 @@ class Pause(msgspec.Struct, frozen=True):
     until_ms: int | None = None
 
 
+class PauseCommand(msgspec.Struct, frozen=True, tag_field="command", tag="pause"):
+    """What `pause` and `resume` write to the control topic while there is no deployment. The first one follows it."""
+
+    paused: bool
+
+
+class Published(msgspec.Struct, frozen=True):
+    """Where a bundle is on the `bundles` topic. The range is empty for one that was only ever on workers' disks."""
+
+    version: str
+    start_offset: int = 0
+    stop_offset: int = 0
+
+
 class Deployment(msgspec.Struct, frozen=True, kw_only=True):
     """Each method that makes a change returns a new record, or raises `UserError` if the change cannot work."""
 
@@ -54,16 +68,17 @@ class Deployment(msgspec.Struct, frozen=True, kw_only=True):
     # The settings to go back to, if they were changed together with the champion.
     previous_settings: str | None = None
     pauses: tuple[Pause, ...] = ()
-    # For the hashes of erased people's ids.
-    salt: str = msgspec.field(default_factory=lambda: secrets.token_hex(16))
+    # Every bundle that this prefix has ever had.
+    published: tuple[Published, ...] = ()
 
     @classmethod
     def first(cls, bundle: Bundle, config: ServingConfig) -> Self:
+        check_field_settings(bundle, config)
         return cls(champion=BundleRef.of(bundle), settings=encode_settings(config))._checked()
 
     @property
     def config(self) -> ServingConfig:
-        return _decode_settings(self.settings)
+        return decode_settings(self.settings)
 
     @property
     def recording(self) -> Recording:
@@ -77,6 +92,15 @@ class Deployment(msgspec.Struct, frozen=True, kw_only=True):
         return {bundle.version for bundle in (self.champion, self.challenger) if bundle}
 
     @property
+    def bundles_named(self) -> set[str]:
+        return {bundle.version for bundle in (self.champion, self.previous, self.challenger) if bundle}
+
+    def offsets_of(self, version: str) -> range:
+        """Where the bundle is on the `bundles` topic. Empty if it is not there."""
+        found = next((each for each in self.published if each.version == version), Published(version))
+        return range(found.start_offset, found.stop_offset)
+
+    @property
     def paused(self) -> bool:
         return bool(self.pauses) and self.pauses[-1].until_ms is None
 
@@ -88,6 +112,8 @@ class Deployment(msgspec.Struct, frozen=True, kw_only=True):
         """Changes the champion, the settings, or both. None leaves one as it is."""
         champion = self.champion if bundle is None else BundleRef.of(bundle)
         settings = self.settings if config is None else encode_settings(config)
+        if bundle:
+            check_field_settings(bundle, decode_settings(settings))
         if champion.version == self.champion.version:
             return self if settings == self.settings else self._next(settings=settings, previous_settings=None)
         if not accept_incomplete and (lacking := self.recording.lacks(champion.features)):
@@ -120,7 +146,8 @@ class Deployment(msgspec.Struct, frozen=True, kw_only=True):
         """Also scores applications with a challenger, on its own topic. None stops that."""
         if bundle and bundle.version == self.champion.version:
             raise UserError(f"bundle {bundle.version} is already serving, so it cannot be the challenger")
-        return self._next(challenger=BundleRef.of(bundle) if bundle else None)
+        challenger = BundleRef.of(bundle) if bundle else None
+        return self if challenger == self.challenger else self._next(challenger=challenger)
 
     def pause(self, now_ms: int) -> Self:
         return self if self.paused else self._next(pauses=(*self.pauses, Pause(now_ms))[-_PAUSES_KEPT:])
@@ -130,6 +157,10 @@ class Deployment(msgspec.Struct, frozen=True, kw_only=True):
             return self
         *earlier, last = self.pauses
         return self._next(pauses=(*earlier, Pause(last.from_ms, now_ms)))
+
+    def with_published(self, bundle: Published) -> Self:
+        others = (each for each in self.published if each.version != bundle.version)
+        return self._next(published=(*others, bundle))
 
     def _next(self, **changes: object) -> Self:
         return replace(self, number=self.number + 1, **changes)._checked()
@@ -160,4 +191,4 @@ def encode_settings(config: ServingConfig) -> str:
     return config.model_dump_json(include=set(ServingConfig.model_fields))
 
 
-_decode_settings = lru_cache(maxsize=8)(ServingConfig.model_validate_json)
+decode_settings = lru_cache(maxsize=8)(ServingConfig.model_validate_json)

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from lendstream.config import ServingConfig
 from lendstream.engine.coverage import FIRST_EVENTS, Coverage, LateStart
-from lendstream.engine.deployment import BundleRef, Deployment, Pause, encode_settings
+from lendstream.engine.deployment import BundleRef, Deployment, Pause, PauseCommand, encode_settings
 from lendstream.engine.messages import CoverageUpdate, EntityRow, Forget, Forwarded, LiveEvent, Message
 from lendstream.engine.recording import Input
 from lendstream.engine.state import keys
@@ -24,7 +24,7 @@ from lendstream.engine.state.table import encode
 from lendstream.engine.time.watermark import END_OF_TIME, START_OF_TIME, Clock
 from lendstream.errors import check_format
 from lendstream.events.control import Mode, Span
-from lendstream.events.topics import APPLICANTS, CONTROL
+from lendstream.events.topics import APPLICANTS
 from lendstream.features.fields import entity_key
 from lendstream.store import Store
 from lendstream.times import NEVER
@@ -68,11 +68,6 @@ class _Roster(Struct, array_like=True):
     challenger: _Seat | None
     paused: bool
     late_starts: list[tuple[Input, int]]
-
-
-class _Command(Struct):
-    command: str
-    paused: bool = False
 
 
 class _Rerouted(Struct, array_like=True, tag=1):
@@ -133,24 +128,23 @@ def migrate(store: Store, partition: int) -> None:
     store.put(keys.PROGRESS, encode(_progress(old)))
 
 
-def released_deployment(roster: bytes, config: ServingConfig, later_commands: Iterable[bytes]) -> Deployment:
+def released_deployment(roster: bytes, config: ServingConfig, commands: Iterable[bytes]) -> Deployment:
     """The first deployment of a prefix whose state has format 1.
 
-    Of the commands that no worker had read, a pause or a resume counts. Others had yet to be checked, and are dropped.
+    Of the control topic's `commands`, the last pause or resume counts, even if no worker had read it. Other commands
+    that no worker had read had yet to be checked, and are dropped.
     """
     stored = _read_roster(roster)
     paused = stored.paused
-    for message in later_commands:
+    for message in commands:
         with suppress(ValueError, RecursionError):
-            command = msgspec.json.decode(message, type=_Command)
-            paused = command.paused if command.command == "pause" else paused
+            paused = msgspec.json.decode(message, type=PauseCommand).paused
     return _as_deployment(stored, config, paused)
 
 
-def released_control_position(progress: bytes) -> int:
-    """The first command that the partition had not read."""
-    control = msgspec.msgpack.decode(progress, type=_Progress).inputs.get(CONTROL)
-    return control.position if control else 0
+def released_launch(roster: bytes) -> str:
+    """The version of the bundle that the workers were last started with."""
+    return _read_roster(roster).launched
 
 
 def released_messages(body: msgspec.Raw) -> list[Message]:

@@ -12,14 +12,13 @@ from lendstream.models.bundle import Bundle
 from lendstream.services.monitor.database import export_person
 from lendstream.services.monitor.figures import Monitor
 from lendstream.services.monitor.hosts import live_page
-from lendstream.streams.bundles import publish_bundle
 from lendstream.streams.connecting import open_admin
 from lendstream.streams.topics import ensure_topics
 from lendstream.times import DAY_MS
 from tests.support.kafka import eventually, produce, transactions
 from tests.support.monitoring import ALL_MATURE_MS, Loan, plain_bundle
 from tests.support.services import running
-from tests.support.workers import write_feature_bundle
+from tests.support.workers import deploy, write_feature_bundle
 
 pytestmark = pytest.mark.kafka
 
@@ -87,7 +86,7 @@ def test_aborted_scores_and_a_warm_up_are_left_out(kafka_settings, tmp_path):
 
 def test_a_promoted_bundle_is_fetched_from_kafka(kafka_settings, tmp_path):
     promoted = write_feature_bundle(tmp_path / "promoted", FEATURES)
-    publish_bundle(kafka_settings, promoted)
+    deploy(kafka_settings, promoted)
     publish(kafka_settings, [Loan(0).score(bundle=(version := Bundle.load(promoted).version))])
     with following(kafka_settings, tmp_path / "monitor") as url:
         assert once(url, lambda found: found["bundle"] == version)["has_reference"]

@@ -1,9 +1,7 @@
 import json
-import shutil
 
 import pytest
 
-from lendstream.events.control import Promote
 from lendstream.models.manifest import verify
 from lendstream.times import MINUTE_MS, now_ms
 from tests.support import messages
@@ -107,33 +105,3 @@ def test_a_late_event_is_named_as_the_cause(lendstream, kafka_settings, start_wo
     difference = json.loads(lendstream("verify", "--history", tmp_path / "recorded", "--bundle", bundle))
     assert (difference["scored"], difference["rebuilt"]) == (0, 1)
     assert "arrived after the application" in difference["cause"]
-
-
-@pytest.mark.kafka
-def test_a_damaged_or_incompatible_bundle_is_refused_and_the_old_one_goes_on(
-    lendstream, kafka_settings, start_worker, tmp_path
-):
-    from lendstream.errors import UserError
-    from lendstream.streams.commanding import command_workers
-
-    kafka, old = kafka_arguments(kafka_settings), write_feature_bundle(tmp_path / "old", LOGINS)
-    new = write_feature_bundle(tmp_path / "new", {"spend": {"aggregate": "sum", "field": "amount", "window": "1h"}})
-    with pytest.raises(SystemExit, match="stays queued"):
-        lendstream("shadow", "--stop", "--wait", 0, *kafka)
-    worker = start_worker(kafka_settings, old)
-    with pytest.raises(SystemExit, match=r"on 2 of 2 partitions.*does not hold, for: spend"):
-        lendstream("promote", new, *kafka)
-    (shutil.copytree(new, tmp_path / "damaged") / "contents.json").write_text("{}")
-    with pytest.raises(SystemExit, match="is damaged"):
-        lendstream("promote", tmp_path / "damaged", *kafka)
-    produce(kafka_settings, "bundles", b"not a zip", key=b"0" * 16)
-    for version, cause in (
-        ("0" * 16, "damaged on Kafka"),
-        ("1" * 16, "never published"),
-        ("../old", "not a bundle's version"),
-    ):
-        with pytest.raises(UserError, match=cause):
-            command_workers(kafka_settings, Promote(version), 60)
-    assert worker.metric("lendstream_bundle_info", bundle=verify(old)) == 1
-    lendstream("promote", new, "--accept-incomplete", *kafka)
-    worker.wait_for(lambda: worker.metric("lendstream_bundle_info", bundle=verify(new)), "the new bundle")

@@ -16,12 +16,11 @@ from lendstream.models.bundle import Bundle
 from lendstream.services.recorder import journal, recorder
 from lendstream.services.recorder.archive import archived_config
 from lendstream.services.recorder.recorder import Recorder
-from lendstream.streams.bundles import publish_bundle
 from lendstream.times import DAY_MS, now_ms
 from tests.support import messages
 from tests.support.kafka import eventually, fresh_prefix, produce, transactions
 from tests.support.services import running
-from tests.support.workers import write_feature_bundle
+from tests.support.workers import deploy, write_feature_bundle
 
 pytestmark = pytest.mark.kafka
 
@@ -194,7 +193,7 @@ def test_every_policy_and_bundle_is_archived_with_the_missing_codes(kafka_settin
         assert archived_config([tmp_path, folder], config.policy_version).fields == config.fields
     assert archived_config([folder], "unknown") is None
 
-    publish_bundle(kafka_settings, tmp_path / "bundle")
+    deploy(kafka_settings, tmp_path / "bundle")
     record(kafka_settings, folder)
     assert Bundle.load(folder / "bundles" / bundle.version).version == bundle.version
     assert read_manifest(folder).missing["applications"] == {"income": [-999]}

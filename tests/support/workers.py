@@ -176,3 +176,20 @@ def write_feature_bundle(path, features):
     (path / bundle.REFERENCE).write_text(Reference().model_dump_json())
     manifest.seal(path)
     return path
+
+
+def deploy(settings, bundle_path, config=None):
+    """Publishes the bundle and makes it the champion, with no worker. Returns the deployment."""
+    from lendstream.config import ServingConfig
+    from lendstream.engine.deployment import Deployment
+    from lendstream.models.bundle import Bundle
+    from lendstream.streams.deployments import write_deployment
+
+    bundle = Bundle.load(bundle_path)
+
+    def change(log):
+        if log.latest:
+            return log.latest.promote(bundle, config, accept_incomplete=True)
+        return Deployment.first(bundle, config or ServingConfig())
+
+    return write_deployment(settings, change, bundle)

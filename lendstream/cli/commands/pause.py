@@ -4,8 +4,7 @@ from lendstream.cli.kafka_options import DEFAULT_KAFKA, KafkaOptions
 def run(*, kafka: KafkaOptions = DEFAULT_KAFKA) -> None:
     """Stop all contact with applicants, with no restart. Scores and staff alerts go on."""
     from lendstream._util.progress import notice
-    from lendstream.events.control import Pause
-    from lendstream.streams.publishing import send_command
+    from lendstream.streams.deployments import set_paused
 
-    send_command(kafka.settings(), Pause(paused=True))
+    set_paused(kafka.settings(), True)
     notice("Contacts are paused until `lendstream resume`.")

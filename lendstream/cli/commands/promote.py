@@ -1,28 +1,54 @@
+import tempfile
 from pathlib import Path
 
 from lendstream.cli.kafka_options import DEFAULT_KAFKA, KafkaOptions
 
 
 def run(
-    bundle: Path, /, *, accept_incomplete: bool = False, wait: float = 60, kafka: KafkaOptions = DEFAULT_KAFKA
+    bundle: Path | None = None,
+    /,
+    *,
+    config: Path | None = None,
+    accept_incomplete: bool = False,
+    wait: float = 60,
+    kafka: KafkaOptions = DEFAULT_KAFKA,
 ) -> None:
-    """Have the running workers score with another bundle. State, pause, caps and holdout stay as they are.
+    """Have the running workers score with another bundle, decide by another config, or both, with no restart.
+
+    State, pause and contact history stay as they are.
 
     Parameters
     ----------
     bundle
-        The folder that `lendstream train` wrote.
+        The folder that `lendstream train` wrote. Without it, the bundle stays.
+    config
+        A TOML file with the policy, the fields and the engine's settings. Without it, they stay.
     accept_incomplete
         Promote although the state lacks history that its features need. Scores name those features.
     wait
         Seconds to wait for the workers to confirm.
     """
     from lendstream._util.progress import notice
-    from lendstream.events.control import Promote
-    from lendstream.streams.bundles import publish_bundle
-    from lendstream.streams.commanding import command_workers
+    from lendstream.config import load_config
+    from lendstream.engine.policy.assessment import check_field_settings
+    from lendstream.errors import UserError
+    from lendstream.models.bundle import Bundle
+    from lendstream.streams.bundles import KafkaBundleRegistry
+    from lendstream.streams.deployments import change_deployment, latest_deployment
 
+    if not (bundle or config):
+        raise UserError("name a bundle, or pass --config, or both.")
     settings = kafka.settings()
-    version = publish_bundle(settings, bundle).version
-    command_workers(settings, Promote(version, accept_incomplete), wait)
-    notice(f"Bundle {version} is serving. `lendstream rollback` goes back.")
+    new_bundle, new_config = Bundle.load(bundle) if bundle else None, load_config(config) if config else None
+    if new_config and new_config.fields and not new_bundle:
+        with tempfile.TemporaryDirectory(prefix="lendstream-") as folder:
+            champion = KafkaBundleRegistry(settings, Path(folder)).get(latest_deployment(settings).champion.version)
+            check_field_settings(champion, new_config)
+    deployment = change_deployment(
+        settings,
+        lambda current: current.promote(new_bundle, new_config, accept_incomplete=accept_incomplete),
+        new_bundle,
+        wait_s=wait,
+    )
+    undo = "`lendstream rollback` goes back." if new_bundle else "Promote the earlier config to go back."
+    notice(f"Bundle {deployment.champion.version} is serving, under policy {deployment.config.policy_version}. {undo}")

@@ -4,8 +4,7 @@ from lendstream.cli.kafka_options import DEFAULT_KAFKA, KafkaOptions
 def run(*, kafka: KafkaOptions = DEFAULT_KAFKA) -> None:
     """Let contacts go on after a pause. Those that the pause suppressed are not sent."""
     from lendstream._util.progress import notice
-    from lendstream.events.control import Pause
-    from lendstream.streams.publishing import send_command
+    from lendstream.streams.deployments import set_paused
 
-    send_command(kafka.settings(), Pause(paused=False))
+    set_paused(kafka.settings(), False)
     notice("Contacts are resumed.")

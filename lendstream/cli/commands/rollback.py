@@ -2,7 +2,7 @@ from lendstream.cli.kafka_options import DEFAULT_KAFKA, KafkaOptions
 
 
 def run(*, wait: float = 60, kafka: KafkaOptions = DEFAULT_KAFKA) -> None:
-    """Have the running workers go back to the bundle that served before this one.
+    """Undo the last promotion of a bundle, and of any config that was promoted with it.
 
     Parameters
     ----------
@@ -10,8 +10,8 @@ def run(*, wait: float = 60, kafka: KafkaOptions = DEFAULT_KAFKA) -> None:
         Seconds to wait for the workers to confirm.
     """
     from lendstream._util.progress import notice
-    from lendstream.events.control import Rollback
-    from lendstream.streams.commanding import command_workers
+    from lendstream.engine.deployment import Deployment
+    from lendstream.streams.deployments import change_deployment
 
-    command_workers(kafka.settings(), Rollback(), wait)
-    notice("The previous bundle is serving again.")
+    deployment = change_deployment(kafka.settings(), Deployment.roll_back, wait_s=wait)
+    notice(f"Bundle {deployment.champion.version} is serving again, under policy {deployment.config.policy_version}.")

@@ -19,13 +19,14 @@ def run(
     """
     from lendstream._util.progress import notice
     from lendstream.errors import UserError
-    from lendstream.events.control import Shadow
-    from lendstream.streams.bundles import publish_bundle
-    from lendstream.streams.commanding import command_workers
+    from lendstream.models.bundle import Bundle
+    from lendstream.streams.deployments import change_deployment
 
     if (bundle is None) != stop:
         raise UserError("name the challenger's bundle, or pass --stop, but not both.")
-    settings = kafka.settings()
-    version = publish_bundle(settings, bundle).version if bundle else None
-    command_workers(settings, Shadow(version), wait)
-    notice(f"Bundle {version} is in shadow. Weigh it with `lendstream compare`." if version else "No challenger runs.")
+    challenger = Bundle.load(bundle) if bundle else None
+    change_deployment(kafka.settings(), lambda deployment: deployment.shadow(challenger), challenger, wait_s=wait)
+    if challenger:
+        notice(f"Bundle {challenger.version} is in shadow. Weigh it with `lendstream compare`.")
+    else:
+        notice("No challenger runs.")

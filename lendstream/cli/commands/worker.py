@@ -29,11 +29,11 @@ def run(
     Parameters
     ----------
     bundle
-        The folder that `lendstream train` wrote.
+        The folder that `lendstream train` wrote. It is deployed if it is new: not what this worker last started with.
     data_dir
         This worker's own folder for its RocksDB state. An empty one is filled from Kafka.
     config
-        A TOML file with the policy and the engine's settings. Give every worker the same one.
+        A TOML file with the policy and the engine's settings. If it is new, it is deployed to all workers.
     port
         Serve /metrics, /healthz and /readyz on this port.
     host

@@ -188,6 +188,9 @@ class WorkerApp(faust.App):
         finally:
             self._sent = None
 
+    def on_rebalance_return(self) -> None:
+        """Faust would warn that the rebalance has already ended, as it expects its own recovery to follow."""
+
     def _new_transport(self) -> _Transport:
         return _Transport(self.conf.broker_consumer, self)
 

@@ -1,5 +1,6 @@
 """The scoring worker: the engine, run by the host on Lendstream's own topics."""
 
+import asyncio
 import re
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
@@ -7,20 +8,24 @@ from pathlib import Path
 
 from lendstream.config import load_config
 from lendstream.config.kafka import CHANGELOG, KafkaSettings
-from lendstream.engine import keys
-from lendstream.engine.core import Engine
+from lendstream.engine.engine import Engine
 from lendstream.engine.ports import FetchResult, StepResult, Tally, TopicPartition
+from lendstream.engine.state import keys
 from lendstream.errors import UserError
 from lendstream.events.topics import APPLICATIONS, OUTPUT_TOPICS, SOURCE_TOPICS
 from lendstream.features.online.window_store import WindowStore
 from lendstream.models.bundle import Bundle
+from lendstream.models.registry import BundleRegistry
 from lendstream.store import Store
 from lendstream.streams.bundles import KafkaBundleRegistry
+from lendstream.streams.connecting import KafkaUnavailableError
 from lendstream.streams.topics import check_topics
+from lendstream.streams.wire.errors import Interrupted
 from lendstream.streams.worker.folder import open_folder
 from lendstream.streams.worker.host import HostOptions, run_host
 from lendstream.streams.worker.metrics import HostMetrics
 from lendstream.streams.worker.scoring_metrics import ScoringMetrics
+from lendstream.streams.worker.start_up import deploy_on_start
 from lendstream.streams.worker.topology import Processor, Topology
 
 MAX_SET_ASIDE = 100_000
@@ -38,18 +43,21 @@ class WorkerOptions(HostOptions):
 
 def run_worker(settings: KafkaSettings, options: WorkerOptions, metrics: HostMetrics) -> None:
     """Returns after SIGINT or SIGTERM."""
-    config, bundle = load_config(options.config), Bundle.load(options.bundle)
+    config = load_config(options.config) if options.config else None
+    bundle = Bundle.load(options.bundle)
     layout = check_topics(settings)
     scoring_metrics = ScoringMetrics(metrics)
     with open_folder(options.data_dir, settings.prefix, layout, CHANGELOG) as folder:
         registry = KafkaBundleRegistry(settings, folder.path / "bundles", [bundle])
-        # Loads the compiled kernels now, so that the group does not wait for it.
+        deployment = deploy_on_start(settings, folder, registry, bundle, config, options.accept_incomplete)
+        # The bundles and the compiled kernels are loaded now, so that the group does not wait for them.
+        for version in deployment.bundles_in_use:
+            registry.get(version)
         WindowStore(bundle.features, "applicant_id")
 
         def new_processor(stores: Mapping[int, Store]) -> ScoringProcessor:
-            count, accept = layout.partition_count, options.accept_incomplete
-            engine = Engine(bundle, config, stores, count, options.set_aside, accept, registry.get)
-            return ScoringProcessor(engine, config.policy_version, scoring_metrics)
+            engine = Engine(stores, layout.partition_count, registry.loaded, options.set_aside)
+            return ScoringProcessor(engine, registry, scoring_metrics)
 
         topology = Topology(
             group=settings.group,
@@ -59,7 +67,7 @@ def run_worker(settings: KafkaSettings, options: WorkerOptions, metrics: HostMet
             outputs=OUTPUT_TOPICS,
             new_processor=new_processor,
             read_last=APPLICATIONS,
-            erasure_keys=(keys.ERASED,),
+            erasure_keys=(keys.ERASED, keys.LAST_ERASURE),
         )
         run_host(settings, topology, layout, folder, metrics, options)
 
@@ -67,32 +75,38 @@ def run_worker(settings: KafkaSettings, options: WorkerOptions, metrics: HostMet
 class ScoringProcessor(Processor):
     """Gives the engine the bundles that it needs, and its tallies to the metrics."""
 
-    def __init__(self, engine: Engine, policy_version: str, metrics: ScoringMetrics) -> None:
+    def __init__(self, engine: Engine, registry: BundleRegistry, metrics: ScoringMetrics) -> None:
         self._engine = engine
-        self._policy_version = policy_version
+        self._registry = registry
         self._metrics = metrics
 
     def positions(self) -> Mapping[TopicPartition, int]:
         return self._engine.positions()
 
+    async def prepare(self, batches: Sequence[FetchResult]) -> None:
+        for version in self._engine.bundles_needed(batches):
+            try:
+                # In a thread, so that the worker keeps its place in the group and its standbys meanwhile.
+                await asyncio.to_thread(self._registry.get, version)
+            except KafkaUnavailableError as error:
+                raise Interrupted(f"could not fetch bundle {version}: {error}") from None
+
     def step(self, batches: Sequence[FetchResult], now_ms: int) -> StepResult:
-        result = self._engine.step(batches, now_ms)
-        result.outputs = {TopicPartition(*each): records for each, records in result.outputs.items()}
-        result.positions = {TopicPartition(*each): offset for each, offset in result.positions.items()}
-        return result
+        return self._engine.step(batches, now_ms)
 
     def paused(self) -> Set[TopicPartition]:
         return self._engine.paused
 
     def note_gap(self, source: TopicPartition, until_ms: int) -> None:
-        self._engine.note_gap(source.partition)
+        self._engine.note_gap(source, until_ms)
 
     def note_commit(self, tallies: Sequence[Tally]) -> None:
         self._metrics.count(tallies)
 
     def report(self) -> Mapping[int, int]:
         statuses = self._engine.status()
-        self._metrics.show(statuses, self._policy_version)
+        deployment = self._engine.deployment
+        self._metrics.show(statuses, deployment.config.policy_version if deployment else "")
         return {partition: status.oldest_held_ms for partition, status in statuses.items() if status.oldest_held_ms}
 
 

@@ -10,8 +10,7 @@ from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from lendstream.engine.partition import PartitionStatus
-from lendstream.engine.ports import Tally
+from lendstream.engine.ports import PartitionStatus, Tally
 from lendstream.events.topics import INPUT_TOPICS
 from lendstream.streams.worker.metrics import SECONDS_BUCKETS, HostMetrics
 from lendstream.times import now_ms
@@ -52,6 +51,7 @@ class ScoringMetrics:
                 (self._events, tally.events),
                 (self._irregular, tally.irregular),
                 (self._input_issues, tally.input_issues),
+                (self._decisions, tally.decisions),
             ):
                 for label, amount in counts.items():
                     counter.labels(label).inc(amount)
