@@ -125,7 +125,7 @@ class Deployment(msgspec.Struct, frozen=True, kw_only=True):
         return self._next(
             champion=champion,
             previous=self.champion,
-            challenger=None if self.challenger == champion else self.challenger,
+            challenger=self._challenger_besides(champion),
             settings=settings,
             previous_settings=None if settings == self.settings else self.settings,
         )
@@ -137,7 +137,7 @@ class Deployment(msgspec.Struct, frozen=True, kw_only=True):
         return self._next(
             champion=self.previous,
             previous=None,
-            challenger=None if self.challenger == self.previous else self.challenger,
+            challenger=self._challenger_besides(self.previous),
             settings=self.previous_settings or self.settings,
             previous_settings=None,
         )
@@ -161,6 +161,9 @@ class Deployment(msgspec.Struct, frozen=True, kw_only=True):
     def with_published(self, bundle: Published) -> Self:
         others = (each for each in self.published if each.version != bundle.version)
         return self._next(published=(*others, bundle))
+
+    def _challenger_besides(self, champion: BundleRef) -> BundleRef | None:
+        return self.challenger if self.challenger and self.challenger.version != champion.version else None
 
     def _next(self, **changes: object) -> Self:
         return replace(self, number=self.number + 1, **changes)._checked()

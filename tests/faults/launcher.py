@@ -57,12 +57,14 @@ def order_file(folder, step, stop_signal):
 
 
 def obey_orders(folder, fencing=True):
+    from lendstream.engine.stages import entities
     from lendstream.engine.time import merge
     from lendstream.streams.wire.transactions import Membership, Transactions
     from lendstream.streams.worker.replicas import Replica
 
     # On a busy machine a broker's restart can outlast the lease, and the workers would then end the replay.
     merge.REPLAY_LEASE_MS *= 10
+    entities.REPLAY_LEASE_MS *= 10
     has_scores = False
 
     def reach(step):

@@ -39,16 +39,16 @@ def _lose_commit_answer(committed):
 
 
 def _fail_on_action(action):
-    from lendstream.engine.applicants import Applicants
+    from lendstream.engine.stages.applicants import ApplicantStage
 
-    apply = Applicants.apply
+    apply = ApplicantStage.apply
 
-    def buggy_apply(self, arrivals):
-        if any(getattr(part, "action", None) == action for arrival in arrivals for part in arrival):
+    def buggy_apply(self, arrivals, *rest):
+        if any(arrival.event.action == action for arrival in arrivals):
             raise ZeroDivisionError
-        apply(self, arrivals)
+        return apply(self, arrivals, *rest)
 
-    Applicants.apply = buggy_apply
+    ApplicantStage.apply = buggy_apply
 
 
 def _damage_batches_holding(text):

@@ -5,7 +5,7 @@ import pytest
 from rocksdict import Options, Rdict
 
 from lendstream.engine.inspection import entity_rows
-from lendstream.engine.migration import RELEASED_ROSTER_KEY, released_control_position, released_deployment
+from lendstream.engine.migration import RELEASED_ROSTER_KEY, released_deployment
 from lendstream.engine.state import keys
 from lendstream.events.partitioning import partition_of
 from lendstream.models.bundle import Bundle
@@ -34,8 +34,7 @@ def restored(released, snapshot, owners):
         store.clear()
         store.update(snapshot.state(partition))
     state, commands = cluster.stores[0], [record.value for record in cluster.logs["control", 0]]
-    unread = commands[released_control_position(state[keys.PROGRESS]) :]
-    cluster.deploy(released_deployment(state[RELEASED_ROSTER_KEY], cluster.config, unread))
+    cluster.deploy(released_deployment(state[RELEASED_ROSTER_KEY], cluster.config, commands))
     cluster.restart(owners)
     return cluster
 

@@ -23,12 +23,6 @@ MEMORY_MS = 7 * DAY_MS
 _OLDEST_CHECKABLE_MS = MEMORY_MS - DAY_MS
 
 
-class _PauseCommand(msgspec.Struct):
-    """What `pause` and `resume` write to each control partition while a prefix has no deployment."""
-
-    paused: bool
-
-
 class SuppressionCheck:
     """Knows the recent receipts, submissions, outcomes, consents and erasures, and the pauses."""
 
@@ -109,7 +103,7 @@ class SuppressionCheck:
                 self._deployment = deployment
             return
         with suppress(ValueError, RecursionError):
-            if msgspec.json.decode(record.value or b"", type=_PauseCommand).paused:
+            if msgspec.json.decode(record.value or b"", type=PauseCommand).paused:
                 self._paused_partitions.add(record.partition)
             else:
                 self._paused_partitions.discard(record.partition)

@@ -6,8 +6,6 @@ Each is a file in `deployments`. The bundles that they name are in `bundles`, un
 from collections.abc import Iterable
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from lendstream.config import ServingConfig
 from lendstream.engine.deployment import Deployment, encode_deployment, read_deployment
 from lendstream.errors import UserError
@@ -16,9 +14,9 @@ DEPLOYMENTS = "deployments"
 
 
 def deployment_file(deployment: Deployment) -> tuple[Path, bytes]:
-    """Its path within a history, and its content. The salt stays on Kafka."""
+    """Its path within a history, and its content."""
     name = f"{deployment.number:06}-{deployment.champion.version}-{deployment.config.policy_version}.json"
-    return Path(DEPLOYMENTS, name), encode_deployment(replace(deployment, salt=""))
+    return Path(DEPLOYMENTS, name), encode_deployment(deployment)
 
 
 def archived_deployments(folder: Path) -> list[Deployment]:

@@ -123,9 +123,7 @@ class Recorder:
         if topic == CONTROL:
             for deployment in filter(None, (read_deployment(record.value) for record in batch)):
                 part.deployments.update([deployment_file(deployment)])
-                part.bundles |= deployment.bundles_in_use | (
-                    {deployment.previous.version} if deployment.previous else set()
-                )
+                part.bundles.update(filter(deployment.offsets_of, deployment.bundles_named))
         else:
             part.tables[topic].append(table := as_table(topic, batch))
             part.size_bytes += table.estimated_size()
