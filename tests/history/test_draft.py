@@ -6,6 +6,7 @@ import tomllib
 import pytest
 
 from lendstream.config.labels import LabelSettings
+from lendstream.errors import UserError
 from lendstream.history.labels import credit_labels
 from lendstream.history.mapping.draft import draft_mapping
 from lendstream.history.reader import History
@@ -85,6 +86,11 @@ def test_an_undated_table_labels_its_closed_loans(history_from):
 def test_a_file_with_no_header_keeps_its_first_row(history_from):
     history = history_from(table("", lambda i: f"L{i},2024-01-{i + 1},500"))
     assert len(history.scan("applications").collect()) == 24
+
+
+def test_a_date_that_needs_a_format_is_not_replaced_by_made_up_ones(history_from):
+    with pytest.raises(UserError, match="give its spelling"):
+        history_from(table("loan_id,date", lambda i: f"{i},9307{i + 1:02}"))
 
 
 def test_a_stated_format_goes_into_the_draft(draft):

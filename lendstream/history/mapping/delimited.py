@@ -109,6 +109,11 @@ class _ArrowSource:
         """The file's owner closes it."""
 
 
+def _as_utf8(source: _ArrowSource, encoding: str) -> pa.NativeFile:
+    """The buffering copies each block into Arrow's own memory, so that Arrow holds no Python object but `source`."""
+    return pa.BufferedInputStream(pa.transcoding_input_stream(pa.PythonFile(source, "r"), encoding, "utf-8"), 1 << 16)
+
+
 def _tables(
     file: File, settings: TableSettings, separator: str, header: _Row, passed_over: list[int]
 ) -> Iterator[pl.DataFrame]:
@@ -129,18 +134,17 @@ def _tables(
     weakref.finalize(source, released.set)
     names = [str(at) for at in range(len(header.cells))]
     reading = arrow_csv.ReadOptions(
-        use_threads=False,
-        block_size=_BLOCK_BYTES,
-        skip_rows=header.last_line,
-        column_names=names,
-        encoding=settings.encoding,
+        use_threads=False, block_size=_BLOCK_BYTES, skip_rows=header.last_line, column_names=names
     )
     parsing = arrow_csv.ParseOptions(
         delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=source
     )
     as_text = arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
     try:
-        yield from map(pl.DataFrame, filter(len, arrow_csv.open_csv(source, reading, parsing, as_text)))
+        yield from map(
+            pl.DataFrame,
+            filter(len, arrow_csv.open_csv(_as_utf8(source, settings.encoding), reading, parsing, as_text)),
+        )
     except pa.ArrowInvalid as error:
         failure = str(error)
     finally:

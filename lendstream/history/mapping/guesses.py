@@ -57,6 +57,7 @@ _MEANINGS = {
 }
 _SIGNS = ("%", "$", "€", "£", "¥", "₹")
 _MOST_STATUSES = 100
+_SOME_TIME = r"[0-9]{5}|[0-9][^0-9.,]+[0-9]|[0-9]\.[0-9]+\.[0-9]"
 _EPOCH_TIME = r"^1[0-9]{9}([0-9]{3}){0,3}(\.[0-9]+)?$"
 
 
@@ -103,7 +104,9 @@ def take_sample(name: str, path: Path, settings: TableSettings) -> Sample:
         named = dict.fromkeys(c for pattern in patterns for c in free if re.fullmatch(pattern, plain_name(c)))
         fitting = [column for column in named if _fits(field, sample.values(column))]
         if field == "time":
-            fitting = fitting or [column for column in free if holds_dates(sample.values(column))]
+            # A time in a spelling that needs a `format` is taken too, so that the import stops and asks for it.
+            unread = [column for column in named if sample.values(column).str.contains(_SOME_TIME).all()]
+            fitting = fitting or unread or [column for column in free if holds_dates(sample.values(column))]
         if fitting:
             sample.fields[field] = _most_precise(sample, fitting[0]) if field == "time" else fitting[0]
         elif named:
