@@ -65,7 +65,8 @@ def erase(settings: KafkaSettings, applicant_id: str, places: Places, recorded: 
                 pending.remove(name)
     is_recorded = recorded is not None and history_place(recorded) not in pending
     notes = [
-        "The request is kept, by workers as a salted hash of the id, so that no replay brings the person back.",
+        "The request is kept, so that no replay brings the person back: in the recorded history with the id, and by "
+        "workers and the monitor as a salted hash of it.",
         "Workers' RocksDB files hold deleted values until RocksDB compacts them.",
         "Kafka starts a new segment only when a record comes, so on a silent changelog partition its date moves on.",
         "Imported histories, bundles' training data, backups and subscribers' copies are not touched.",
