@@ -1,5 +1,6 @@
 """Where Kafka is and how to sign in: one settings object for every client."""
 
+import logging
 import re
 import ssl
 from typing import Any, Literal, Self
@@ -154,6 +155,10 @@ class KafkaSettings(BaseSettings):
         return self._client_arguments(is_async=True)
 
     def _client_arguments(self, *, is_async: bool) -> dict[str, Any]:
+        library_log = logging.getLogger("aiokafka.conn" if is_async else "kafka")
+        if self.sasl_mechanism and library_log.isEnabledFor(logging.DEBUG):
+            # Its debug log would hold the password or the token.
+            library_log.setLevel(logging.INFO)
         arguments: dict[str, Any] = {
             "bootstrap_servers": self.servers,
             "security_protocol": self.security_protocol,

@@ -51,9 +51,6 @@ class _ConnectionErrors(logging.Handler):
 
 def connect(client: Callable[..., Client], settings: KafkaSettings, **options: Any) -> Client:
     """Connects a kafka-python client, or says why that is not possible."""
-    if settings.sasl_mechanism and logging.getLogger("kafka").isEnabledFor(logging.DEBUG):
-        # Its debug log holds the password, in the configuration and in the bytes on the wire.
-        logging.getLogger("kafka").setLevel(logging.INFO)
     if settings.sasl_mechanism == "OAUTHBEARER":
         # Fetched first, since the client would hide a failure behind a time-out.
         try:

@@ -1,4 +1,3 @@
-
 import pytest
 
 from lendstream.analysis.privacy import erasure
@@ -20,7 +19,7 @@ pytestmark = pytest.mark.kafka
 
 def test_many_devices_cost_one_more_pass_over_the_changelog(kafka_settings, tmp_path, monkeypatch):
     by_device = {"logins": {"aggregate": "count", "window": "1d", "by": "device_id"}}
-    cluster = Cluster(Bundle.load(write_feature_bundle(tmp_path, by_device)), partitions=2)
+    cluster = Cluster(Bundle.load(write_feature_bundle(tmp_path / "bundle", by_device)), partitions=2)
     # The first device is used so often that its windows spill into chunks.
     devices = [f"d{number}" for number in range(40)] + ["d0"] * 400
     for person in "u1", "u2":

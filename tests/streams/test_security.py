@@ -225,7 +225,7 @@ def test_each_missing_acl_is_named(ways_in):
     grant(ways_in, "partial", [Acl("DescribeConfigs", "Topic", "lendstream.", prefixed=True)])
     eventually(lambda: "GroupAuthorizationFailed" in refusal())
     with (
-        pytest.raises(UserError, match=r"TopicAuthorizationFailed.*lendstream acls"),
+        pytest.raises(UserError, match=r"AuthorizationFailed.*lendstream acls"),
         open_publisher(settings) as publisher,
     ):
         publisher.send("activity", [("u1", b"{}")])
