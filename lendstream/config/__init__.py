@@ -27,9 +27,12 @@ Model = TypeVar("Model", bound=BaseModel)
 class ServingConfig(Section):
     """The sections that decide what workers do with a bundle. They are part of the deployment."""
 
-    fields: FieldSections = Field(default_factory=dict)
-    engine: EngineSettings = EngineSettings()
-    policy: Policy = Policy()
+    fields: FieldSections = Field(
+        default_factory=dict,
+        description="How one field of the applications is read and checked. This overrides what training learnt.",
+    )
+    engine: EngineSettings = Field(EngineSettings(), description="How long the engine waits and remembers.")
+    policy: Policy = Field(Policy(), description="Decisions, intervention rules and the checks before a contact.")
 
     @cached_property
     def policy_version(self) -> str:
@@ -40,11 +43,14 @@ class ServingConfig(Section):
 
 
 class Config(ServingConfig):
-    # None derives a feature set from the history.
-    features: FeatureSet | None = None
-    labels: LabelSettings = LabelSettings()
-    credit: CreditSettings = CreditSettings()
-    dropoff: DropoffSettings = DropoffSettings()
+    features: FeatureSet | None = Field(
+        None, description="A feature to train with. With none, a set is derived from the history."
+    )
+    labels: LabelSettings = Field(LabelSettings(), description="When an outcome counts as known.")
+    credit: CreditSettings = Field(
+        CreditSettings(), description="How the credit model is trained, and what no model may read."
+    )
+    dropoff: DropoffSettings = Field(DropoffSettings(), description="How the drop-off model is trained.")
 
 
 def read_toml(path: Path, schema: type[Model]) -> Model:

@@ -39,14 +39,18 @@ def _check_choices(value: object) -> object:
 
 
 class Velocity(Section):
-    aggregate: Aggregate
-    field: FieldName | None = None
-    where: dict[FieldName, Annotated[Scalar | list[Scalar], BeforeValidator(_check_choices)]] = Field(
-        default_factory=dict
+    aggregate: Aggregate = Field(description="What to compute over the window's events.")
+    field: FieldName | None = Field(
+        None, description="What to aggregate. `count`, `since_first` and `since_last` take none."
     )
-    window_ms: Duration = Field(alias="window")
-    on: Topic = "activity"
-    by: FieldName = APPLICANT
+    where: dict[FieldName, Annotated[Scalar | list[Scalar], BeforeValidator(_check_choices)]] = Field(
+        default_factory=dict, description="Fields and their values. All must match, and a list means any of its values."
+    )
+    window_ms: Duration = Field(alias="window", description="How far back from the application to look.")
+    on: Topic = Field("activity", description="The topic whose events are aggregated.")
+    by: FieldName = Field(
+        APPLICANT, description="`applicant_id`, or an attribute that the application and the events share."
+    )
 
     @model_validator(mode="after")
     def _check_slots(self) -> Self:
@@ -72,7 +76,7 @@ class Velocity(Section):
 
 
 class Ratio(Section):
-    ratio: tuple[str, str]
+    ratio: tuple[str, str] = Field(description="The names of two other features: the numerator, then the denominator.")
 
 
 def _choose_kind(section: Any) -> Any:

@@ -22,24 +22,40 @@ class KafkaSettings(BaseSettings):
         env_prefix="LENDSTREAM_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True
     )
 
-    broker: str = "127.0.0.1:9092"
-    prefix: str = "lendstream"
+    broker: str = Field("127.0.0.1:9092", description="`HOST:PORT`, or several with commas between.")
+    prefix: str = Field("lendstream", description="A topic's full name is this, a dot and the topic.")
     # None turns TLS on with any other TLS or SASL setting, so that a password is never sent in the clear unasked.
-    tls: bool | None = None
-    tls_ca_file: FilePath | None = None
-    tls_cert_file: FilePath | None = None
-    tls_key_file: FilePath | None = None
-    tls_key_password: SecretStr | None = None
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None = None
-    # With OAUTHBEARER, the client's id and secret.
-    sasl_username: str | None = None
-    sasl_password: SecretStr | None = None
-    oauth_token_url: str | None = None
-    oauth_scope: str | None = None
-    # Such as Confluent Cloud's "logicalCluster=lkc-1,identityPoolId=pool-1".
-    oauth_extensions: str | None = Field(None, pattern=r"^[A-Za-z]+=[!-+\--~]+(,[A-Za-z]+=[!-+\--~]+)*$")
-    # With OAUTHBEARER, signs in to Amazon MSK with the process's AWS credentials.
-    msk_region: str | None = Field(None, pattern="^[a-z0-9-]+$")
+    tls: bool | None = Field(
+        None, description="Whether to use TLS. By default it is on if a CA, a certificate or SASL is set."
+    )
+    tls_ca_file: FilePath | None = Field(
+        None,
+        description="The CA in PEM, in place of the system's. The broker's certificate and name are always verified.",
+    )
+    tls_cert_file: FilePath | None = Field(None, description="A client certificate in PEM.")
+    tls_key_file: FilePath | None = Field(None, description="That certificate's key in PEM.")
+    tls_key_password: SecretStr | None = Field(None, description="The password of an encrypted key.")
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None = Field(
+        None, description="How to sign in. OAUTHBEARER also needs a token URL or an MSK region."
+    )
+    sasl_username: str | None = Field(None, description="The user's name, or with OAUTHBEARER the client's id.")
+    sasl_password: SecretStr | None = Field(
+        None, description="The user's password, or with OAUTHBEARER the client's secret."
+    )
+    oauth_token_url: str | None = Field(
+        None, description="With OAUTHBEARER, the OIDC provider's token endpoint. It must be https, or on loopback."
+    )
+    oauth_scope: str | None = Field(None, description="The scope to ask that provider for.")
+    oauth_extensions: str | None = Field(
+        None,
+        pattern=r"^[A-Za-z]+=[!-+\--~]+(,[A-Za-z]+=[!-+\--~]+)*$",
+        description="SASL extensions, such as Confluent Cloud's `logicalCluster=lkc-1,identityPoolId=pool-1`.",
+    )
+    msk_region: str | None = Field(
+        None,
+        pattern="^[a-z0-9-]+$",
+        description="With OAUTHBEARER, signs in to Amazon MSK in this region with the process's AWS credentials.",
+    )
 
     @classmethod
     def load(cls, **given: Any) -> Self:

@@ -12,13 +12,23 @@ JOURNEY_MEMORY_MS = 90 * DAY_MS
 
 
 class LabelSettings(Section):
-    # A journey that is silent for this long when the history ends was dropped.
-    dropoff_horizon_ms: Duration = duration("dropoff_horizon", "7d")
-    draw_30_ms: Duration = duration("draw_30", "30d")
-    draw_90_ms: Duration = duration("draw_90", "90d")
-    instalment_ms: Duration = duration("instalment", "30d")
-    # How long an instalment goes unpaid before it is reported as overdue.
-    overdue_after_ms: Duration = duration("overdue_after", "30d")
+    dropoff_horizon_ms: Duration = duration(
+        "dropoff_horizon",
+        "7d",
+        description="A journey that has been silent for this long when the history ends was dropped.",
+    )
+    draw_30_ms: Duration = duration(
+        "draw_30", "30d", description="The time from approval within which a draw counts for `draw_30`."
+    )
+    draw_90_ms: Duration = duration("draw_90", "90d", description="The same for `draw_90`.")
+    instalment_ms: Duration = duration(
+        "instalment",
+        "30d",
+        description="The time between instalments. `mob3` matures after three of these and `overdue_after`.",
+    )
+    overdue_after_ms: Duration = duration(
+        "overdue_after", "30d", description="How long an instalment goes unpaid before it is reported as overdue."
+    )
 
     @model_validator(mode="after")
     def _check_horizons(self) -> Self:

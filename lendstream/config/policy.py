@@ -17,16 +17,20 @@ Probability = Annotated[float, Field(ge=0, le=1)]
 
 
 class BaseRule(Section):
-    channel: str = Field("email", min_length=1)
-    expires_after_ms: Duration = duration("expires_after", "1d")
+    channel: str = Field("email", min_length=1, description="The channel to contact by, as consents name it.")
+    expires_after_ms: Duration = duration(
+        "expires_after", "1d", description="How long after the rule fires the intervention is still worth sending."
+    )
 
 
 class RiskRule(BaseRule):
     """Fires when acting costs less than not acting, in expectation, or from a given `threshold`."""
 
-    needless_cost: PositiveFloat = 1.0
-    missed_cost: PositiveFloat = 1.0
-    threshold: Probability | None = None
+    needless_cost: PositiveFloat = Field(1.0, description="The cost of acting where there was no need.")
+    missed_cost: PositiveFloat = Field(1.0, description="The cost of not acting where there was need.")
+    threshold: Probability | None = Field(
+        None, description="The risk from which the rule fires. By default it follows from the two costs."
+    )
 
     @cached_property
     def fires_from(self) -> float:
@@ -35,27 +39,36 @@ class RiskRule(BaseRule):
 
 
 class DropoffRiskRule(RiskRule):
-    trigger: Literal["dropoff_risk"] = "dropoff_risk"
-    missed_cost: PositiveFloat = 3.0
-    from_step: int = Field(3, ge=1, le=MAX_JOURNEY_STEPS)
+    trigger: Literal["dropoff_risk"] = Field(
+        "dropoff_risk", description="Fires when `p_dropoff` reaches the threshold."
+    )
+    missed_cost: PositiveFloat = Field(3.0, description="The cost of not contacting someone who leaves.")
+    from_step: int = Field(
+        3, ge=1, le=MAX_JOURNEY_STEPS, description="The first step of a journey at which the rule may fire."
+    )
 
 
 class StalledRule(BaseRule):
-    trigger: Literal["stalled"] = "stalled"
-    silence_ms: Duration = duration("silence", "30m")
+    trigger: Literal["stalled"] = Field("stalled", description="Fires when a journey goes silent, at any step.")
+    silence_ms: Duration = duration("silence", "30m", description="How long the journey must be silent.")
 
 
 class UndrawnRule(RiskRule):
-    trigger: Literal["undrawn"] = "undrawn"
-    wait_ms: Duration = duration("wait", "3d")
+    trigger: Literal["undrawn"] = Field(
+        "undrawn", description="Fires when an approved loan is not drawn, and `1 - p_draw` reaches the threshold."
+    )
+    wait_ms: Duration = duration("wait", "3d", description="How long after the approval to look.")
 
 
 class ReviewRule(RiskRule):
-    trigger: Literal["review"] = "review"
-    channel: str = Field("staff", min_length=1)
-    missed_cost: PositiveFloat = 3.0
-    # The highest value of each feature that needs no review.
-    limits: dict[str, float] = Field(default_factory=dict)
+    trigger: Literal["review"] = Field(
+        "review", description="Alerts staff when `p_default` reaches the threshold, or a feature passes its limit."
+    )
+    channel: str = Field("staff", min_length=1, description="The channel that the alert is marked with.")
+    missed_cost: PositiveFloat = Field(3.0, description="The cost of not reviewing a loan that defaults.")
+    limits: dict[str, float] = Field(
+        default_factory=dict, description="By feature, the highest value that needs no review."
+    )
 
 
 Rule = Annotated[DropoffRiskRule | StalledRule | UndrawnRule | ReviewRule, Field(discriminator="trigger")]
@@ -68,8 +81,8 @@ def _default_rules() -> dict[str, Rule]:
 class Cutoffs(Section):
     """Limits on `p_default`. Between the two, an application is referred."""
 
-    approve_below: Probability
-    decline_from: Probability
+    approve_below: Probability = Field(description="Approve if `p_default` is below this.")
+    decline_from: Probability = Field(description="Decline if `p_default` is this or more.")
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:
@@ -81,12 +94,14 @@ class Cutoffs(Section):
 class Knockout(Section):
     """Decides on one attribute or feature, whatever the model says."""
 
-    attribute: str | None = None
-    feature: str | None = None
-    below: float | None = None
-    above: float | None = None
-    one_of: list[Scalar] = Field(default_factory=list)
-    decision: Literal["decline", "refer"] = "decline"
+    attribute: str | None = Field(None, description="The application's field to test. Give this or `feature`.")
+    feature: str | None = Field(None, description="The feature to test.")
+    below: float | None = Field(None, description="Applies if the value is below this.")
+    above: float | None = Field(None, description="Applies if the value is above this.")
+    one_of: list[Scalar] = Field(
+        default_factory=list, description="Applies if the value is one of these, in any spelling."
+    )
+    decision: Literal["decline", "refer"] = Field("decline", description="The decision where the rule applies.")
 
     @model_validator(mode="after")
     def _check_complete(self) -> Self:
@@ -98,18 +113,30 @@ class Knockout(Section):
 
 
 class Policy(Section):
-    rules: dict[str, Rule] = Field(default_factory=_default_rules)
-    cutoffs: Cutoffs | None = None
-    knockouts: dict[str, Knockout] = Field(default_factory=dict)
+    rules: dict[str, Rule] = Field(
+        default_factory=_default_rules,
+        description="An intervention rule. Naming any replaces the four defaults, which are one for each trigger.",
+    )
+    cutoffs: Cutoffs | None = Field(
+        None, description="Limits on `p_default`. Between the two, an application is referred."
+    )
+    knockouts: dict[str, Knockout] = Field(
+        default_factory=dict, description="A rule that decides on one field or feature, whatever the model says."
+    )
 
-    # From the first time of day until the second. Equal times mean no quiet hours.
-    quiet_hours: tuple[time, time] = (time(21), time(8))
-    # For people whose own zone is unknown.
-    time_zone: ZoneInfo = ZoneInfo("UTC")
-    max_per_day: int = Field(1, ge=0, le=100)
-    max_per_week: int = Field(3, ge=0, le=100)
-    holdout: Probability = 0.1
-    holdout_salt: str = "lendstream"
+    quiet_hours: tuple[time, time] = Field(
+        (time(21), time(8)),
+        description="No contact from the first local time until the second. Equal times mean no quiet hours.",
+    )
+    time_zone: ZoneInfo = Field(ZoneInfo("UTC"), description="The IANA time zone of people whose own is unknown.")
+    max_per_day: int = Field(
+        1, ge=0, le=100, description="The most contacts to one person in any 24 hours, over all rules."
+    )
+    max_per_week: int = Field(3, ge=0, le=100, description="The same for any 7 days.")
+    holdout: Probability = Field(
+        0.1, description="The share of people who are never contacted, so that lift can be measured."
+    )
+    holdout_salt: str = Field("lendstream", description="Another salt draws a new holdout.")
 
     @field_validator("quiet_hours", mode="before")
     @classmethod

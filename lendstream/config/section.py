@@ -13,6 +13,6 @@ class Section(BaseModel):
     )
 
 
-def duration(key: str, default: str) -> Any:
+def duration(key: str, default: str, description: str) -> Any:
     """A `Duration` field: `key = "7d"` in the file, milliseconds under the field's own name in Python."""
-    return Field(default, alias=key)
+    return Field(default, alias=key, description=description)

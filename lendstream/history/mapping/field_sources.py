@@ -27,10 +27,12 @@ class Source(Section):
     `values` translates what the column holds. `missing` adds to the table's words for no value.
     """
 
-    column: Texts = Field(default_factory=list)
-    value: str | None = Field(None, min_length=1)
-    values: dict[str, Texts] | None = None
-    missing: Texts = Field(default_factory=list)
+    column: Texts = Field(default_factory=list, description="A column, or several whose values are joined by colons.")
+    value: str | None = Field(None, min_length=1, description="A constant, in place of a column.")
+    values: dict[str, Texts] | None = Field(
+        None, description="Translates what the column holds. An outcome may become several, or none."
+    )
+    missing: Texts = Field(default_factory=list, description="Further words that mean no value in this column.")
 
     @model_validator(mode="before")
     @classmethod
@@ -47,9 +49,11 @@ class Source(Section):
 class TimeSource(Source):
     """Two columns are a date and a time of day. `plus` is a number of `unit`, or a column of them."""
 
-    format: str | None = None
-    plus: Annotated[float, Field(strict=True)] | str | None = None
-    unit: Unit | None = None
+    format: str | None = Field(None, description="A strftime pattern, or `epoch_s`, `epoch_ms` or `excel`.")
+    plus: Annotated[float, Field(strict=True)] | str | None = Field(
+        None, description="A number of `unit` to add, or a column of such numbers."
+    )
+    unit: Unit | None = Field(None, description="The unit of `plus`.")
 
     @model_validator(mode="before")
     @classmethod
@@ -75,9 +79,13 @@ class Attribute(Section):
     A wide table has a column for each offset. `missing` adds to the table's words for no value.
     """
 
-    kind: Kind
-    column: Texts = Field(default_factory=list)
-    missing: Texts = Field(default_factory=list)
+    kind: Kind = Field(description="How the values are read.")
+    column: Texts = Field(
+        default_factory=list, description="By default the attribute's name. With `wide`, a column for each offset."
+    )
+    missing: Texts = Field(
+        default_factory=list, description="Further codes that mean no value. They also apply to live events."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -88,12 +96,14 @@ class Attribute(Section):
 class Wide(Section):
     """Makes an event for each offset from the row's time."""
 
-    offsets: list[int] = Field(min_length=1)
-    unit: Unit = "months"
+    offsets: list[int] = Field(min_length=1, description="How far each event is from the row's time.")
+    unit: Unit = Field("months", description="The unit of the offsets.")
 
 
 class Journey(Section):
     """Groups actions by their session, or else until a silence longer than `gap`."""
 
-    session: Source | None = None
-    gap_ms: Duration = duration("gap", "30m")
+    session: Source | None = Field(None, description="The session's id. Each session is one visit.")
+    gap_ms: Duration = duration(
+        "gap", "30m", description="The longest silence within a visit, and between it and its application."
+    )

@@ -21,14 +21,29 @@ DateOrder = Literal["dmy", "mdy", "ymd"]
 class Spelling(Section):
     """How values are written. Set at the top for every table, or in a table for that one."""
 
-    encoding: str = "utf-8"
-    separator: str | None = Field(None, pattern=r"^[\t -!#-~]$")
-    decimal: Literal[".", ","] | None = None
-    strip: Texts = Field(default_factory=list)
-    missing: Texts = Field(default_factory=list)
-    date_order: DateOrder | None = None
-    time_zone: str | None = None
-    clock_change: Literal["earlier", "later"] | None = None
+    encoding: str = Field("utf-8", description="The text's encoding, such as `cp1252` or `utf-16`.")
+    separator: str | None = Field(
+        None,
+        pattern=r"^[\t -!#-~]$",
+        description="The character between cells, if it is not a comma, semicolon, tab or bar.",
+    )
+    decimal: Literal[".", ","] | None = Field(
+        None, description="The decimal mark, if no number in the table tells whether `1,234` has decimals."
+    )
+    strip: Texts = Field(
+        default_factory=list, description="Signs to remove from numbers, such as `$` and `%`, so that `12%` is 12."
+    )
+    missing: Texts = Field(
+        default_factory=list,
+        description="Further words that mean no value, such as `-999`. They also apply to live events.",
+    )
+    date_order: DateOrder | None = Field(
+        None, description="The order of day, month and year, if no date in the column tells."
+    )
+    time_zone: str | None = Field(None, description="An IANA name or `UTC`, for times and dates that have no zone.")
+    clock_change: Literal["earlier", "later"] | None = Field(
+        None, description="Which reading to take of a local time that the clocks repeated or skipped."
+    )
 
     @field_validator("encoding")
     @classmethod
@@ -56,8 +71,8 @@ def _refuse_blanks(texts: list[str]) -> list[str]:
 class Join(Section):
     """Adds another table's columns to each row. `on` is this table's key, and `to` the other's if it differs."""
 
-    on: Texts = Field(min_length=1)
-    to: Texts = Field(default_factory=list)
+    on: Texts = Field(min_length=1, description='This table\'s key columns. `join.NAME = "id"` is short for this.')
+    to: Texts = Field(default_factory=list, description="The other table's key columns, if their names differ.")
 
     @model_validator(mode="before")
     @classmethod
@@ -74,23 +89,43 @@ class Join(Section):
 class TableSettings(Spelling):
     """Where a table's rows are. A `header_row` of 0 means that there is no header."""
 
-    file: Texts = Field(min_length=1)
-    format: Format | None = None
-    member: str | None = None
-    sheet: str | None = None
-    header_row: int | None = Field(None, ge=0, le=1000)
-    skip: Annotated[Texts, AfterValidator(_refuse_blanks)] = Field(default_factory=list)
-    join: dict[str, Join] = Field(default_factory=dict)
-    derive: dict[str, str] = Field(default_factory=dict)
+    file: Texts = Field(
+        min_length=1,
+        description="A path, a pattern such as `logs/*.csv.gz`, or a list. Relative to the mapping, or to `--data`.",
+    )
+    format: Format | None = Field(None, description="The file's format, if its name does not tell.")
+    member: str | None = Field(None, description="Which file of a zip, if several could be meant.")
+    sheet: str | None = Field(None, description="Which sheet of a workbook, if several could be meant.")
+    header_row: int | None = Field(
+        None,
+        ge=0,
+        le=1000,
+        description="By default, the first of the top 50 rows that names the mapped columns. 0 means no header.",
+    )
+    skip: Annotated[Texts, AfterValidator(_refuse_blanks)] = Field(
+        default_factory=list, description="Leaves out the rows that start with one of these words, such as a total."
+    )
+    join: dict[str, Join] = Field(
+        default_factory=dict, description="Adds the columns of the table with this name to each row."
+    )
+    derive: dict[str, str] = Field(
+        default_factory=dict, description="New columns, each a Polars SQL expression over the cells as text."
+    )
 
 
 class Rows(Section):
     """Some rows of a table, and the people they are about."""
 
-    table: str
-    where: dict[str, Texts] = Field(default_factory=dict)
-    unless: dict[str, Texts] = Field(default_factory=dict)
-    applicant_id: Source | None = None
+    table: str = Field(description="The table whose rows are read.")
+    where: dict[str, Texts] = Field(
+        default_factory=dict, description="Takes only the rows that match in every one of these columns."
+    )
+    unless: dict[str, Texts] = Field(
+        default_factory=dict, description="Leaves out the rows that match in any of these columns."
+    )
+    applicant_id: Source | None = Field(
+        None, description="The person. Without it, the visitor's or the application's is taken."
+    )
 
     def sources(self) -> dict[str, Source]:
         """The fields that are read as text."""
@@ -104,8 +139,8 @@ class Rows(Section):
 
 
 class Visitors(Rows):
-    applicant_id: Source
-    visitor_id: Source
+    applicant_id: Source = Field(description="The person.")
+    visitor_id: Source = Field(description="A cookie or the like, which this row links to the person.")
 
 
 class Events(Rows):
@@ -113,12 +148,16 @@ class Events(Rows):
     # The fields that take only certain values.
     choices: ClassVar[dict[str, tuple[str, ...]]] = {}
 
-    event_id: Source | None = None
-    application_id: Source | None = None
-    time: TimeSource | None = None
-    order: str | None = None
-    attributes: dict[str, Attribute] = Field(default_factory=dict, max_length=MAX_ATTRIBUTES)
-    wide: Wide | None = None
+    event_id: Source | None = Field(None, description="By default, an id is derived from what the event says.")
+    application_id: Source | None = Field(None, description="The application that the event belongs to.")
+    time: TimeSource | None = Field(None, description="When it happened. An outcome may have none.")
+    order: str | None = Field(
+        None, description="A column of whole numbers, or `#row`, that orders events of equal time."
+    )
+    attributes: dict[str, Attribute] = Field(
+        default_factory=dict, max_length=MAX_ATTRIBUTES, description="The attributes to give each event, by name."
+    )
+    wide: Wide | None = Field(None, description="Makes an event for each offset from the row's time.")
 
     def attribute_columns(self, name: str) -> list[str]:
         return self.attributes[name].column or [name]
@@ -159,11 +198,13 @@ class Events(Rows):
 
 class Activity(Events):
     topic = topics.ACTIVITY
-    time: TimeSource
-    action: Source
-    visitor_id: Source | None = None
-    journey: Journey | None = None
-    cut_ms: Duration | None = Field(None, alias="cut")
+    time: TimeSource = Field(description="When it happened.")
+    action: Source = Field(description="What the person did.")
+    visitor_id: Source | None = Field(None, description="A cookie or the like, for rows that name no applicant.")
+    journey: Journey | None = Field(None, description="Groups actions that carry no application id into journeys.")
+    cut_ms: Duration | None = Field(
+        None, alias="cut", description="Drops a journey's actions from this long before its end on."
+    )
 
     def sources(self) -> dict[str, Source]:
         session = self.journey and self.journey.session
@@ -172,29 +213,31 @@ class Activity(Events):
 
 class Applications(Events):
     topic = topics.APPLICATIONS
-    application_id: Source
-    time: TimeSource
-    visitor_id: Source | None = None
-    session: Source | None = None
-    once: bool = False
+    application_id: Source = Field(description="The application's id.")
+    time: TimeSource = Field(description="When it was submitted.")
+    visitor_id: Source | None = Field(None, description="A cookie or the like, for rows that name no applicant.")
+    session: Source | None = Field(None, description="The session that is the application's journey.")
+    once: bool = Field(False, description="Keeps only each application's first row.")
 
 
 class Outcomes(Events):
     topic = topics.OUTCOMES
     choices: ClassVar = {"outcome": get_args(OutcomeName)}
-    application_id: Source
-    outcome: Source
-    period: Source | None = None
-    once: bool = False
+    application_id: Source = Field(description="The application's id.")
+    outcome: Source = Field(description="`approved`, `rejected`, `drawn`, `overdue`, `repaid` or `abandoned`.")
+    period: Source | None = Field(None, description="The number of the instalment that went overdue.")
+    once: bool = Field(False, description="Keeps only each application's first row of each outcome.")
 
 
 class Applicants(Events):
     topic = topics.APPLICANTS
-    applicant_id: Source
-    time: TimeSource
-    time_zone: Source | None = None
-    erase: Source | None = None
-    consent: dict[str, Source] = Field(default_factory=dict)
+    applicant_id: Source = Field(description="The person.")
+    time: TimeSource = Field(description="When the person said so.")
+    time_zone: Source | None = Field(None, description="The person's IANA time zone.")
+    erase: Source | None = Field(None, description="A flag that asks for the person's erasure.")
+    consent: dict[str, Source] = Field(
+        default_factory=dict, description="By channel, a flag that says whether the person may be contacted."
+    )
 
     def sources(self) -> dict[str, Source]:
         return super().sources() | {f"consent:{channel}": source for channel, source in self.consent.items()}
@@ -206,24 +249,30 @@ class Interventions(Events):
         "status": ("send", "holdout", "suppressed"),
         "trigger": ("dropoff_risk", "stalled", "undrawn"),
     }
-    application_id: Source
-    time: TimeSource
-    status: Source
-    channel: Source = Source(value="unknown")
-    rule: Source = Source(value="imported")
-    trigger: Source = Source(value="stalled")
+    application_id: Source = Field(description="The application's id.")
+    time: TimeSource = Field(description="When the contact was made or withheld.")
+    status: Source = Field(description="`send`, `holdout` or `suppressed`.")
+    channel: Source = Field(Source(value="unknown"), description="The channel of the contact.")
+    rule: Source = Field(Source(value="imported"), description="The rule that asked for it.")
+    trigger: Source = Field(Source(value="stalled"), description="`dropoff_risk`, `stalled` or `undrawn`.")
 
 
 class Mapping(Spelling):
-    complete_until: AwareDatetime | None = None
-    whole_from_start: bool = False
-    tables: dict[str, TableSettings]
-    visitors: list[Visitors] = Field(default_factory=list)
-    activity: list[Activity] = Field(default_factory=list)
-    applications: list[Applications] = Field(default_factory=list)
-    outcomes: list[Outcomes] = Field(default_factory=list)
-    applicants: list[Applicants] = Field(default_factory=list)
-    interventions: list[Interventions] = Field(default_factory=list)
+    complete_until: AwareDatetime | None = Field(
+        None, description="The time up to which every table is complete. By default, the latest event's."
+    )
+    whole_from_start: bool = Field(
+        False, description="Nothing happened before the first event, so earlier windows are empty, not unknown."
+    )
+    tables: dict[str, TableSettings] = Field(description="Where one table's rows are.")
+    visitors: list[Visitors] = Field(default_factory=list, description="Links visitors to applicants.")
+    activity: list[Activity] = Field(default_factory=list, description="Makes an action of each row.")
+    applications: list[Applications] = Field(default_factory=list, description="Makes an application of each row.")
+    outcomes: list[Outcomes] = Field(default_factory=list, description="Makes outcomes of each row.")
+    applicants: list[Applicants] = Field(
+        default_factory=list, description="Makes a consent, a time zone or an erasure of each row."
+    )
+    interventions: list[Interventions] = Field(default_factory=list, description="Makes a past contact of each row.")
 
     @field_validator("visitors", *topics.INPUT_TOPICS, topics.INTERVENTIONS, mode="before")
     @classmethod
