@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import msgspec
 
-from lendstream.engine.deployment import Deployment, read_deployment
+from lendstream.engine.deployment import Deployment, PauseCommand, read_deployment
 from lendstream.events import Intervention
 from lendstream.events.consent import Consent, updated
 from lendstream.events.control import is_live
