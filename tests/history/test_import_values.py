@@ -136,7 +136,7 @@ def test_any_text_is_a_whole_day_or_nothing(text, order):
         (["1,234", "0.5", "12,34,567", "1'000.5"], "", [1234, 0.5, 1234567, 1000.5]),
         (["1.234", "1.234.567"], "", [1234, 1234567]),
         (["1.234"], 'decimal = "."', [1.234]),
-        (["($12.50)", "+ £1,100.00", "- £3", "$(4)"], 'strip = ["$", "£"]', [-12.5, 1100, -3, -4]),
+        (["($12.50)", "+ £1,100.00", "- £3", "$(4)", "5.5-"], 'strip = ["$", "£"]', [-12.5, 1100, -3, -4, -5.5]),
         (["1.234"], 'decimal = ","', [1234]),
     ],
 )
@@ -148,7 +148,9 @@ def test_a_point_is_decimal_in_a_comma_separated_file(read_as):
     assert read_as("number", ["1.234"], separator=",") == [1.234]
 
 
-@pytest.mark.parametrize("values", [["5", "1.234"], ["5", "1,234"], ["1.5", "1,5"], ["5", "12%"], ["5", "1e999"]])
+@pytest.mark.parametrize(
+    "values", [["5", "1.234"], ["5", "1,234"], ["1.5", "1,5"], ["5", "12%"], ["5", "1e999"], ["5", "(-1)"]]
+)
 def test_doubtful_numbers(read_as, values):
     with pytest.raises(UserError, match=r'row 3, column "value".*`decimal`'):
         read_as("number", values)

@@ -36,6 +36,11 @@ def has_value(text: pl.Series) -> pl.Series:
     return text.to_frame("text").select(~is_word(pl.col("text"), NO_VALUE).fill_null(True)).to_series()
 
 
+def _unread(text: pl.Series, values: pl.Series) -> pl.Series:
+    """Whether each cell holds something, but gave no value."""
+    return has_value(text.set(values.is_not_null(), None))
+
+
 def read_flag(text: str) -> bool | None:
     """None for what is no flag."""
     with suppress(UnreadableError):
@@ -110,7 +115,7 @@ class Cells:
         values = read_numbers(text, decimal, self.table.settings_for(column).strip)
         self.refuse(
             [column],
-            values.is_null() & has_value(text),
+            _unread(text, values),
             f'a number with "{decimal}" before its decimals',
             'Mend it, read the column as "text", or set `decimal`, `missing` (words for no value) '
             'or `strip` (signs such as "$" and "%").',
@@ -123,7 +128,7 @@ class Cells:
 
     def flags(self, columns: Sequence[str], text: pl.Series) -> pl.Series:
         values = translate(text, read_flag, pl.Boolean())
-        wrong = values.is_null() & has_value(text)
+        wrong = _unread(text, values)
         self.refuse(columns, wrong, "true or false, yes or no, or 1 or 0", 'Mend it, or read the column as "text".')
         return values
 
@@ -133,7 +138,10 @@ def decimal_mark(table: Table, columns: Collection[str]) -> str:
     columns = [column for column in dict.fromkeys(columns) if not table.decimal_for(column)]
     if not columns:
         return table.settings.decimal or "."
-    texts = {column: without_signs(pl.col(cell(column)), table.settings_for(column).strip) for column in columns}
+    texts = {
+        column: without_signs(pl.col(cell(column)), table.settings_for(column).strip).str.strip_chars("()+- ")
+        for column in columns
+    }
     fits = {
         mark: pl.sum_horizontal(text.str.contains(pattern).sum().cast(pl.Int64) for text in texts.values())
         for mark, pattern in SPELLINGS.items()

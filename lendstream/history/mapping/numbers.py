@@ -20,15 +20,18 @@ SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
 
 
 def without_signs(text: pl.Expr, strip: Sequence[str]) -> pl.Expr:
-    """Removes the signs in `strip`, and puts a plain minus for a typographic one or for an accountant's brackets."""
+    """Removes the signs in `strip`, and puts a plain minus for a typographic one."""
     text = text.str.replace("\N{MINUS SIGN}", "-", literal=True)
-    if strip:
-        text = text.str.replace_many(list(strip), [""] * len(strip)).str.strip_chars()
-    return text.str.replace(r"^\(\s*([^()]*?)\s*\)$", "-${1}").str.replace(r"^([+-])\s+", "${1}")
+    return text.str.replace_many(list(strip), [""] * len(strip)).str.strip_chars() if strip else text
 
 
-def number(bare: pl.Expr, decimal: str) -> pl.Expr:
-    """Reads text that is `without_signs`. Null where it is not a number with that decimal mark."""
+def _minus_first(bare: pl.Expr) -> pl.Expr:
+    """Respells "(12)", "12-" and "- 12" as "-12"."""
+    return bare.str.replace(r"^\((.*)\)$|^(.*)-$", "-${1}${2}").str.replace(r"^([+-])\s*(.*?)\s*$", "${1}${2}")
+
+
+def _number(bare: pl.Expr, decimal: str) -> pl.Expr:
+    """The value, or null where the text is not a number with that decimal mark."""
     digits = bare.str.replace_all(f"[^0-9eE+\\-{decimal}]", "").str.replace(",", ".", literal=True)
     value = digits.cast(pl.Float64, strict=False)
     return pl.when(bare.str.contains(SPELLINGS[decimal]) & value.is_finite()).then(value)
@@ -36,13 +39,18 @@ def number(bare: pl.Expr, decimal: str) -> pl.Expr:
 
 def read_numbers(text: pl.Series, decimal: str, strip: Sequence[str]) -> pl.Series:
     bare = text.to_frame("text").select(without_signs(pl.col("text"), strip))
-    return bare.select(number(pl.col("text"), decimal)).to_series()
+    values = bare.select(_number(pl.col("text"), decimal)).to_series()
+    # Respelling is slow, and seldom needed.
+    if (unread := values.is_null() & text.is_not_null()).any():
+        again = bare.select(_number(_minus_first(pl.when(unread).then("text")), decimal))
+        values = values.fill_null(again.to_series())
+    return values
 
 
 def as_plain_number(text: pl.Expr, decimal: str | None, strip: Sequence[str]) -> pl.Expr:
     """Respells "$1,200.50" as "1200.5" for a formula. Cells with none of the signs, or with no sure value, stay."""
-    bare = without_signs(text, strip)
-    first, second = (number(bare, decimal or mark) for mark in SPELLINGS)
+    bare = _minus_first(without_signs(text, strip))
+    first, second = (_number(bare, decimal or mark) for mark in SPELLINGS)
     sure = pl.when((first == second).fill_null(True)).then(pl.coalesce(first, second))
     plain = sure.cast(pl.String).str.strip_suffix(".0")
     return pl.coalesce(pl.when(text.str.contains_any(list(strip))).then(plain), text)
