@@ -5,17 +5,19 @@ topic. Workers follow the record with the highest number, and refuse nothing.
 """
 
 from functools import lru_cache
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import msgspec
 from msgspec.structs import replace
 
 from lendstream.config import ServingConfig
 from lendstream.config.features import FeatureSet, decode_features, encode_features
-from lendstream.engine.policy.assessment import check_field_settings
-from lendstream.engine.recording import Recording, recording_for
 from lendstream.errors import UserError
-from lendstream.models.bundle import Bundle
+
+# `pause` and the dispatcher use this record without the models' libraries, so those are imported only where needed.
+if TYPE_CHECKING:
+    from lendstream.engine.recording import Recording
+    from lendstream.models.bundle import Bundle
 
 _PAUSES_KEPT = 32
 
@@ -27,7 +29,7 @@ class BundleRef(msgspec.Struct, frozen=True):
     definitions: str
 
     @classmethod
-    def of(cls, bundle: Bundle) -> Self:
+    def of(cls, bundle: "Bundle") -> Self:
         return cls(bundle.version, encode_features(bundle.features))
 
     @property
@@ -72,8 +74,8 @@ class Deployment(msgspec.Struct, frozen=True, kw_only=True):
     published: tuple[Published, ...] = ()
 
     @classmethod
-    def first(cls, bundle: Bundle, config: ServingConfig) -> Self:
-        check_field_settings(bundle, config)
+    def first(cls, bundle: "Bundle", config: ServingConfig) -> Self:
+        _check_field_settings(bundle, config)
         return cls(champion=BundleRef.of(bundle), settings=encode_settings(config))._checked()
 
     @property
@@ -81,8 +83,10 @@ class Deployment(msgspec.Struct, frozen=True, kw_only=True):
         return decode_settings(self.settings)
 
     @property
-    def recording(self) -> Recording:
+    def recording(self) -> "Recording":
         """The state keeps the previous bundle's inputs too, so that a rollback finds its windows whole."""
+        from lendstream.engine.recording import recording_for
+
         bundles = self.champion, self.previous, self.challenger
         return recording_for(tuple(dict.fromkeys(bundle.definitions for bundle in bundles if bundle)))
 
@@ -108,12 +112,14 @@ class Deployment(msgspec.Struct, frozen=True, kw_only=True):
         """Whether contacts are paused now, or were at that time. A worker with a backlog judges past times."""
         return any(pause.until_ms is None or pause.from_ms <= time_ms < pause.until_ms for pause in self.pauses)
 
-    def promote(self, bundle: Bundle | None, config: ServingConfig | None, *, accept_incomplete: bool = False) -> Self:
+    def promote(
+        self, bundle: "Bundle | None", config: ServingConfig | None, *, accept_incomplete: bool = False
+    ) -> Self:
         """Changes the champion, the settings, or both. None leaves one as it is."""
         champion = self.champion if bundle is None else BundleRef.of(bundle)
         settings = self.settings if config is None else encode_settings(config)
         if bundle:
-            check_field_settings(bundle, decode_settings(settings))
+            _check_field_settings(bundle, decode_settings(settings))
         if champion.version == self.champion.version:
             return self if settings == self.settings else self._next(settings=settings, previous_settings=None)
         if not accept_incomplete and (lacking := self.recording.lacks(champion.features)):
@@ -142,7 +148,7 @@ class Deployment(msgspec.Struct, frozen=True, kw_only=True):
             previous_settings=None,
         )
 
-    def shadow(self, bundle: Bundle | None) -> Self:
+    def shadow(self, bundle: "Bundle | None") -> Self:
         """Also scores applications with a challenger, on its own topic. None stops that."""
         if bundle and bundle.version == self.champion.version:
             raise UserError(f"bundle {bundle.version} is already serving, so it cannot be the challenger")
@@ -176,6 +182,12 @@ class Deployment(msgspec.Struct, frozen=True, kw_only=True):
                 f"It has: {', '.join(features) or 'none'}."
             )
         return self
+
+
+def _check_field_settings(bundle: "Bundle", config: ServingConfig) -> None:
+    from lendstream.engine.policy.assessment import check_field_settings
+
+    check_field_settings(bundle, config)
 
 
 encode_deployment = msgspec.json.encode

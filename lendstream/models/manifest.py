@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from lendstream.errors import UserError, describe_invalid
+from lendstream.errors import UserError, check_format, describe_invalid
 
 FORMAT = 2
 MANIFEST = "bundle.json"
@@ -40,11 +40,7 @@ def verify(folder: Path) -> str:
         raise UserError(f"{folder} is not a bundle: {found}. Name a folder that `lendstream train` wrote.")
     text = (folder / MANIFEST).read_bytes()
     try:
-        if (found_format := _Header.model_validate_json(text).format) > FORMAT:
-            raise UserError(
-                f"Bundle {folder} has format {found_format}, but this Lendstream reads up to format {FORMAT}. "
-                "Upgrade Lendstream, or train the bundle again."
-            )
+        check_format(f"Bundle {folder}", _Header.model_validate_json(text).format, FORMAT)
         manifest = _Manifest.model_validate_json(text)
     except ValidationError as error:
         raise _damaged(folder, f"{MANIFEST} cannot be read ({describe_invalid(error)})") from None

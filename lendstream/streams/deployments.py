@@ -7,6 +7,7 @@ commit then fails, so that it reads the deployment again and makes its change to
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -15,8 +16,6 @@ from lendstream.engine.deployment import Deployment, PauseCommand, Published, en
 from lendstream.engine.ports import TopicPartition
 from lendstream.errors import UserError
 from lendstream.events.topics import BUNDLES, CONTROL
-from lendstream.models.bundle import Bundle
-from lendstream.models.registry import pack_bundle
 from lendstream.streams.connecting import open_admin
 from lendstream.streams.lag import committed_offsets
 from lendstream.streams.topics import describe_topics, missing_topic
@@ -24,6 +23,10 @@ from lendstream.streams.wire.cluster import LOG_END, Cluster, run_on_cluster
 from lendstream.streams.wire.fetch import read_range
 from lendstream.streams.wire.transactions import Transactions
 from lendstream.times import now_ms
+
+# `pause` and `resume` work without the models' libraries.
+if TYPE_CHECKING:
+    from lendstream.models.bundle import Bundle
 
 BUNDLE_LOG = TopicPartition(BUNDLES, 0)
 BUNDLE_PART_BYTES = 4 << 20
@@ -61,7 +64,11 @@ def latest_deployment(settings: KafkaSettings) -> Deployment:
 
 
 def change_deployment(
-    settings: KafkaSettings, change: Callable[[Deployment], Deployment], bundle: Bundle | None = None, *, wait_s: float
+    settings: KafkaSettings,
+    change: Callable[[Deployment], Deployment],
+    bundle: "Bundle | None" = None,
+    *,
+    wait_s: float,
 ) -> Deployment:
     """Returns the new deployment once every partition follows it. `bundle` is published if the change names it."""
     _check_exist(settings, [CONTROL, BUNDLES])
@@ -71,7 +78,7 @@ def change_deployment(
 
 
 def write_deployment(
-    settings: KafkaSettings, change: Callable[[ControlLog], Deployment], bundle: Bundle | None = None
+    settings: KafkaSettings, change: Callable[[ControlLog], Deployment], bundle: "Bundle | None" = None
 ) -> Deployment:
     """Writes what `change` makes of the control topic, unless that is its latest record. It may be called again."""
     attempted: Deployment | None = None
@@ -120,8 +127,10 @@ async def _broadcast(cluster: Cluster, transactions: Transactions, message: byte
     await transactions.commit({partition: [(None, message)] for partition in cluster.partitions_of(CONTROL)})
 
 
-async def _publish(transactions: Transactions, bundle: Bundle) -> Published:
+async def _publish(transactions: Transactions, bundle: "Bundle") -> Published:
     """Each part has its own transaction. Nobody looks for them until a deployment says where they are."""
+    from lendstream.models.registry import pack_bundle
+
     packed, key = pack_bundle(bundle), bundle.version.encode()
     parts = [packed[start : start + BUNDLE_PART_BYTES] for start in range(0, len(packed), BUNDLE_PART_BYTES)]
     written = [(await transactions.commit({BUNDLE_LOG: [(key, part)]}))[BUNDLE_LOG] for part in parts]

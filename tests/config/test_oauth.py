@@ -8,7 +8,7 @@ from lendstream.config import oauth
 from lendstream.config.kafka import KafkaSettings
 from lendstream.config.oauth import Token, TokenCache, tokens_for
 from lendstream.errors import UserError
-from tests.support.oauth import TokenEndpoint
+from tests.support.services import TokenEndpoint
 
 CLIENT = {"sasl_mechanism": "OAUTHBEARER", "sasl_username": "lender", "sasl_password": "hidden"}
 

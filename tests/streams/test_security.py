@@ -32,8 +32,7 @@ from lendstream.streams.reading import Reader
 from lendstream.streams.topics import check_topics, ensure_topics
 from tests.support.kafka import eventually, kafka_arguments, produce, records_of, start_or_skip
 from tests.support.messages import event, intervention
-from tests.support.oauth import TokenEndpoint, unsigned_token
-from tests.support.services import Webhook, running
+from tests.support.services import TokenEndpoint, Webhook, running, unsigned_token
 from tests.support.workers import wait_until, write_feature_bundle
 
 pytestmark = [pytest.mark.kafka, pytest.mark.xdist_group("security")]

@@ -1,5 +1,6 @@
-"""Real gateway and dispatcher processes, and a real webhook for the dispatcher to call."""
+"""Real service processes, and the servers that they call: a webhook and a token endpoint."""
 
+import base64
 import json
 import os
 import re
@@ -13,6 +14,7 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import parse_qs
 
 from tests.support.kafka import eventually, kafka_arguments
 
@@ -62,17 +64,15 @@ class Call(NamedTuple):
     client_port: int
 
 
-class Webhook(ThreadingHTTPServer):
-    """Answers 200, unless `script[id]` has a next answer: a status, (status, headers), or a function giving one."""
+class LoopbackServer(ThreadingHTTPServer):
+    """Serves from a thread during a `with` block."""
 
     request_queue_size = 256
     block_on_close = False
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/hook"
-        self.script = defaultdict(list)
-        self.calls = defaultdict(list)
+    def __init__(self, handler, path):
+        super().__init__(("127.0.0.1", 0), handler)
+        self.url = f"http://127.0.0.1:{self.server_port}{path}"
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -81,6 +81,15 @@ class Webhook(ThreadingHTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+
+
+class Webhook(LoopbackServer):
+    """Answers 200, unless `script[id]` has a next answer: a status, (status, headers), or a function giving one."""
+
+    def __init__(self):
+        super().__init__(_Handler, "/hook")
+        self.script = defaultdict(list)
+        self.calls = defaultdict(list)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -102,6 +111,36 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Length", "2")
             self.end_headers()
             self.wfile.write(b"ok")
+
+    def log_message(self, *_):
+        pass
+
+
+def unsigned_token(subject, lifetime_s):
+    parts = {"alg": "none"}, {"sub": subject, "iat": int(time.time()) - 1, "exp": time.time() + lifetime_s}
+    return ".".join(base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") for part in parts) + "."
+
+
+class TokenEndpoint(LoopbackServer):
+    """An OIDC provider. Its unsigned tokens are those that a Kafka broker accepts by default."""
+
+    def __init__(self, client_id, secret, lifetime_s=3600):
+        super().__init__(_TokenHandler, "/token")
+        self.client_id, self.lifetime_s, self.forms = client_id, lifetime_s, []
+        self.authorization = "Basic " + base64.b64encode(f"{client_id}:{secret}".encode()).decode()
+
+
+class _TokenHandler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        server = self.server
+        server.forms.append(parse_qs(self.rfile.read(int(self.headers["content-length"])).decode()))
+        is_known = self.headers["authorization"] == server.authorization
+        self.send_response(302 if self.path != "/token" else 200 if is_known else 401)
+        self.send_header("Location", "/token")
+        self.end_headers()
+        if is_known:
+            token = unsigned_token(server.client_id, server.lifetime_s)
+            self.wfile.write(json.dumps({"access_token": token, "expires_in": server.lifetime_s}).encode())
 
     def log_message(self, *_):
         pass

@@ -67,7 +67,8 @@ def erase(settings: KafkaSettings, applicant_id: str, places: Places, recorded: 
     notes = [
         "The request is kept, so that no replay brings the person back: in the recorded history with the id, and by "
         "workers and the monitor as a salted hash of it.",
-        "Workers' RocksDB files hold deleted values until RocksDB compacts them.",
+        "Each running worker then compacts its RocksDB files, and its lendstream_erasure_pending is 1 until it has. A "
+        "stopped worker's disk keeps the person until it runs again or is emptied.",
         "Kafka starts a new segment only when a record comes, so on a silent changelog partition its date moves on.",
         "Imported histories, bundles' training data, backups and subscribers' copies are not touched.",
     ]

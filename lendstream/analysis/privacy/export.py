@@ -1,17 +1,22 @@
 """Gathers what is held on one person."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from lendstream.analysis.privacy.state import PersonState
+from lendstream.config.kafka import KafkaSettings
 from lendstream.events.topics import INPUT_TOPICS, OUTPUT_TOPICS
 from lendstream.history.folder import hold_parts, read_manifest, topic_files
 from lendstream.history.outputs import scan_outputs
 from lendstream.history.parts import Part, PartReader
 from lendstream.history.scan_stats import ScanStats
+from lendstream.services.monitor.database import export_person
 from lendstream.times import format_time, now_ms
 
 Tables = dict[str, list[dict[str, Any]]]
@@ -23,6 +28,19 @@ STATE, MONITOR = "workers' state", "monitor"
 
 def history_place(folder: Path) -> str:
     return f"history {folder}"
+
+
+@contextmanager
+def places_of(
+    settings: KafkaSettings, applicant_id: str, histories: list[Path], monitor_dir: Path | None
+) -> Iterator[Places]:
+    """The places that `export` and `erase` look in."""
+    with PersonState(settings, applicant_id) as state:
+        places: Places = {STATE: state.read}
+        places |= {history_place(folder): partial(rows_in_history, folder, applicant_id) for folder in histories}
+        if monitor_dir:
+            places[MONITOR] = partial(export_person, monitor_dir, applicant_id)
+        yield places
 
 
 def export(applicant_id: str, places: Places) -> dict[str, Any]:

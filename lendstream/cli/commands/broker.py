@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from lendstream.cli.log_options import DEFAULT_LOGS, LogOptions
+from lendstream.cli.options import DEFAULT_LOGS, LogOptions
 
 log = logging.getLogger(__name__)
 

@@ -3,8 +3,7 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from lendstream.cli.kafka_options import DEFAULT_KAFKA, KafkaOptions
-from lendstream.cli.log_options import DEFAULT_LOGS, LogOptions
+from lendstream.cli.options import DEFAULT_KAFKA, DEFAULT_LOGS, KafkaOptions, LogOptions
 
 
 def run(

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from lendstream.cli.kafka_options import DEFAULT_KAFKA, KafkaOptions
+from lendstream.cli.options import DEFAULT_KAFKA, KafkaOptions
 
 
 def run(
@@ -30,7 +30,7 @@ def run(
     import msgspec
 
     from lendstream.analysis.privacy.erasure import erase
-    from lendstream.cli.personal_data import places_of
+    from lendstream.analysis.privacy.export import places_of
     from lendstream.errors import UserError
 
     settings = kafka.settings()

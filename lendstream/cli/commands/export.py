@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from lendstream.cli.kafka_options import DEFAULT_KAFKA, KafkaOptions
+from lendstream.cli.options import DEFAULT_KAFKA, KafkaOptions
 
 
 def run(
@@ -24,8 +24,7 @@ def run(
     """
     import msgspec
 
-    from lendstream.analysis.privacy.export import export
-    from lendstream.cli.personal_data import places_of
+    from lendstream.analysis.privacy.export import export, places_of
 
     with places_of(kafka.settings(), applicant_id, history or [], monitor_dir) as places:
         print(msgspec.json.format(msgspec.json.encode(export(applicant_id, places))).decode())

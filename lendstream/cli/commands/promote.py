@@ -1,7 +1,7 @@
 import tempfile
 from pathlib import Path
 
-from lendstream.cli.kafka_options import DEFAULT_KAFKA, KafkaOptions
+from lendstream.cli.options import DEFAULT_KAFKA, KafkaOptions
 
 
 def run(

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from lendstream.cli.kafka_options import DEFAULT_KAFKA, KafkaOptions
+from lendstream.cli.options import DEFAULT_KAFKA, KafkaOptions
 
 
 def run(

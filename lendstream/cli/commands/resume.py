@@ -1,4 +1,4 @@
-from lendstream.cli.kafka_options import DEFAULT_KAFKA, KafkaOptions
+from lendstream.cli.options import DEFAULT_KAFKA, KafkaOptions
 
 
 def run(*, kafka: KafkaOptions = DEFAULT_KAFKA) -> None:

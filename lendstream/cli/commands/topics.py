@@ -2,7 +2,7 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from lendstream.cli.kafka_options import DEFAULT_KAFKA, KafkaOptions
+from lendstream.cli.options import DEFAULT_KAFKA, KafkaOptions
 
 
 def run(

@@ -255,6 +255,8 @@ def _read_only(array: Ints) -> Ints:
 
 
 def _ids(event_ids: pl.Series, rows: Rows) -> Ids:
-    _, offsets, data = event_ids.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest()).buffers()
-    bounds = np.frombuffer(offsets, np.int64)
-    return Ids(np.frombuffer(memoryview(data).toreadonly(), np.uint8), bounds[rows], bounds[1:][rows])
+    # In pieces, since one text in Polars holds at most 4 GiB.
+    pieces = (event_ids.slice(start, 2**20) for start in range(0, len(event_ids), 2**20))
+    data = b"".join(piece.str.join("").cast(pl.Binary).item() for piece in pieces)
+    bounds = np.concatenate([[0], event_ids.str.len_bytes().fill_null(0).to_numpy()]).cumsum(dtype=np.int64)
+    return Ids(np.frombuffer(data, np.uint8), bounds[rows], bounds[1:][rows])

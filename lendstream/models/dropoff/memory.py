@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lendstream.config.dropoff import MAX_JOURNEY_ATTRIBUTES
-from lendstream.errors import UserError
+from lendstream.errors import check_format
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
 
 FORMAT = 1
@@ -63,9 +63,6 @@ class MemoryLayout:
 
 
 def _trail_of(memory: bytes) -> bytes:
-    if memory[0] > FORMAT:
-        raise UserError(
-            f"A stored journey has format {memory[0]}, but this Lendstream reads up to {FORMAT}. Upgrade Lendstream."
-        )
+    check_format("A stored journey", memory[0], FORMAT)
     _, _, state_size = _HEADER.unpack_from(memory.ljust(_HEADER.size, b"\0"))
     return memory[_HEADER.size + state_size * STATE.itemsize :]

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 import tomli_w
 
-from lendstream.errors import UserError
+from lendstream.errors import check_format
 from lendstream.history.labels import TARGETS
 from lendstream.simulator.lender.accounts import DRIVERS
 from lendstream.simulator.lender.attempts import Period
@@ -33,10 +33,7 @@ def read_truth(history: Path) -> Truth:
     """The truth behind the simulated history at this path."""
     folder = truth_folder(history)
     facts = tomllib.loads((folder / "truth.toml").read_text(encoding="utf-8"))
-    if facts["format"] > FORMAT:
-        raise UserError(
-            f"{folder} has format {facts['format']}; this version reads up to {FORMAT}. Upgrade Lendstream."
-        )
+    check_format(folder, facts["format"], FORMAT)
     return Truth(
         pl.read_parquet(folder / "applications.parquet"),
         pl.read_parquet(folder / "journeys.parquet"),
