@@ -9,6 +9,7 @@ import polars as pl
 from lendstream._util.progress import progress
 from lendstream.errors import UserError
 from lendstream.events.values import NO_ID
+from lendstream.expressions import ExpressionError, parse
 from lendstream.history.columns import holds_code, is_word
 from lendstream.history.mapping.delimited import separator_of
 from lendstream.history.mapping.files import Batch, find_files, open_file
@@ -182,8 +183,8 @@ def without_missing(text: pl.Series, codes: list[str]) -> pl.Series:
 
 def _formula(table: str, column: str, sql: str) -> pl.Expr:
     try:
-        return pl.sql_expr(sql)
-    except pl.exceptions.PolarsError as error:
+        return parse(sql)
+    except ExpressionError as error:
         raise _formula_error(table, column, error) from None
 
 
