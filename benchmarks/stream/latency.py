@@ -37,7 +37,7 @@ def under_load(rig: Rig, events: pl.DataFrame, rate: int, seconds: int) -> dict[
     events = events.with_columns(topic=rig.settings.topic("") + pl.col("topic"))
     with rig.consumer(**{"fetch.wait.max.ms": 100}) as consumer, rig.running() as process, ThreadPoolExecutor() as pool:
         launched = time.monotonic()
-        consumer.assign(rig.lanes(DROPOFF_SCORES, CREDIT_SCORES))
+        consumer.assign(rig.partitions_of(DROPOFF_SCORES, CREDIT_SCORES))
         while consumer.poll(0.05) is None:
             rig.check_alive()
         figures = {"first_score_s": time.monotonic() - launched}

@@ -31,14 +31,14 @@ def schedule(events: pl.DataFrame, rate: int, partitions: int) -> dict[int, byte
         due_ms = starts_ms + index * 1000 // TICK_MS // rate * TICK_MS
         message = f'{head}"{format_time(due_ms)}"{tail}'
         ticks[due_ms][topic, partition_of(key.encode(), partitions)].append((key.encode(), message.encode()))
-    requests = {due_ms: _request(lanes, due_ms) for due_ms, lanes in ticks.items()}
+    requests = {due_ms: _request(partitions, due_ms) for due_ms, partitions in ticks.items()}
     assert now_ms() < starts_ms, "the load was not built in time"
     return requests
 
 
-def _request(lanes: dict[tuple[str, int], list[tuple[bytes, bytes]]], due_ms: int) -> bytes:
+def _request(partitions: dict[tuple[str, int], list[tuple[bytes, bytes]]], due_ms: int) -> bytes:
     topics = defaultdict(list)
-    for (topic, partition), pairs in lanes.items():
+    for (topic, partition), pairs in partitions.items():
         batch = DefaultRecordBatchBuilder(2, 0, 0, -1, -1, -1, 2**20)
         for offset, (key, message) in enumerate(pairs):
             batch.append(offset, due_ms, key, message, [])

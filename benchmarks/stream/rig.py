@@ -79,7 +79,7 @@ class Rig:
                 producer.produce(names[topic], message, key)
             assert producer.flush(PATIENCE_S) == 0
 
-    def lanes(self, *topics: str) -> list[TopicPartition]:
+    def partitions_of(self, *topics: str) -> list[TopicPartition]:
         return [
             TopicPartition(self.settings.topic(topic), number, 0)
             for topic in topics
@@ -99,9 +99,9 @@ class Rig:
     def messages(self, *topics: str) -> Iterator:
         """Everything that is committed."""
         with self.consumer(**{"enable.partition.eof": True, "fetch.wait.max.ms": 10}) as consumer:
-            consumer.assign(lanes := self.lanes(*topics))
+            consumer.assign(partitions := self.partitions_of(*topics))
             ended = set()
-            while len(ended) < len(lanes):
+            while len(ended) < len(partitions):
                 for message in consumer.consume(10_000, 0.05):
                     if message.error():
                         ended.add((message.topic(), message.partition()))

@@ -19,7 +19,7 @@ def drain(rig: Rig, events: pl.DataFrame, warm_up: int = 0) -> dict[str, float]:
     if not ours:
         events = events.filter(topic=ACTIVITY)
     rig.publish(events)
-    lanes, seen_at = rig.lanes(ACTIVITY), {}
+    partitions, seen_at = rig.partitions_of(ACTIVITY), {}
     with rig.consumer(rig.settings.group, **{"isolation.level": "read_uncommitted"}) as group, rig.running() as process:
 
         def drained() -> bool:
@@ -27,9 +27,9 @@ def drain(rig: Rig, events: pl.DataFrame, warm_up: int = 0) -> dict[str, float]:
             if ours:  # Its group offsets move only once a second.
                 done = metric(rig, "lendstream_events_total")
             elif rig.contender.commit_interval_s:
-                done = sum(max(lane.offset, 0) for lane in group.committed(lanes, timeout=30))
+                done = sum(max(partition.offset, 0) for partition in group.committed(partitions, timeout=30))
             else:  # Faust commits in fits and starts, so it is credited with each output as soon as that is sent.
-                done = sum(group.get_watermark_offsets(lane)[1] for lane in rig.lanes(DROPOFF_SCORES))
+                done = sum(group.get_watermark_offsets(partition)[1] for partition in rig.partitions_of(DROPOFF_SCORES))
             seen_at.setdefault(done, time.monotonic())
             return done == len(events)
 
@@ -45,7 +45,7 @@ def drain(rig: Rig, events: pl.DataFrame, warm_up: int = 0) -> dict[str, float]:
 
 
 def metric(rig: Rig, name: str) -> float:
-    port = rig.wait_for_log(r"/readyz on \S+ port (\d+)")[1]
+    port = rig.wait_for_log(r"/readyz on \S+:(\d+)")[1]
     with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as response:
         families = text_string_to_metric_families(response.read().decode())
     return sum(sample.value for family in families for sample in family.samples if sample.name == name)
@@ -63,8 +63,8 @@ def restore(rig: Rig) -> dict[str, float]:
         else:
             seconds = float(rig.wait_for_log(r"restored in (\S+) s")[1])
             with rig.consumer() as reader:
-                lanes = (
+                partitions = (
                     TopicPartition(f"{rig.settings.group}-states-changelog", number) for number in range(rig.partitions)
                 )
-                records = sum(reader.get_watermark_offsets(lane)[1] for lane in lanes)
+                records = sum(reader.get_watermark_offsets(partition)[1] for partition in partitions)
     return {"records_per_s": records / seconds, "records": records}

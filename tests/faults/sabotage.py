@@ -1,5 +1,6 @@
 """Single faults for `Forked(prepare=...)`: each function returns one that runs in the worker."""
 
+import resource
 from functools import partial
 
 
@@ -16,6 +17,11 @@ def damage_batches_holding(text):
 def lose_commit_answer(committed):
     """The first commit with scores fails, either before or after Kafka has carried it out."""
     return partial(_lose_commit_answer, committed)
+
+
+def limit_file_size(size):
+    """Writes past this size fail in this process alone, as they would on a full disk."""
+    return partial(resource.setrlimit, resource.RLIMIT_FSIZE, (size, size))
 
 
 def _lose_commit_answer(committed):

@@ -46,7 +46,9 @@ def write_interleaved(settings, seed):
         if options:
             producers[codec].init_transactions()
     for turn in range(40):
-        codec = rng.choice(CODECS)
+        # Each producer's first turn is committed.
+        is_first = turn < len(CODECS)
+        codec = CODECS[turn] if is_first else rng.choice(CODECS)
         if codec != "none" and codec not in is_open:
             producers[codec].begin_transaction()
             is_open.add(codec)
@@ -54,9 +56,10 @@ def write_interleaved(settings, seed):
             value = None if rng.random() < 0.1 else f"{codec} {turn} {number} ".encode() * 20
             producers[codec].produce(topic, value, f"key {rng.randrange(100)}", headers={"turn": str(turn)})
         assert producers[codec].flush(30) == 0
-        if codec in is_open and rng.random() < 0.6:
+        if codec in is_open and (is_first or rng.random() < 0.6):
             is_open.remove(codec)
-            rng.choice([producers[codec].commit_transaction, producers[codec].abort_transaction])()
+            commits = is_first or rng.random() < 0.5
+            producers[codec].commit_transaction() if commits else producers[codec].abort_transaction()
     for codec in is_open:
         producers[codec].abort_transaction()
     return producers["none"]
