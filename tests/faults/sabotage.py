@@ -1,4 +1,4 @@
-"""Single faults for `Forked(prepare=...)`: each function returns one that runs in the worker."""
+"""Single faults for `Forked(prepare=...)`: each function runs in the worker, or returns one that does."""
 
 import resource
 from functools import partial
@@ -22,6 +22,12 @@ def lose_commit_answer(committed):
 def limit_file_size(size):
     """Writes past this size fail in this process alone, as they would on a full disk."""
     return partial(resource.setrlimit, resource.RLIMIT_FSIZE, (size, size))
+
+
+def refresh_metadata_often():
+    from lendstream.streams.worker import faust_app
+
+    faust_app.METADATA_AGE_MS = 200
 
 
 def _lose_commit_answer(committed):

@@ -121,6 +121,19 @@ def start_worker(tmp_path):
         worker.kill()
 
 
+@pytest.fixture(scope="session")
+def eager_broker(tmp_path_factory):
+    """A broker that compacts without delay, soon forgets a client's traffic, and creates any topic it is asked for."""
+    from lendstream.simulator.broker import LocalBroker
+    from tests.support.kafka import start_or_skip
+
+    properties = {"log.cleaner.backoff.ms": 100, "quota.window.num": 2, "auto.create.topics.enable": "true"}
+    broker = LocalBroker(tmp_path_factory.mktemp("kafka"), properties=properties)
+    start_or_skip(broker)
+    yield broker
+    broker.kill()
+
+
 def _uncommitted_reader(settings, topics):
     from lendstream.streams.reading import Reader
 

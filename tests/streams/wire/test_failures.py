@@ -13,15 +13,15 @@ from lendstream.errors import UserError
 from lendstream.streams.connecting import MAX_RECORD_BYTES
 from lendstream.streams.wire import cluster as cluster_module
 from lendstream.streams.wire.batches import as_dead_letter
-from lendstream.streams.wire.cluster import Cluster, run_on_cluster
+from lendstream.streams.wire.cluster import LOG_END, Cluster, run_on_cluster
 from lendstream.streams.wire.errors import Fenced, Interrupted, check
 from lendstream.streams.wire.fetch import Fetcher
 from lendstream.streams.wire.requests import FencedOffsetCommit, Versioned
 from lendstream.streams.wire.transactions import Transactions
-from tests.support.kafka import produce, records_of
+from tests.support.kafka import fresh_prefix, produce, records_of
 from tests.support.workers import wait_until
 
-pytestmark = pytest.mark.kafka
+pytestmark = [pytest.mark.kafka, pytest.mark.xdist_group("eager broker")]
 
 ACTIVITY, SCORES, CHANGELOG = (TopicPartition(name, 0) for name in ("activity", "credit-scores", "changelog"))
 TOPICS = ACTIVITY.topic, SCORES.topic, CHANGELOG.topic
@@ -37,6 +37,14 @@ class AlterClientQuotas(RequestStruct):
     API_KEY, API_VERSION, RESPONSE_TYPE = 49, 0, QuotasAltered
     ENTITY, CHANGES = Array(("type", TEXT), ("name", TEXT)), Array(("key", TEXT), ("to", Float64), ("remove", Boolean))
     SCHEMA = Schema(("entries", Array(("entity", ENTITY), ("changes", CHANGES))), ("validate_only", Boolean))
+
+
+@pytest.fixture
+def kafka_settings(eager_broker):
+    with fresh_prefix(eager_broker, partitions=1) as settings:
+        # A new topic's leader takes a moment to know of its role.
+        run_on_cluster(settings, TOPICS, lambda cluster: cluster.log_offsets([ACTIVITY, SCORES, CHANGELOG], LOG_END))
+        yield settings
 
 
 @contextmanager
@@ -74,8 +82,7 @@ def test_a_throttled_fetch_is_not_taken_for_an_empty_one(kafka_settings, monkeyp
             batches = await fetcher.fetch(wait=False)
             assert [len(batch.records) for batch in batches.values()] == [1]
 
-    # The broker's window is about ten seconds long. A shorter wait comes from a quota that is only just passed.
-    with quota(kafka_settings, monkeypatch, "consumer_byte_rate", 100_000):
+    with quota(kafka_settings, monkeypatch, "consumer_byte_rate", 500_000):
         run_on_cluster(kafka_settings, TOPICS, read_again_and_again)
 
 
@@ -84,6 +91,9 @@ def test_a_transaction_far_over_the_produce_quota_commits_and_the_next_one_waits
 
     async def commit_backlog(cluster):
         transactions = await new_transactions(cluster, timeout_ms=10_000)
+        # A broker applies a quota a moment after it has accepted it.
+        while not transactions.is_throttled:
+            await transactions.commit({ACTIVITY: [(None, bytes(100_000))]})
         await transactions.commit({SCORES: backlog})
         assert transactions.is_throttled
         with pytest.raises(TimeoutError):
@@ -91,8 +101,6 @@ def test_a_transaction_far_over_the_produce_quota_commits_and_the_next_one_waits
         assert not transactions.is_open
 
     with quota(kafka_settings, monkeypatch, "producer_byte_rate", 200_000):
-        # A broker applies a quota a moment after it has accepted it, and any request that it answers takes longer.
-        assert values(kafka_settings, SCORES) == []
         run_on_cluster(kafka_settings, TOPICS, commit_backlog)
     wait_until(lambda: len(values(kafka_settings, SCORES)) == len(backlog), "the backlog")
 

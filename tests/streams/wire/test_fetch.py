@@ -6,33 +6,27 @@ import confluent_kafka
 import pytest
 from kafka.admin import ConfigResource, ConfigResourceType
 
-from lendstream.config.kafka import KafkaSettings
 from lendstream.engine.ports import TopicPartition
-from lendstream.simulator.broker import LocalBroker
 from lendstream.streams.connecting import open_admin
 from lendstream.streams.wire.batches import as_dead_letter
 from lendstream.streams.wire.cluster import LOG_END, run_on_cluster
 from lendstream.streams.wire.fetch import Fetcher
-from tests.support.kafka import start_or_skip
+from tests.support.kafka import fresh_prefix
 from tests.support.workers import wait_until
 
-pytestmark = pytest.mark.kafka
+pytestmark = [pytest.mark.kafka, pytest.mark.xdist_group("eager broker")]
 
 LOG = TopicPartition("log", 0)
 CODECS = ("none", "gzip", "snappy", "lz4", "zstd")
 
 
 @pytest.fixture
-def settings(tmp_path):
-    """A broker that compacts without delay, and one topic on it."""
-    broker = LocalBroker(tmp_path, properties={"log.cleaner.backoff.ms": 100})
-    start_or_skip(broker)
-    settings = KafkaSettings(broker=broker.address)
-    with open_admin(settings) as admin:
-        admin.create_topics({settings.topic("log"): {"num_partitions": 1, "replication_factor": 1}})
-        admin.wait_for_topics([settings.topic("log")])
-    yield settings
-    broker.kill()
+def settings(eager_broker):
+    with fresh_prefix(eager_broker) as settings:
+        with open_admin(settings) as admin:
+            admin.create_topics({settings.topic("log"): {"num_partitions": 1, "replication_factor": 1}})
+            admin.wait_for_topics([settings.topic("log")])
+        yield settings
 
 
 def write_interleaved(settings, seed):

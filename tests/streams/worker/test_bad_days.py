@@ -5,14 +5,11 @@ from contextlib import suppress
 
 import pytest
 
-from lendstream.config.kafka import KafkaSettings
 from lendstream.events.partitioning import partition_of
-from lendstream.simulator.broker import LocalBroker
 from lendstream.streams.connecting import open_admin
 from lendstream.streams.publishing import open_publisher
-from lendstream.streams.topics import ensure_topics
-from tests.faults.sabotage import limit_file_size
-from tests.support.kafka import transactions
+from tests.faults.sabotage import limit_file_size, refresh_metadata_often
+from tests.support.kafka import fresh_prefix, transactions
 from tests.support.workers import write_feature_bundle
 
 pytestmark = pytest.mark.kafka
@@ -79,11 +76,10 @@ def test_an_erased_person_leaves_the_files_of_active_and_standby_copies(lender, 
     assert not folders_holding(person)
 
 
-def test_a_worker_never_brings_a_deleted_topic_back(tmp_path, start):
-    with LocalBroker(tmp_path / "kafka", properties={"auto.create.topics.enable": "true"}) as broker:
-        settings = KafkaSettings(broker=broker.address)
-        ensure_topics(settings, partitions=1)
-        worker = start(settings=settings).wait_until_ready()
+@pytest.mark.xdist_group("eager broker")
+def test_a_worker_never_brings_a_deleted_topic_back(eager_broker, start):
+    with fresh_prefix(eager_broker, partitions=1) as settings:
+        worker = start(settings=settings, prepare=refresh_metadata_often).wait_until_ready()
         with open_admin(settings) as admin:
             admin.delete_topics([settings.topic("outcomes")])
             assert worker.wait() == 1
