@@ -185,7 +185,7 @@ def _describe(explanation: Explanation) -> str:
     fields = [
         (
             _shown(one["name"]),
-            _literal(one["sent"], "absent"),
+            _literal(one["sent"], "nothing"),
             _literal(one["read"], "missing"),
             _shown(one["problem"] or ""),
         )

@@ -124,7 +124,7 @@ def test_input_issues_are_counted_and_the_standing_revision_is_shown(visit, new_
     with serving_in_thread(page_app(monitor, None), Listener(port=0)) as url:
         page = visit(url)
         expect(page.locator("#findings")).to_have_text("Many applications have input issues: income (25%).")
-        expect(page.locator("#issues tbody td")).to_have_text(["income", "not a number", "10", "25.0%", "person-9"])
+        expect(page.locator("#issues tbody td")).to_have_text(["income", "25.0%", "10", "not a number", "person-9"])
         page.locator("#issues .link").click()
         expect(page.locator("#applicant")).to_contain_text("Credit score, revision 2")
         expect(page.locator("#applicant .pill")).to_have_text("decline")

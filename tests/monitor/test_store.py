@@ -186,6 +186,12 @@ def test_an_application_counts_once_by_its_standing_revision(new_monitor):
     assert [(one.rows, one.auc) for one in feed(monitor, after_the_decision, ALL_MATURE_MS).accuracy] == [(200, 1)]
 
 
+def test_two_applicants_may_use_one_application_id(new_monitor):
+    one, other = Loan(0, applicant_id="one"), Loan(0, applicant_id="other")
+    pairs = [one.application(), one.outcome("approved"), other.application(), other.outcome("rejected")]
+    assert feed(new_monitor(), pairs).funnels[-1].without_journey == [0, 2, 1, 0]
+
+
 def test_any_message_is_stored_or_skipped(new_monitor):
     monitor = new_monitor(plain_bundle(fields={"amount": range(100)}, features={"spend": range(100)}))
     scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=5)

@@ -17,6 +17,7 @@ LEAST_STEP = 0.05
 RECENT_FOR_MS, RECENT_FOR_DECISIONS = 30 * DAY_MS, 2000
 _CHART_POINTS = 36
 _LEAST_POINT_ROWS = 50
+_APPLICATION = ["person", "application_id"]
 _PERIODS_DAYS = (7, 30, 90, None)
 _LOAN_OUTCOMES = ["drawn", "overdue", "repaid"]
 
@@ -53,7 +54,7 @@ def measure_approvals(store: MonitorStore, expected_rate: float | None) -> Appro
         f"outcomes WHERE outcome IN ('approved', 'rejected') AND {store.fair}",
     ).sort("time", "person", "outcome", "application_id")
     # An application that was decided again counts once, by its last decision.
-    decisions = decisions.unique(["person", "application_id"], keep="last", maintain_order=True)
+    decisions = decisions.unique(_APPLICATION, keep="last", maintain_order=True)
     if decisions.is_empty():
         return Approvals([], [], expected_rate, drifted=False)
     times_ms = decisions["time"]
@@ -101,17 +102,17 @@ def measure_funnels(sample: Sample, clock_ms: int, kept_from_ms: int) -> list[Fu
     outcome = pl.col("outcome")
     fates = (
         sample.outcomes.sort("time", "event_id")
-        .group_by("application_id")
+        .group_by(_APPLICATION)
         .agg(
             decision=outcome.filter(outcome.is_in(["approved", "rejected"])).last(),
             drawn=outcome.is_in(_LOAN_OUTCOMES).any(),
         )
     )
     attempts = (
-        sample.applications.group_by("application_id")
+        sample.applications.group_by(_APPLICATION)
         .agg(submitted_ms=pl.min("time"))
-        .join(sample.journeys, on="application_id", how="full", coalesce=True)
-        .join(fates, on="application_id", how="left")
+        .join(sample.journeys, on=_APPLICATION, how="full", coalesce=True)
+        .join(fates, on=_APPLICATION, how="left")
     )
     started, submitted = pl.col("first_ms").is_not_null(), pl.col("submitted_ms").is_not_null()
     approved = pl.col("drawn") | (pl.col("decision") == "approved")

@@ -17,6 +17,7 @@ WINDOW_ROWS = 10_000
 LEAST_OF_EACH_CLASS = 10
 DROPOFF = "dropoff"
 _BUNDLES_SHOWN = 3
+_APPLICATION = ["person", "application_id"]
 
 
 @dataclass(frozen=True)
@@ -55,16 +56,17 @@ def measure_accuracy(store: MonitorStore, sample: Sample, settings: LabelSetting
 
 
 def _mature_scores(store: MonitorStore, sample: Sample, settings: LabelSettings) -> Iterator[tuple[str, pl.DataFrame]]:
-    keys: dict[str, type] = {"application_id": str, "time": int, "bundle": str}
-    columns = keys | {"person": int, "revision": int} | dict.fromkeys(TARGETS, float)
+    keys: dict[str, type] = {"person": int, "application_id": str, "time": int, "bundle": str}
+    columns = keys | {"revision": int} | dict.fromkeys(TARGETS, float)
     scores = store.table(columns, f"credit_scores WHERE {store.sampled}").rename({"person": "applicant_id"})
-    approvals = sample.outcomes.filter(outcome="approved").group_by("application_id").agg(approved_ms=pl.min("time"))
+    approvals = sample.outcomes.filter(outcome="approved").group_by(_APPLICATION).agg(approved_ms=pl.min("time"))
     labels = credit_labels(sample, settings).table
     loans = (
         standing_scores(scores.lazy(), labels.lazy())
         .collect()
         .join(labels, on=["applicant_id", "application_id"], suffix="_label")
-        .join(approvals, on="application_id", how="left")
+        .rename({"applicant_id": "person"})
+        .join(approvals, on=_APPLICATION, how="left")
     )
     # A draw or a submission is known at once, and its absence only later. Young cohorts would hold the first alone.
     waits_ms = {"draw_30": settings.draw_30_ms, "draw_90": settings.draw_90_ms}
@@ -73,8 +75,8 @@ def _mature_scores(store: MonitorStore, sample: Sample, settings: LabelSettings)
         yield target, loans.filter(mature).select(*keys, score=target, label=f"{target}_label")
     steps = store.table(keys | {"p_dropoff": float}, f"dropoff_scores WHERE picked AND {store.sampled}")
     journeys = (
-        steps.join(journey_ends(sample, settings).collect(), on="application_id")
-        .join(sample.journeys, on="application_id")
+        steps.join(journey_ends(sample, settings).rename({"applicant_id": "person"}).collect(), on=_APPLICATION)
+        .join(sample.journeys, on=_APPLICATION)
         .filter(pl.col("last_ms") + settings.dropoff_horizon_ms <= sample.watched_until_ms)
     )
     yield DROPOFF, journeys.select(*keys, score="p_dropoff", label=pl.col("dropped").cast(pl.Int8))

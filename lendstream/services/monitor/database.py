@@ -76,7 +76,7 @@ class MonitorStore:
 
     def __init__(self, folder: Path, keep_ms: int = KEEP_MS) -> None:
         self.folder = folder
-        self._keep_ms = keep_ms
+        self.keep_ms = keep_ms
         with ExitStack() as stack:
             stack.enter_context(lock_folder(folder, Path("monitor.lock"), "monitor"))
             (folder / FILE).touch(mode=0o600)
@@ -117,7 +117,7 @@ class MonitorStore:
         Earlier rows are left out of every figure. Those that remain belong to people who were active for longer,
         such as borrowers, so they are no fair sample.
         """
-        return max(-NEVER, self.facts.watched_until_ms - self._keep_ms)
+        return max(-NEVER, self.facts.watched_until_ms - self.keep_ms)
 
     @property
     def sampled(self) -> str:

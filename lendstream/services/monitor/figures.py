@@ -30,7 +30,7 @@ from lendstream.services.monitor.latest import (
 )
 from lendstream.services.monitor.row_batch import WATCHED_TOPICS, Arrival, RowBatch
 from lendstream.services.monitor.sampling import DEFAULT_MAX_ROWS, Sample, count_rows, drop_expired, trim
-from lendstream.times import NEVER
+from lendstream.times import DAY_MS, NEVER
 
 _SCRUB_EVERY_S = 600
 
@@ -43,6 +43,8 @@ class Figures:
     # The bundle behind the latest score, and whether the monitor has it.
     bundle: str
     has_reference: bool
+    # The figures go back this far at most. Null if nothing expires.
+    kept_days: int | None
     sample_share: float
     store_rows: int
     store_bytes: int
@@ -131,6 +133,7 @@ class Monitor:
             clock_ms=None if store.facts.clock_ms == -NEVER else store.facts.clock_ms,
             bundle=version,
             has_reference=serving is not None,
+            kept_days=None if store.keep_ms == NEVER else store.keep_ms // DAY_MS,
             sample_share=sample.share,
             store_rows=self._rows,
             store_bytes=store.size_bytes(),

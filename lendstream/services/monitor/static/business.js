@@ -18,9 +18,8 @@ export function funnel({ with_journey, without_journey }, sampleShare) {
   if (!most) return empty("Nobody started a journey or applied in this period.");
   const share = (part, whole, noun) => (whole ? `${percent(part / whole)} of ${noun}` : "");
   const rates = [
-    "",
-    // The count beside it also has the applications that came with no journey.
-    share(with_journey[1], with_journey[0], "journeys") + (with_journey[0] && without_journey[1] ? ` (${count(with_journey[1])})` : ""),
+    with_journey[0] ? `${percent(with_journey[1] / with_journey[0])} submitted` : "",
+    with_journey[0] ? `${count(with_journey[1])} from journeys` : "",
     share(totals[2], totals[1], "submitted"),
     share(totals[3], totals[2], "approved"),
   ];

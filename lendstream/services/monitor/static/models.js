@@ -37,14 +37,14 @@ export function inputIssues(fields, showApplicant) {
     row(
       false,
       one.field,
-      one.commonest_problem,
-      count(one.applications),
       percent(one.share, 1),
+      count(one.applications),
+      one.commonest_problem,
       link(one.applicant_id, () => showApplicant(one.applicant_id)),
     ),
   );
   return [
-    div("scroll issues", table(["Field", "Commonest problem", "Applications", "Share", "Latest applicant"], rows)),
+    div("scroll issues", table(["Field", "Share", "Count", "Commonest problem", "Latest applicant"], rows)),
     note("Among the latest 5,000 scores, by each application's standing revision. An issue on a field that the model or a rule reads refers the application."),
   ];
 }

@@ -49,10 +49,11 @@ export function figures({ assessment, stream }) {
   const regime = assessment.approvals.regimes.at(-1);
   const judged = Object.keys(TARGETS).flatMap((target) => assessment.accuracy.filter((one) => one.target === target))[0];
   const measured = assessment.drift.filter((one) => one.status !== "waiting").length;
-  const { latency } = assessment;
+  const { latency, kept_days } = assessment;
+  const period = kept_days ? `, in the last ${kept_days} days` : "";
   const lag = stream?.lags.length ? stream.lag_points.at(-1) : null;
   return [
-    figure("Applications", count(submitted), `${plural(drawn, "loan")} drawn`),
+    figure("Applications", count(submitted), `${plural(drawn, "loan")} drawn${period}`),
     figure("Approval rate", regime && percent(regime.rate), regime ? `since ${day(regime.from_ms)}` : "no decisions yet"),
     figure("Live AUC", judged?.auc.toFixed(2), judged ? TARGETS[judged.target].toLowerCase() : "no cohort is mature yet"),
     figure(
