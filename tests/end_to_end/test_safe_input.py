@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+import statistics
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -13,13 +14,11 @@ import pytest
 from lendstream.config import load_config
 from lendstream.engine.policy.assessment import Assessor, Case
 from lendstream.history.reader import History
-from lendstream.history.writer import write_manifest
 from lendstream.models.bundle import Bundle
 from lendstream.simulator.kafka_replay import publish_history
 from lendstream.simulator.local_replay import replay_outputs
 from lendstream.streams.publishing import open_publisher
-from lendstream.times import DAY_MS, now_ms
-from tests.support.histories import write_lines
+from tests.support.histories import whole_since_yesterday
 from tests.support.kafka import as_bytes, fresh_prefix, records_of
 from tests.support.messages import event
 from tests.support.services import running
@@ -29,11 +28,6 @@ from tests.support.workers import WorkerProcess, wait_until
 pytestmark = [pytest.mark.kafka, pytest.mark.xdist_group("safe-input")]
 
 SEED, APPLICATIONS, VARIANTS = 15, 12, 4
-POLICY = """
-[policy.cutoffs]
-approve_below = 0.1
-decline_from = 0.1
-"""
 HOSTS = pytest.mark.parametrize("host", ["gateway", "kafka", "in process"])
 # Each variant is another person's, and people who shared these would be a fraud ring.
 ENTITY_FIELDS = ("device_id", "phone", "bank_account")
@@ -76,13 +70,6 @@ def as_events(variants):
     ]
 
 
-def lender_since_yesterday(folder, applications=()):
-    """A history that is whole from its start, so that no window is incomplete."""
-    write_lines(folder, activity=[event(action="login", time=now_ms() - DAY_MS)], applications=applications)
-    write_manifest(folder, now_ms(), whole_from_start=True)
-    return History.open(folder)
-
-
 def answers_among(events, scores, letters):
     """Each event's score, `REFUSED`, or None."""
     found = {score["application_id"]: score for score in map(json.loads, scores)}
@@ -93,7 +80,9 @@ def answers_among(events, scores, letters):
 
 def in_process(events, bundle, config_file, folder):
     outputs = {"credit-scores": [], "dead-letters": []}
-    for result in replay_outputs(lender_since_yesterday(folder, events), Bundle.load(bundle), load_config(config_file)):
+    for result in replay_outputs(
+        whole_since_yesterday(folder, applications=events), Bundle.load(bundle), load_config(config_file)
+    ):
         for (topic, _), records in result.outputs.items():
             outputs.get(topic, []).extend(value for _, value in records)
     return answers_among(events, *outputs.values())
@@ -120,14 +109,17 @@ def through_gateway(events, url):
 def answers(broker, bundle, variants, tmp_path_factory):
     """By host, the answer to each variant."""
     folder = tmp_path_factory.mktemp("safe-input")
-    (config_file := folder / "policy.toml").write_text(POLICY)
+    sound = as_events([variant for variant in variants if variant.kind == "sound"])
+    cutoff = statistics.mean(score["p_default"] for score in in_process(sound, bundle, None, folder / "trial"))
+    config_file = folder / "policy.toml"
+    config_file.write_text(f"[policy.cutoffs]\napprove_below = {cutoff}\ndecline_from = {cutoff}\n")
     with fresh_prefix(broker, partitions=2) as settings:
         worker = WorkerProcess(settings, bundle, folder / "state", "--config", config_file)
         try:
             with running("gateway", settings) as gateway:
                 found = {"in process": in_process(as_events(variants), bundle, config_file, folder / "history")}
                 worker.wait_until_ready()
-                publish_history(lender_since_yesterday(folder / "warm-up"), settings, warm=True)
+                publish_history(whole_since_yesterday(folder / "warm-up"), settings, warm=True)
                 found["kafka"] = through_kafka(as_events(variants), settings)
                 found["gateway"] = through_gateway(as_events(variants), gateway.url)
         finally:

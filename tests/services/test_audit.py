@@ -3,8 +3,10 @@ import json
 import pytest
 
 from lendstream.models.manifest import verify
+from lendstream.simulator.kafka_replay import publish_history
 from lendstream.times import MINUTE_MS, now_ms
 from tests.support import messages
+from tests.support.histories import whole_since_yesterday
 from tests.support.kafka import kafka_arguments, produce
 from tests.support.workers import wait_until_processed, write_feature_bundle
 
@@ -90,14 +92,9 @@ def test_a_worse_challenger_is_called_worse(audit, replayed):
 @pytest.mark.kafka
 def test_a_late_event_is_named_as_the_cause(lendstream, kafka_settings, start_worker, tmp_path):
     kafka, bundle = kafka_arguments(kafka_settings), write_feature_bundle(tmp_path / "bundle", LOGINS)
-    worker, start_ms = start_worker(kafka_settings, bundle), now_ms()
-    for partition in 0, 1:
-        produce(
-            kafka_settings,
-            "activity",
-            messages.event("old", action="login", time=start_ms - 99 * MINUTE_MS),
-            partition=partition,
-        )
+    worker = start_worker(kafka_settings, bundle).wait_until_ready()
+    publish_history(whole_since_yesterday(tmp_path / "warm-up"), kafka_settings, warm=True)
+    start_ms = now_ms()
     produce(kafka_settings, "applications", messages.event("e2", application_id="a1"), key=b"u1")
     wait_until_processed(kafka_settings, worker)
     produce(kafka_settings, "activity", messages.event("late", action="login", time=start_ms - MINUTE_MS))

@@ -26,6 +26,17 @@ def write_lines(folder, **topics):
     return folder
 
 
+def whole_since_yesterday(folder, **topics):
+    """A history from the lender's first day until now, after which no window is incomplete."""
+    from lendstream.history.reader import History
+    from lendstream.history.writer import write_manifest
+    from lendstream.times import now_ms
+
+    write_lines(folder, **{"activity": [event(0, "first", action="login", time=now_ms() - DAY_MS)]} | topics)
+    write_manifest(folder, now_ms(), whole_from_start=True)
+    return History.open(folder)
+
+
 @pytest.fixture
 def history_of(tmp_path):
     """Opens a history of these events, complete until the given day."""

@@ -158,6 +158,7 @@ class KafkaFeed:
         as_of = self._monitor.read.total(), facts.watched_until_ms, facts.watched_from_ms
         has_work = as_of != self._assessed_as_of or facts.needs_scrub or not self._monitor.latest.has_reference
         if has_work and started >= self._assessment_due:
+            started = time.monotonic()
             self._monitor.assess()
             self._assessed_as_of = as_of
             self._assessment_due = time.monotonic() + _REST_PER_ASSESSMENT * (time.monotonic() - started)
