@@ -16,7 +16,7 @@ from sklearn.model_selection import RepeatedStratifiedKFold
 from xgboost import XGBClassifier
 
 from lendstream.config import Config
-from lendstream.config.features import NUMERIC_AGGREGATES, Velocity
+from lendstream.config.features import Velocity
 from lendstream.features.defaults import default_features
 from lendstream.features.search import search_features
 from lendstream.features.search.cross_validation import feature_matrix
@@ -78,7 +78,7 @@ def measure(folder, repeats):
         "fields alone": {},
         "count, sum, mean": grid(history, ["sum", "mean"], filtered=False),
         "default set": default_features(history),
-        "grid": grid(history, [name for name in NUMERIC_AGGREGATES if name != "median"], filtered=True),
+        "grid": grid(history, ["sum", "mean", "min", "max", "std"], filtered=True),
     }
     matrices = {name: feature_matrix(history, features, loans) for name, features in sets.items()}
     results = {name: [] for name in [*sets, "found"]}

@@ -1,22 +1,24 @@
 """The `[features.NAME]` sections: velocity features and their ratios."""
 
 import graphlib
+import math
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, model_validator
+from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, TypeAdapter, model_validator
 
 from lendstream.config.section import Section
 from lendstream.events.values import Scalar
 from lendstream.times import Duration
 
 Aggregate = Literal[
-    "count", "sum", "mean", "min", "max", "std", "median", "distinct", "first", "last", "since_first", "since_last"
-]
+    "count", "sum", "mean", "min", "max", "std", "median", "decayed_sum", "trend",
+    "distinct", "first", "last", "since_first", "since_last",
+]  # fmt: skip
 Topic = Literal["activity", "applications", "outcomes"]
 
 FIELDLESS_AGGREGATES = ("count", "since_first", "since_last")
-NUMERIC_AGGREGATES = ("sum", "mean", "min", "max", "std", "median")
+NUMERIC_AGGREGATES = ("sum", "mean", "min", "max", "std", "median", "decayed_sum", "trend")
 APPLICANT = "applicant_id"
 MAX_FEATURES = 2000
 MAX_FIELDS_PER_TOPIC = 200
@@ -26,7 +28,42 @@ _RESERVED_NAMES = ("application_id", "applicant_id", "time")
 FieldName = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH)]
 
 
+def _is_unset(value: object) -> bool:
+    return value is None
+
+
+class Comparison(Section):
+    """A test of a number in a `where`, such as `{ above = 100 }`. A value that is no number passes none."""
+
+    above: float | None = Field(None, exclude_if=_is_unset, description="The value must be greater than this.")
+    at_least: float | None = Field(None, exclude_if=_is_unset, description="The value must be this or greater.")
+    below: float | None = Field(None, exclude_if=_is_unset, description="The value must be less than this.")
+    at_most: float | None = Field(None, exclude_if=_is_unset, description="The value must be this or less.")
+
+    @model_validator(mode="after")
+    def _check_bounds(self) -> Self:
+        if not self.model_dump():
+            raise ValueError("a comparison needs `above`, `at_least`, `below` or `at_most`")
+        if self.lowest > self.highest:
+            raise ValueError("no number passes this comparison. Check its bounds")
+        return self
+
+    @property
+    def lowest(self) -> float:
+        """The lowest number that passes."""
+        above = -math.inf if self.above is None else math.nextafter(self.above, math.inf)
+        return above if self.at_least is None else max(above, self.at_least)
+
+    @property
+    def highest(self) -> float:
+        """The highest number that passes."""
+        below = math.inf if self.below is None else math.nextafter(self.below, -math.inf)
+        return below if self.at_most is None else min(below, self.at_most)
+
+
 def _check_choices(value: object) -> object:
+    if isinstance(value, dict | Comparison):
+        return Comparison.model_validate(value)
     choices = value if isinstance(value, list) else [value]
     if not choices:
         raise ValueError("an empty list matches no event. List at least one value")
@@ -38,18 +75,35 @@ def _check_choices(value: object) -> object:
     return value
 
 
-class Velocity(Section):
+class _Definition(Section):
+    """What every kind of feature has."""
+
+    searched_until: AwareDatetime | None = Field(
+        None,
+        exclude_if=_is_unset,
+        description="Written by `search`, which saw the outcomes of applications before this time. "
+        "A report never tests the feature on those.",
+    )
+
+
+class Velocity(_Definition):
     aggregate: Aggregate = Field(description="What to compute over the window's events.")
     field: FieldName | None = Field(
         None, description="What to aggregate. `count`, `since_first` and `since_last` take none."
     )
-    where: dict[FieldName, Annotated[Scalar | list[Scalar], BeforeValidator(_check_choices)]] = Field(
+    where: dict[FieldName, Annotated[Scalar | list[Scalar] | Comparison, BeforeValidator(_check_choices)]] = Field(
         default_factory=dict, description="Fields and their values. All must match, and a list means any of its values."
     )
     window_ms: Duration = Field(alias="window", description="How far back from the application to look.")
     on: Topic = Field("activity", description="The topic whose events are aggregated.")
     by: FieldName = Field(
         APPLICANT, description="`applicant_id`, or an attribute that the application and the events share."
+    )
+    half_life_ms: Duration | None = Field(
+        None,
+        alias="half_life",
+        exclude_if=_is_unset,
+        description="For `decayed_sum`: the age at which an event counts half.",
     )
 
     @model_validator(mode="after")
@@ -60,14 +114,24 @@ class Velocity(Section):
             raise ValueError(f'`{self.aggregate}` needs a `field`, such as field = "amount"')
         if self.window_ms == 0:
             raise ValueError('a `window` of zero holds no event. Give at least "1s"')
+        if self.aggregate == "decayed_sum" and not self.half_life_ms:
+            raise ValueError('`decayed_sum` needs a `half_life` above zero, such as half_life = "7d"')
+        if self.aggregate != "decayed_sum" and self.half_life_ms is not None:
+            raise ValueError(f"`{self.aggregate}` takes no `half_life`. Only `decayed_sum` does")
         if self.by in ("action", "outcome", "application_id"):
             raise ValueError(f"`by` is applicant_id or an attribute of the application; found {self.by!r}")
         return self
 
     @property
     def choices(self) -> dict[str, list[Scalar]]:
-        """`where`, with a list for every field."""
-        return {field: value if isinstance(value, list) else [value] for field, value in self.where.items()}
+        """The part of `where` that names values, with a list for every field."""
+        named = {field: value for field, value in self.where.items() if not isinstance(value, Comparison)}
+        return {field: value if isinstance(value, list) else [value] for field, value in named.items()}
+
+    @property
+    def comparisons(self) -> dict[str, Comparison]:
+        """The rest of `where`."""
+        return {field: value for field, value in self.where.items() if isinstance(value, Comparison)}
 
     @property
     def fields(self) -> list[str]:
@@ -75,7 +139,7 @@ class Velocity(Section):
         return [*self.where] if self.field is None else [*self.where, self.field]
 
 
-class Ratio(Section):
+class Ratio(_Definition):
     ratio: tuple[str, str] = Field(description="The names of two other features: the numerator, then the denominator.")
 
 

@@ -20,6 +20,8 @@ _PHRASES = {
     "max": "highest {field} of {events}",
     "std": "variation in {field} of {events}",
     "median": "median {field} of {events}",
+    "decayed_sum": "total {field}, weighted towards the latest, of {events}",
+    "trend": "daily trend in {field} of {events}",
     "distinct": "number of different {field} values among {events}",
     "first": "{field} of the earliest {event}",
     "last": "{field} of the latest {event}",
@@ -71,6 +73,9 @@ def _describe_velocity(feature: Velocity) -> str:
     if labels := choices.pop(LABELS.get(feature.on, ""), None):
         noun = f"{_either(labels)} {noun}"
     traits = [f"{_words(field)} {_either(values)}" for field, values in choices.items()]
+    for field, comparison in feature.comparisons.items():
+        bounds = (f"{_words(key)} {bound:,.15g}" for key, bound in comparison.model_dump().items())
+        traits.append(f"{_words(field)} {' and '.join(bounds)}")
     if feature.by != APPLICANT:
         traits.append(f"the same {_words(feature.by)}")
     qualifier = f" with {' and '.join(traits)}" if traits else ""

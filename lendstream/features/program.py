@@ -31,6 +31,14 @@ class Column(NamedTuple):
     reading: int
 
 
+class _Condition(NamedTuple):
+    """A row of a program's `conditions`."""
+
+    column: int
+    wanted: int
+    highest: int = MISSING
+
+
 TOPIC = Column(EVENT, EXACT)
 
 
@@ -49,7 +57,8 @@ def aggregated_column(field: str, aggregate: str) -> Column:
 def columns_of(features: Iterable[Velocity]) -> list[Column]:
     columns: list[Column] = []
     for feature in features:
-        columns += map(compared_column, feature.where)
+        columns += map(compared_column, feature.choices)
+        columns += (Column(field, AS_NUMBER) for field in feature.comparisons)
         if feature.field is not None:
             columns.append(aggregated_column(feature.field, feature.aggregate))
     return list(dict.fromkeys(columns))
@@ -85,27 +94,30 @@ def matching_values(field: str, choices: Iterable[Scalar]) -> list[Scalar]:
 def build_program(features: Sequence[Velocity], rows: Mapping[Column, int], text_code: TextCode) -> Program:
     """`rows` says which row of the cells holds each column. If `TOPIC` is there, the events are of mixed topics."""
     windows_ms = sorted({feature.window_ms for feature in features})
-    series: dict[tuple[int, bool, tuple[tuple[int, int], ...]], int] = {}
+    series: dict[tuple[int, bool, tuple[_Condition, ...]], int] = {}
     steps = []
     for position, feature in enumerate(features):
         matches = {
-            (rows[compared_column(field)], cell)
+            _Condition(rows[compared_column(field)], cell)
             for field, choices in feature.choices.items()
             for cell in [cell_of(value, text_code) for value in matching_values(field, choices)] or [_NO_CELL]
         }
+        for field, comparison in feature.comparisons.items():
+            bounds = (cell_of(bound, text_code) for bound in (comparison.lowest, comparison.highest))
+            matches.add(_Condition(rows[Column(field, AS_NUMBER)], *bounds))
         if TOPIC in rows:
-            matches.add((rows[TOPIC], INPUT_TOPICS.index(feature.on)))
+            matches.add(_Condition(rows[TOPIC], INPUT_TOPICS.index(feature.on)))
         column = NO_FIELD if feature.field is None else rows[aggregated_column(feature.field, feature.aggregate)]
         key = (column, feature.aggregate in NUMERIC_AGGREGATES, tuple(sorted(matches)))
         aggregate, window = _AGGREGATES.index(feature.aggregate), windows_ms.index(feature.window_ms)
-        steps.append((series.setdefault(key, len(series)), aggregate, window, position))
+        steps.append((series.setdefault(key, len(series)), aggregate, window, position, feature.half_life_ms or 0))
 
-    conditions: list[tuple[int, int]] = []
+    conditions: list[_Condition] = []
     layout = []
     for column, numeric, own_conditions in series:
         layout.append((column, numeric, len(conditions), len(conditions) + len(own_conditions)))
         conditions += own_conditions
-    return Program(_table(layout, 4), _table(conditions, 2), _table(sorted(steps), 4), np.array(windows_ms, np.int64))
+    return Program(_table(layout, 4), _table(conditions, 3), _table(sorted(steps), 5), np.array(windows_ms, np.int64))
 
 
 def _table(rows: Sequence[tuple[int, ...]], width: int) -> Ints:

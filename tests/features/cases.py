@@ -82,25 +82,33 @@ _FILTERS = [
     {"^.*$": "null"},
     {"^.*$": ["y", "É"]},
     {"application_id": "a"},
+    {"amount": {"above": 0}},
+    {"amount": {"at_least": -3, "below": 200}, "action": "purchase"},
+    {"Amount": {"at_most": 0.1}, "amount": [0, 1]},
+    {"^.*$": {"above": 0, "at_most": 7}},
+    {"period": {"at_least": 9}},
 ]
+
+
+def slots_of(aggregate, field):
+    """The keys that this aggregate needs, beside its window."""
+    slots = {"aggregate": aggregate} | ({} if aggregate in FIELDLESS_AGGREGATES else {"field": field})
+    return slots | ({"half_life": "3s"} if aggregate == "decayed_sum" else {})
 
 
 @st.composite
 def feature_sets(draw):
     """Every aggregate, each with random slots, and ratios of them."""
     features = {}
+    fields = ["amount", "amount", "^.*$", "^.*$", "action", "applicant_id", "outcome", "period", "absent"]
     for aggregate in AGGREGATES:
         features[aggregate] = {
-            "aggregate": aggregate,
+            **slots_of(aggregate, draw(st.sampled_from([*fields, "AMOUNT", "application_id"]))),
             "window": draw(st.sampled_from(["1d", "1s", "2s", "5s"])),
             "on": draw(st.sampled_from(["activity", "activity", *TOPICS])),
             "by": draw(st.sampled_from(["applicant_id", "applicant_id", "device"])),
             "where": draw(st.sampled_from(_FILTERS)),
         }
-        if aggregate not in FIELDLESS_AGGREGATES:
-            fields = ["amount", "amount", "^.*$", "^.*$", "action", "applicant_id", "outcome", "period", "absent"]
-            fields += ["AMOUNT", "application_id"]
-            features[aggregate]["field"] = draw(st.sampled_from(fields))
     features["nested"] = {"ratio": ["plain", "count"]}
     features["plain"] = {"ratio": [draw(st.sampled_from(AGGREGATES)) for _ in range(2)]}
     return parse(features)

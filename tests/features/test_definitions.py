@@ -6,6 +6,7 @@ from lendstream.config import load_config
 from lendstream.errors import UserError
 from lendstream.features.naming import describe
 from lendstream.features.offline.feature_table import feature_table
+from lendstream.times import DAY_MS
 from tests.features.cases import START_MS, as_history, parse
 
 COUNT = 'aggregate = "count"\nwindow = "1d"\n'
@@ -20,7 +21,12 @@ COUNT = 'aggregate = "count"\nwindow = "1d"\n'
         ('[features.a]\naggregate = "count"\nwindow = "1w"', "features.a.window: expected a whole number"),
         ('[features.a]\naggregate = "count"\nwindow = "0s"', "holds no event"),
         (f"[features.a]\n{COUNT}where = {{ action = [] }}", "features.a.where.action: an empty list"),
-        (f"[features.a]\n{COUNT}where = {{ amount = {{ above = 3 }} }}", "features.a.where.amount: expected a text"),
+        (f"[features.a]\n{COUNT}where = {{ amount = [[3]] }}", "features.a.where.amount: expected a text"),
+        (f"[features.a]\n{COUNT}where = {{ amount = {{ over = 3 }} }}", "features.a.where.amount.over"),
+        (f"[features.a]\n{COUNT}where = {{ amount = {{}} }}", "a comparison needs `above`"),
+        (f"[features.a]\n{COUNT}where = {{ amount = {{ above = 3, at_most = 3 }} }}", "no number passes"),
+        (f'[features.a]\n{COUNT}half_life = "1d"', "`count` takes no `half_life`"),
+        ('[features.a]\naggregate = "decayed_sum"\nfield = "x"\nwindow = "1d"', "needs a `half_life`"),
         (f'[features.a]\n{COUNT}by = "action"', "`by` is applicant_id or an attribute"),
         ('[features.a]\nratio = ["b", "c"]', "'a' uses 'b', which is not defined"),
         ('[features.a]\nratio = ["b", "b"]\n[features.b]\nratio = ["a", "a"]', "cycle (a -> b -> a|b -> a -> b)"),
@@ -43,6 +49,7 @@ def test_a_bad_definition_is_explained(tmp_path, text, message):
         ({"aggregate": "count", "where": {"amount": "five"}}, "can never match: 'amount' holds numbers, found 'five'"),
         ({"aggregate": "count", "where": {"shop": 5}}, "can never match: 'shop' holds texts, found 5"),
         ({"aggregate": "count", "where": {"shop": " "}}, "can never match: ' ' stands for no value"),
+        ({"aggregate": "count", "where": {"shop": {"above": 1}}}, "compares 'shop' with a number"),
         ({"aggregate": "count", "by": "shop"}, "no event on applications .* 'shop'"),
     ],
 )
@@ -61,6 +68,23 @@ def test_a_feature_is_accepted_in_another_spelling_than_the_history_has(tmp_path
     where = {"action": "buy", "amount": 5, "TERM": "36"}
     features = parse({"mine": {"aggregate": "sum", "field": "amount", "where": where, "window": "1d"}})
     assert feature_table(history, features)["mine"].to_list() == [5]
+
+
+def test_a_comparison_a_decayed_sum_and_a_trend_by_hand(tmp_path):
+    pairs = [("applications", {"applicant_id": "u", "time": START_MS, "application_id": "a", "event_id": "a"})]
+    for days, amount in [(3, 80), (2, 100), (1, "120")]:
+        event = {"event_id": f"e{days}", "time": START_MS - days * DAY_MS, "attributes": {"amount": amount}}
+        pairs.append(("activity", event | {"applicant_id": "u", "action": "buy"}))
+    features = parse(
+        {
+            "large": {"aggregate": "count", "where": {"amount": {"above": 100}}, "window": "7d"},
+            "recent": {"aggregate": "decayed_sum", "field": "amount", "half_life": "1d", "window": "7d"},
+            "rise": {"aggregate": "trend", "field": "amount", "window": "7d"},
+        }
+    )
+    found = feature_table(as_history(tmp_path, pairs), features).select(list(features))
+    assert found.to_dicts() == [{"large": 1, "recent": 80 / 8 + 100 / 4 + 120 / 2, "rise": pytest.approx(20)}]
+    assert describe("large", features) == "number of actions with amount above 100 in the last 7 days"
 
 
 def test_features_are_described_in_plain_words():

@@ -117,9 +117,8 @@ def test_a_busy_entity_with_many_applications(tmp_path, sizes):
     ]
     definitions = {"verbs": {"aggregate": "distinct", "field": "action", "window": "10m"}}
     for aggregate in cases.AGGREGATES:
-        field = {} if aggregate in cases.FIELDLESS_AGGREGATES else {"field": "amount"}
         for window in ("20s", "1m" if aggregate in ("median", "distinct") else "9m"):
-            definitions[aggregate + window] = {"aggregate": aggregate, "window": window, **field}
+            definitions[aggregate + window] = cases.slots_of(aggregate, "amount") | {"window": window}
     features = cases.parse(definitions)
     recorder = recorded(features, pairs, sizes)
     check_reads(recorder, pairs, applications_of(pairs)[::3])
@@ -136,12 +135,7 @@ def test_each_application_on_a_busy_device_leaves_out_its_own_outcomes(tmp_path)
         if number % 100 == 0:
             pairs.append(("applications", loan | {"time": START_MS + 1_400_000, "attributes": attributes}))
     slots = {"on": "outcomes", "by": "device", "window": "20m"}
-    features = cases.parse(
-        {
-            name: {"aggregate": name, **slots, **({} if name in cases.FIELDLESS_AGGREGATES else {"field": "amount"})}
-            for name in cases.AGGREGATES
-        }
-    )
+    features = cases.parse({name: cases.slots_of(name, "amount") | slots for name in cases.AGGREGATES})
     recorder = recorded(features, pairs, Sizes(block_entries=16, fan_out=3))
     check_reads(recorder, pairs, applications_of(pairs)[::5])
     assert table_rows(tmp_path, pairs, features) == [recorder.read(event) for event in applications_of(pairs)]

@@ -5,6 +5,7 @@ The versions of an application are ordered by time, and then by their place in t
 """
 
 import math
+import operator
 import statistics
 from fractions import Fraction
 
@@ -12,6 +13,7 @@ from lendstream.events import values as read
 
 _OWN_FIELDS = {"activity": ["action"], "applications": [], "outcomes": ["outcome", "period"]}
 _IDS = ["applicant_id", "application_id"]
+_COMPARISONS = {"above": operator.gt, "at_least": operator.ge, "below": operator.lt, "at_most": operator.le}
 _UNIT_MS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 
 
@@ -47,9 +49,28 @@ def _number(value, readers):
     return None
 
 
+def _quantity(value):
+    return _number(value, [read.as_number, read.as_flag])
+
+
+def _duration_ms(text):
+    return int(text[:-1]) * _UNIT_MS[text[-1]]
+
+
+def _slope(days, numbers):
+    if len(set(days)) < 2:
+        return None
+    mean_day = statistics.mean(days)
+    distances = [day - mean_day for day in days]
+    return _rounded(sum(map(operator.mul, distances, numbers)) / sum(distance**2 for distance in distances))
+
+
 def _matches(topic, event, where):
     def is_equal(field, choice):
         value = _read(topic, event, field)
+        if isinstance(choice, dict):
+            number = _quantity(value)
+            return number is not None and all(_COMPARISONS[key](number, bound) for key, bound in choice.items())
         return value == choice if field in _IDS else read.matches(value, choice)
 
     return all(
@@ -85,7 +106,7 @@ def _velocity(definition, events, application):
     if _entity(application, by) is None:
         return None
     now = application["time"]
-    start = now - int(definition["window"][:-1]) * _UNIT_MS[definition["window"][-1]]
+    start = now - _duration_ms(definition["window"])
     window = [
         event
         for event in _counted(topic, events.get(topic, []), by, application)
@@ -104,7 +125,13 @@ def _velocity(definition, events, application):
     if aggregate in ("first", "last"):
         return values[0 if aggregate == "first" else -1] if values else None
 
-    numbers = [number for value in values if (number := _number(value, [read.as_number, read.as_flag])) is not None]
+    window = [event for event in window if _quantity(_read(topic, event, field)) is not None]
+    numbers = [_quantity(_read(topic, event, field)) for event in window]
+    if aggregate == "decayed_sum":
+        weights = [math.exp2((event["time"] - now) / _duration_ms(definition["half_life"])) for event in window]
+        return _rounded(sum(map(operator.mul, numbers, map(Fraction, weights))))
+    if aggregate == "trend":
+        return _slope([Fraction(event["time"], _UNIT_MS["d"]) for event in window], numbers)
     if aggregate == "sum":
         return _rounded(sum(numbers))
     if not numbers:

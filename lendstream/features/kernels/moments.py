@@ -46,6 +46,11 @@ def _times(a: Pair, b: Pair) -> Pair:
 
 
 @helper
+def add_product(total: Pair, a: float, b: float) -> Pair:
+    return _plus(total, _exact_product(a, b))
+
+
+@helper
 def _deviations(moments: Moments) -> Pair:
     """The sum of the numbers' distances from the pivot."""
     return _plus((moments[SUM], moments[SUM_ERROR]), _exact_product(-moments[COUNT], moments[PIVOT]))

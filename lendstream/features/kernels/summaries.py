@@ -41,7 +41,7 @@ def summarise(program: Program, cells: Ints, parts: Floats, most_distinct: int) 
         if aggregate >= FIRST:
             retained[rows[0]] = retained[rows[found - 1]] = 1
             continue
-        # A median needs every value; distinct needs one event for each.
+        # Distinct needs one event for each value. A median, a decayed sum and a trend need every event.
         firsts, needed = sliding.first_occurrences(values[:found]), 0
         for at in range(found):
             if aggregate != DISTINCT or firsts[at] == at:

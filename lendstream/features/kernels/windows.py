@@ -4,18 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lendstream.features.kernels import Floats, Ints, helper, kernel, moments, sliding
-from lendstream.features.kernels.cells import FALSE, MISSING, TEXT, filled, to_cell
+from lendstream.features.kernels import Floats, Ints, helper, kernel, moments, sliding, timed
+from lendstream.features.kernels.cells import FALSE, MISSING, TEXT, filled, to_cell, to_number
 from lendstream.features.kernels.sliding import Windows
 from lendstream.features.kernels.sorting import first_at_or_after
 
 # In the order of `config.features.Aggregate`.
-COUNT, SUM, MEAN, MIN, MAX, STD, MEDIAN, DISTINCT, FIRST, LAST, SINCE_FIRST, SINCE_LAST = range(12)
+COUNT, SUM, MEAN, MIN, MAX, STD, MEDIAN, DECAYED_SUM, TREND, DISTINCT, FIRST, LAST, SINCE_FIRST, SINCE_LAST = range(14)
 NO_FIELD = -1
 # The columns of a program's `series`, `conditions` and `features`.
 COLUMN, IS_NUMERIC, CONDITIONS_START, CONDITIONS_STOP = range(4)
-TESTED_COLUMN, WANTED_CELL = range(2)
-SERIES, AGGREGATE, WINDOW, OUTPUT_ROW = range(4)
+TESTED_COLUMN, WANTED_CELL, HIGHEST_CELL = range(3)
+SERIES, AGGREGATE, WINDOW, OUTPUT_ROW, HALF_LIFE = range(5)
 # A query's columns: the rows of its entity's events, its time, and the part of `own_rows` that it leaves out.
 START, STOP, TIME, OWN_START, OWN_STOP = range(5)
 _LONG_WINDOW_ROWS = 256
@@ -26,7 +26,7 @@ class Program(NamedTuple):
 
     # The column is NO_FIELD if only the events' times are read.
     series: Ints
-    # Neighbours on one column are alternatives.
+    # Neighbours on one column are alternatives. Unless the highest cell is MISSING, it and the wanted one are a range.
     conditions: Ints
     # Sorted by series.
     features: Ints
@@ -47,6 +47,12 @@ def empty_series(length: int) -> Series:
 
 
 @helper
+def _is_between(cell: int, lowest: int, highest: int) -> bool:
+    number = float(cell - FALSE) if FALSE <= cell < TEXT else to_number(cell)
+    return to_number(lowest) <= number <= to_number(highest)
+
+
+@helper
 def select(program: Program, series: int, cells: Ints, base: int, into: Series) -> int:
     """Packs the matching events, from row `base` on, and returns their number."""
     rows, values, before = into
@@ -59,8 +65,13 @@ def select(program: Program, series: int, cells: Ints, base: int, into: Series) 
         column, wanted = program.conditions[condition, TESTED_COLUMN], program.conditions[condition, WANTED_CELL]
         required += column != previous
         previous, source = column, cells[column][base:]
-        for row in range(length):
-            before[row] += source[row] == wanted
+        highest = program.conditions[condition, HIGHEST_CELL]
+        if highest == MISSING:
+            for row in range(length):
+                before[row] += source[row] == wanted
+        else:
+            for row in range(length):
+                before[row] += _is_between(source[row], wanted, highest)
     column, numeric, found = program.series[series, COLUMN], program.series[series, IS_NUMERIC], 0
     if column == NO_FIELD:
         for row in range(length):
@@ -185,6 +196,17 @@ def evaluate(program: Program, times: Ints, cells: Ints, queries: Ints, own_rows
             _by_moments(aggregate, values, windows, moments.load(sealed, feature), result)
         elif aggregate == MEDIAN:
             sliding.median(values, windows, result)
+        elif aggregate <= TREND:
+            packed_times, places = np.empty(stops[-1], np.int64), np.empty(stops[-1], np.int64)
+            for at in range(stops[-1]):
+                packed_times[at] = times[base + rows[at]]
+            for query in range(count):
+                held = places[: timed.places_in(windows, query, places)]
+                if aggregate == TREND:
+                    result[query] = timed.trend(values, packed_times, held)
+                else:
+                    half_life_ms = program.features[feature, HALF_LIFE]
+                    result[query] = timed.decayed_sum(values, packed_times, held, queries[query, TIME], half_life_ms)
         elif aggregate == DISTINCT:
             sliding.distinct(values, windows, result)
         else:

@@ -36,16 +36,18 @@ def _problem(history: History, feature: Velocity, kinds_of: Callable[[str, str],
                 return None
             known = [*history.attributes(topic), *OWN_FIELDS[topic]]
             return f"no event on {topic} in this history has {field!r}. {_suggest(field, known)}"
-    field = feature.field or ""
-    if (
-        feature.aggregate in NUMERIC_AGGREGATES
-        and kinds_of(feature.on, field) == {"text"}
-        and all(quantity(text) is None for text in _texts(history, feature.on, field))
-    ):
+
+    def lacks_numbers(field: str) -> bool:
+        is_text = kinds_of(feature.on, field) == {"text"}
+        return is_text and all(quantity(text) is None for text in _texts(history, feature.on, field))
+
+    if feature.aggregate in NUMERIC_AGGREGATES and lacks_numbers(feature.field or ""):
         return (
-            f"`{feature.aggregate}` needs numbers, but {field!r} holds only texts. "
+            f"`{feature.aggregate}` needs numbers, but {feature.field!r} holds only texts. "
             "Use distinct, first or last, or import the field as a number."
         )
+    for field in filter(lacks_numbers, feature.comparisons):
+        return f"`where` compares {field!r} with a number, but it holds only texts. Name its values instead."
     for field, choices in feature.choices.items():
         kinds, wanted = kinds_of(feature.on, field), set(map(_kind, matching_values(field, choices)))
         if not wanted:

@@ -26,6 +26,8 @@ _MOST_LEVELS, _MOST_CATEGORIES = 12, 50
 _FEWEST_LOANS, _LEAST_SHARE = 5, 0.003
 # Applications and outcomes are sparse, so only these windows tell anything apart.
 _SLOW_WINDOWS = ("1d", "7d", "30d", "90d", "180d", "365d")
+# A decayed sum would need a sixth slot, for its half-life.
+_SEARCHED_AGGREGATES = tuple(name for name in NUMERIC_AGGREGATES if name != "decayed_sum")
 _PERSON = FieldProfile(APPLICANT, numeric=False, events=0, distinct=0, categories=[], carriers=[])
 
 
@@ -139,7 +141,7 @@ def _aggregates(
         if len(cells) < _FEWEST_LOANS or cells.min() == cells.max():
             continue
         if profile.numeric:
-            allowed[profile.name] = NUMERIC_AGGREGATES + PICKING_AGGREGATES
+            allowed[profile.name] = _SEARCHED_AGGREGATES + PICKING_AGGREGATES
         else:
             is_category = 0 < len(profile.categories) <= _MOST_CATEGORIES
             allowed[profile.name] = ("distinct", *(PICKING_AGGREGATES if is_category else ()))
