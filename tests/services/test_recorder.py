@@ -185,7 +185,8 @@ def test_a_refusal_from_a_slow_clock_still_stands_when_the_history_is_read_by_da
 def test_every_policy_and_bundle_is_archived_with_the_missing_codes(kafka_settings, tmp_path):
     folder, logins = tmp_path / "recorded", {"logins": {"aggregate": "count", "window": "1h"}}
     bundle = Bundle.load(write_feature_bundle(tmp_path / "bundle", logins))
-    coded = ServingConfig.model_validate({"fields": {"income": {"missing": [-999]}}})
+    policy = {"knockouts": {"poor": {"attribute": "income", "below": 100}}}
+    coded = ServingConfig.model_validate({"fields": {"income": {"missing": [-999]}}, "policy": policy})
     first = Deployment.first(bundle, ServingConfig())
     produce(kafka_settings, "control", *map(encode_deployment, [first, first.promote(None, coded)]))
     record(kafka_settings, folder)
