@@ -14,6 +14,8 @@ from lendstream.events.erasure import erased_until
 from lendstream.events.values import fingerprint, fold
 from lendstream.history.columns import EVENT_COLUMNS, AttributeKey
 from lendstream.history.folder import hold_parts, topic_files
+from lendstream.history.outputs import scan_outputs
+from lendstream.history.parquet import KAFKA_PLACE
 from lendstream.history.parts import Part, PartReader
 from lendstream.history.scan_stats import ID_HASH, NO_PROBLEMS, ScanStats, precision_notes, settle_units, without_rows
 from lendstream.history.spool import in_batches
@@ -30,7 +32,7 @@ class TopicRows:
     parts: list[Part] = field(default_factory=list)
     # The rows that become dead letters.
     invalid: pl.Series = field(default_factory=NO_PROBLEMS["row"].clear)
-    # Those, and the rows of erased people.
+    # Those, and the rows that would mislead a replay: erased people's, and those that the workers overruled.
     not_replayed: pl.Series = field(default_factory=NO_PROBLEMS["row"].clear)
     # Every row that the engine would not keep.
     left_out: pl.Series = field(default_factory=NO_PROBLEMS["row"].clear)
@@ -83,9 +85,11 @@ class Audit:
         # The times of the first and last valid event of each folder that has any.
         self.spans: dict[Path, tuple[int, int]] = {}
         self.topics = {topic: TopicRows(topic) for topic in topics.INPUT_TOPICS}
-        id_hashes = self._read(folders)
+        readers = {topic: PartReader(topic) for topic in self.topics}
+        id_hashes = self._read(folders, readers)
         # `erased_until` for each `applicant_id` that asked to be erased.
         self.erasures = self._leave_out_erased()
+        self._leave_out_overruled(folders, readers)
         # The rows that have an earlier row's id: with the same content, and with other content.
         self.repeats = self.reused_ids = 0
         for topic, hashes in id_hashes.items():
@@ -97,9 +101,8 @@ class Audit:
         # The `revision` column of the applications.
         self.revision = self._number_revisions(self.topics[topics.APPLICATIONS])
 
-    def _read(self, folders: Sequence[Path]) -> dict[str, pl.Series]:
+    def _read(self, folders: Sequence[Path], readers: dict[str, PartReader]) -> dict[str, pl.Series]:
         """Returns the hashes of the valid rows' ids, by topic."""
-        readers = {topic: PartReader(topic) for topic in self.topics}
         id_hashes = {topic: pl.Series(dtype=pl.UInt64) for topic in self.topics}
         for folder in folders:
             hold_parts(folder, self)
@@ -150,6 +153,30 @@ class Audit:
         updates.not_replayed = updates.left_out.filter(~updates.left_out.is_in(requests["row"].implode()))
         self._tell(count, "of people who asked to be erased")
         return erasures
+
+    def _leave_out_overruled(self, folders: Sequence[Path], readers: dict[str, PartReader]) -> None:
+        """Leaves out recorded rows that became dead letters, where an accepted row has their id or their application.
+
+        Live, the first to arrive is kept. By its time alone, a row that came later could take that one's place.
+        """
+        paths = [path for folder in folders for path in topic_files(folder, topics.DEAD_LETTERS)]
+        count = 0
+        for topic, rows in self.topics.items():
+            if not paths or not readers[topic].kafka_places:
+                continue
+            letters = scan_outputs(topics.DEAD_LETTERS, paths).filter(pl.col("topic") == topic)
+            places = pl.concat(readers[topic].kafka_places).join(letters, on=KAFKA_PLACE, how="semi")
+            if (dead := places.collect()["row"]).is_empty():
+                continue
+            for name in ["event_id", *["application_id"] * (topic == topics.APPLICATIONS)]:
+                keys = ["applicant_id", name]
+                refused = rows.kept().filter(_ROW.is_in(dead.implode()))
+                rivals = without_rows(rows.kept(), dead).join(refused, on=keys, how="semi")
+                overruled = refused.join(rivals, on=keys, how="semi").select("row").collect()["row"]
+                rows.left_out = pl.concat([rows.left_out, overruled])
+                rows.not_replayed = pl.concat([rows.not_replayed, overruled])
+                count += len(overruled)
+        self._tell(count, "that the workers refused in favour of another with the same id or application")
 
     def _leave_out_repeats(self, rows: TopicRows, id_hashes: pl.Series) -> None:
         # Sorting hashes takes a fraction of the time and memory of comparing every id.

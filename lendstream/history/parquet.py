@@ -15,6 +15,8 @@ from lendstream.history.spool import scan_parquet
 
 # Escapes make text at most six times longer, so a row with less text than this is within the size limit.
 _SURELY_SMALL_BYTES = inputs.MAX_MESSAGE_BYTES // 20
+# What ties a recorded event to its dead letter.
+KAFKA_PLACE = ["applicant_id", "partition", "offset"]
 
 
 def scan_events(topic: str, paths: list[Path], first_row: int) -> pl.LazyFrame:
@@ -37,6 +39,14 @@ def has_known_unit(path: Path) -> bool:
     """Whether the file's times are timestamps or text, or were checked by the recorder, which adds `arrived`."""
     schema = scan_parquet(path).collect_schema()
     return "arrived" in schema or not schema.get("time", pl.Int64()).is_integer()
+
+
+def scan_kafka_places(paths: list[Path], first_row: int) -> pl.LazyFrame | None:
+    """Each `row` with the columns of `KAFKA_PLACE`, or None unless the recorder wrote the files."""
+    file = scan_parquet(*paths)
+    if not {"arrived", *KAFKA_PLACE} <= set(file.collect_schema()):
+        return None
+    return file.select(KAFKA_PLACE).with_row_index("row").with_columns(pl.col("row").cast(pl.Int64) + first_row)
 
 
 def plainly_typed(topic: str, schema: pl.Schema) -> bool:

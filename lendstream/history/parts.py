@@ -92,6 +92,8 @@ class PartReader:
         self._row_count = 0
         # Each file, after the number of rows before it.
         self._files: list[tuple[int, Path]] = []
+        # Where in Kafka the recorded rows were.
+        self.kafka_places: list[pl.LazyFrame] = []
 
     def read(self, paths: list[Path], stats: ScanStats) -> Iterator[Part]:
         # The order of rows settles which version of an application stands.
@@ -119,6 +121,8 @@ class PartReader:
             self._files.append((self._row_count, path))
             self._row_count += count
         source, known_unit = parquet.scan_events(topic, paths, first_row), parquet.has_known_unit(paths[0])
+        if (places := parquet.scan_kafka_places(paths, first_row)) is not None:
+            self.kafka_places.append(places)
         schema = source.collect_schema()
         message = message_json(topic, schema).alias("message")
         if not parquet.plainly_typed(topic, schema):

@@ -1,8 +1,11 @@
+import polars as pl
 import pytest
 
 from lendstream.config.labels import LabelSettings
 from lendstream.history.labels import credit_labels, standing_applications
-from tests.support.histories import event
+from lendstream.history.reader import History
+from lendstream.history.slices import count_rows
+from tests.support.histories import event, write_lines
 
 
 def version(day, amount, applicant="u", **fields):
@@ -44,3 +47,15 @@ def test_applicants_who_share_an_application_id_keep_their_own_labels(history_of
         outcomes=[event(2, who, application_id="a", outcome=to) for who, to in [("u", "approved"), ("v", "rejected")]],
     )
     assert credit_labels(history, LabelSettings()).table.select("applicant_id", "credit").rows() == [("u", 1), ("v", 0)]
+
+
+def test_a_recorded_version_that_the_workers_refused_takes_no_revision(tmp_path):
+    arrivals = [version(2, 200, event_id="x"), version(1, 100), version(0, 50, event_id="x"), version(0, 70, "late")]
+    places = [{"applicant_id": row["applicant_id"], "partition": 0, "offset": at} for at, row in enumerate(arrivals)]
+    recorded = [row | place | {"arrived": 0} for row, place in zip(arrivals, places, strict=True)]
+    pl.DataFrame(recorded).write_parquet(tmp_path / "applications.parquet")
+    write_lines(tmp_path, **{"dead-letters": [place | {"topic": "applications"} for place in places[1:]]})
+    history = History.open(tmp_path)
+    rows = history.scan("applications").sort("time").select("revision", "number:amount").collect().rows()
+    assert rows == [(1, 70), (1, 200)]
+    assert count_rows(history) == 2
