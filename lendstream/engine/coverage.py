@@ -78,18 +78,25 @@ class Coverage(msgspec.Struct):
 
     def incomplete(self, features: Mapping[str, Velocity], time_ms: int) -> list[str]:
         """The features whose windows, ending at that time, the state does not hold whole."""
-        verdicts: dict[tuple[str, bool, int], bool] = {}
-        late = {start.input: start.from_ms for start in self.late_starts}
-        names = []
-        for name, feature in features.items():
-            kind = feature.on, feature.by == APPLICANT, feature.window_ms
-            if (is_whole := verdicts.get(kind)) is None:
-                is_whole = verdicts[kind] = self._covers(feature, Span(time_ms - feature.window_ms, time_ms))
-            if not is_whole or (
-                late and any(time_ms - feature.window_ms < late.get(each, START_OF_TIME) for each in inputs_of(feature))
-            ):
-                names.append(name)
-        return names
+        whole_ms = self._whole_for_ms(time_ms)
+        return [
+            name
+            for name, feature in features.items()
+            if feature.window_ms > whole_ms and not self._covers(feature, Span(time_ms - feature.window_ms, time_ms))
+        ]
+
+    def _whole_for_ms(self, time_ms: int) -> int:
+        """How far back from that time nothing at all is lacking. Most windows need no closer look."""
+        since_ms = max([start.from_ms for start in self.late_starts], default=START_OF_TIME)
+        for topic in ACTIVITY, APPLICATIONS, OUTCOMES:
+            known = self.topics[topic]
+            whole_from_ms = self._live_from_ms(topic) if known.first_live else END_OF_TIME
+            if known.replayed and known.replayed[-1].until_ms >= min(time_ms, whole_from_ms):
+                whole_from_ms = min(whole_from_ms, known.replayed[-1].from_ms)
+            since_ms = max(since_ms, whole_from_ms)
+            for span in known.lost_anywhere + known.lost_here:
+                since_ms = max(since_ms, span.until_ms)
+        return time_ms - since_ms
 
     def _covers(self, feature: Velocity, window: Span) -> bool:
         known = self.topics[feature.on]
@@ -97,10 +104,9 @@ class Coverage(msgspec.Struct):
             _overlap_ms(window, span) for span in (known.lost_here if feature.by == APPLICANT else known.lost_anywhere)
         ):
             return False
-        spans = known.replayed
-        if spans and spans[-1].from_ms <= window.from_ms and window.until_ms <= spans[-1].until_ms:
-            return True
-        spans = _union([*spans, Span(self._live_from_ms(feature.on), END_OF_TIME)])
+        if any(window.from_ms < start.from_ms and start.input in inputs_of(feature) for start in self.late_starts):
+            return False
+        spans = _union([*known.replayed, Span(self._live_from_ms(feature.on), END_OF_TIME)])
         gap_ms = feature.window_ms - sum(_overlap_ms(window, span) for span in spans)
         return spans[0].from_ms <= window.from_ms and gap_ms <= _TOLERATED_GAP * feature.window_ms
 

@@ -154,10 +154,10 @@ def released_messages(body: msgspec.Raw) -> list[Message]:
 
 def current_entity_key(key: bytes) -> bytes | None:
     """The format 2 key of an entity, from its key in either format. None if its id is a placeholder."""
-    by, value = keys.split(key)
-    kind, text = value[:1], value[1:].decode()
+    parts = keys.split(key)
+    kind, text = parts.rest[:1], parts.rest[1:].decode()
     current = entity_key(text if kind == b"s" else float(text) if kind == b"n" else None)
-    return None if current is None else keys.entity(by, current)
+    return None if current is None else keys.entity(parts.first, current)
 
 
 def _converted(messages: Iterable[bytes | msgspec.Raw]) -> Iterator[Message]:

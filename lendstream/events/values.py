@@ -131,13 +131,12 @@ def lookup(attributes: Mapping[str, Value], name: str) -> Value:
 
 def fingerprint(attributes: Mapping[str, Value] | None) -> bytes:
     """A hash that is equal for two sets of attributes that differ only in spelling, order and missing values."""
-    read = ((fold(name), comparable(value)) for name, value in (attributes or {}).items())
-    fields = [
-        (name, value if isinstance(value, str) else value + 0.0, isinstance(value, str))
-        for name, value in read
-        if value is not None
-    ]
-    fields.sort(key=lambda field: (field[0], field[2], field[1]))
+    fields: list[tuple[str, bool, str | float]] = []
+    for name, sent in attributes.items() if attributes else ():
+        value = _comparable_text(sent) if isinstance(sent, str) else sent
+        if value is not None:
+            fields.append((fold(name), True, value) if isinstance(value, str) else (fold(name), False, value + 0.0))
+    fields.sort()
     return hashlib.blake2b(msgspec.msgpack.encode(fields), digest_size=12).digest()
 
 

@@ -52,18 +52,18 @@ class ApplicantTimers:
         return has_more
 
     def _wake(self, applied: Applied, timer: Timer) -> None:
-        applicant_id, rest = keys.split(timer.name)
+        applicant_id = (parts := keys.split(timer.name)).first
         if timer.name.startswith(keys.CONTACT):
             applied.woken.append(applicant_id)
             return
         if timer.name.startswith(keys.SUBMISSION):
-            self._submissions.expire(timer.name)
+            self._submissions.wake(timer.name, timer.due_ms)
             return
         key = keys.person(applicant_id)
         person = self._state.people.get(key)
         assert person is not None, "a person's timers are cancelled with them"
         if timer.name.startswith(keys.JOURNEY):
-            for request in self._journeys.wake(person, applicant_id, rest.decode(), timer.due_ms):
+            for request in self._journeys.wake(person, applicant_id, parts.rest.decode(), timer.due_ms):
                 applied.signal(applicant_id, request)
         else:
             self._expire(key, person, timer.due_ms)

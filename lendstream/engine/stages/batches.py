@@ -32,7 +32,7 @@ class Viewed(NamedTuple):
     view: View
 
 
-class Notice(NamedTuple):
+class Notice(msgspec.Struct, gc=False):
     """A signal for the contact stage."""
 
     # How many of the batch's actions came before it. Signals from their scores are sorted in by this.

@@ -10,7 +10,7 @@ from zlib import crc32
 
 import msgspec
 
-from lendstream.config.features import APPLICANT, decode_features, encode_features, velocities
+from lendstream.config.features import APPLICANT, encode_features
 from lendstream.engine.messages import Answer, EntityRow, Forget, Query
 from lendstream.engine.migration import current_entity_key
 from lendstream.engine.plan import Plan, window_store_for
@@ -128,20 +128,21 @@ class EntityStage:
 
     def _answer(self, query: Query) -> None:
         state, key = self._state, query.entity
-        features = velocities(decode_features(query.definitions))
+        by = APPLICANT if key.startswith(keys.PERSON) else keys.split(key).first
+        windows = window_store_for(query.definitions, by)
+        features = windows.features
         incomplete = state.coverage.incomplete(features, query.time_ms)
-        if key.startswith(keys.PERSON):
-            by, person = APPLICANT, state.people.get(key)
+        if by == APPLICANT:
+            person = state.people.get(key)
             # After an erasure, the values that were read when the application came must do.
             held = person.windows if person and person.erased_until_ms < query.time_ms else None
         else:
-            by, entity = keys.split(key).first, self._entities.get(key)
+            entity = self._entities.get(key)
             held = entity.windows if entity else WindowState()
             if entity and _was_overtaken(query, entity):
                 incomplete += [name for name, feature in features.items() if feature.on == APPLICATIONS]
         values: dict[str, Value] = {}
         if held is not None:
-            windows = window_store_for(query.definitions, by)
             (values,) = windows.read([windows.view(held, key, state.store, query.time_ms, own_events(query))])
         parked = keys.parked(query.applicant_id, query.event_id)
         self._shuffle.send(query.reply_to, Answer(parked, query.plan, by, values, incomplete))

@@ -19,7 +19,7 @@ class Submissions:
     def find(self, applicant_id: str, application_id: str, journey: Journey | None, time_ms: int) -> Submission | None:
         """The application's record as of that time, if any of its versions or outcomes is remembered."""
         submission = self._table.get(key := keys.submission(applicant_id, application_id))
-        if submission is not None and submission.wake_ms < time_ms:
+        if submission is not None and submission.last_ms + self._memory_ms < time_ms:
             # Its timer is late, which must not change the result.
             self._forget(key, submission)
             submission = None
@@ -30,14 +30,19 @@ class Submissions:
     def keep(self, applicant_id: str, application_id: str, submission: Submission, time_ms: int) -> None:
         """Stores the record, after a version or an outcome of that time."""
         key = keys.submission(applicant_id, application_id)
-        submission.first_ms = min(submission.first_ms, time_ms)
-        due_ms = time_ms + self._memory_ms + 1
-        if submission.wake_ms == NO_TIMER or due_ms > submission.wake_ms:
-            submission.wake_ms = self._timers.move(key, submission.wake_ms, due_ms)
+        submission.first_ms, submission.last_ms = min(submission.first_ms, time_ms), max(submission.last_ms, time_ms)
+        if submission.wake_ms == NO_TIMER:
+            submission.wake_ms = self._timers.move(key, NO_TIMER, submission.last_ms + self._memory_ms + 1)
         self._table.put(key, submission)
 
-    def expire(self, key: bytes) -> None:
-        self._table.delete(key)
+    def wake(self, key: bytes, time_ms: int) -> None:
+        """Handles the record's timer, which later versions and outcomes have not moved."""
+        submission = self._table.get(key)
+        assert submission is not None, "a submission's timer is cancelled with it"
+        if (due_ms := submission.last_ms + self._memory_ms + 1) > time_ms:
+            submission.wake_ms = self._timers.move(key, NO_TIMER, due_ms)
+        else:
+            self._table.delete(key)
 
     def erase(self, applicant_id: str, until_ms: int) -> None:
         """Forgets the person's applications that began at or before that time."""

@@ -1,8 +1,9 @@
 """Where things are in a partition's store. The first byte is the kind; window stores keep their chunks under `t`."""
 
 import hashlib
-from typing import NamedTuple
 from zlib import crc32
+
+import msgspec
 
 # One of each in a partition.
 PROGRESS = b"p"
@@ -29,7 +30,7 @@ ENTITY_EXPIRY = b"qx"
 _END = b"\xff"
 
 
-class KeyParts(NamedTuple):
+class KeyParts(msgspec.Struct, gc=False):
     """A key's first id, which is an applicant's or a kind of entity, and what follows it."""
 
     first: str

@@ -105,8 +105,9 @@ class Person(msgspec.Struct, array_like=True, gc=False):
 class Submission(msgspec.Struct, array_like=True, gc=False):
     """What is known of one application's versions and outcomes. It holds a hash of the fields, not the fields."""
 
-    # The earliest of its versions and outcomes.
+    # The earliest and the latest of its versions and outcomes.
     first_ms: int
+    last_ms: int = START_OF_TIME
     # The standing version. The revision is 0 while only outcomes are known.
     revision: int = 0
     time_ms: int = START_OF_TIME

@@ -31,7 +31,7 @@ MAX_HELD_BYTES = 8 << 20
 SET_ASIDE = "set aside by an operator"
 
 _decode_mark = msgspec.json.Decoder(Mark).decode
-by_time = attrgetter("time_ms")
+by_time, _mode = attrgetter("time_ms"), attrgetter("mode")
 
 
 class Arrival(msgspec.Struct, order=True, gc=False):
@@ -196,8 +196,8 @@ class Merge:
     def _hold(self, source: _Input, arrivals: list[Arrival], *, has_backlog: bool) -> None:
         self._keep_log_order(source.topic, arrivals)
         # A warm replay has no outputs, so its events wait for nothing, and say nothing of how far live ones have come.
-        if warm := [arrival for arrival in arrivals if arrival.mode is SILENT]:
-            self._warm += warm
+        if SILENT in map(_mode, arrivals):
+            self._warm += [arrival for arrival in arrivals if arrival.mode is SILENT]
             if not (arrivals := [arrival for arrival in arrivals if arrival.mode is not SILENT]):
                 return
         self.held += arrivals

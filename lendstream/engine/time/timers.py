@@ -2,7 +2,9 @@
 
 import heapq
 from collections.abc import Iterator
-from typing import Final, NamedTuple
+from typing import Final
+
+import msgspec
 
 from lendstream.engine.time.watermark import END_OF_TIME
 from lendstream.store import Store
@@ -16,7 +18,7 @@ LOADED_AT_ONCE = 4096
 _BIAS = 2**63
 
 
-class Timer(NamedTuple):
+class Timer(msgspec.Struct, gc=False):
     due_ms: int
     name: bytes
     payload: bytes

@@ -82,21 +82,22 @@ class WindowStore:
     """Writes and reads the events of one kind of entity. A `key` names one entity in the store."""
 
     def __init__(self, features: FeatureSet, by: str, sizes: Sizes = Sizes()) -> None:  # noqa: B008
-        self._features = {name: feature for name, feature in velocities(features).items() if feature.by == by}
+        self.features = {name: feature for name, feature in velocities(features).items() if feature.by == by}
         self._shared, self._sizes, self._head_bytes = by != APPLICANT, sizes, sizes.head_bytes
-        self._reader = Reader(self._features, sizes.most_distinct)
-        self.names = list(self._features)
-        self._reads_applications = any(feature.on != ACTIVITY for feature in self._features.values())
+        self._reader = Reader(self.features, sizes.most_distinct)
+        self.names = list(self.features)
+        self._reads_applications = any(feature.on != ACTIVITY for feature in self.features.values())
         self.longest_window_ms = max(self._reader.windows_ms, default=0)
         self.kept: Kept = frozenset()
         self.keep_also(() if self._shared else [(topic, EVENT) for topic in OWN_FIELDS])
         self.keep_also(pair for name in self.names for pair in self.needs(name))
         if self.names:
             self._reader.load_kernels()
+        self._when_empty = self._reader.read(View(0, [])) if self.names else {}
 
     def needs(self, name: str) -> Kept:
         """The (topic, field) pairs that entries must hold for a feature."""
-        feature = self._features[name]
+        feature = self.features[name]
         return frozenset((feature.on, field) for field in (EVENT, *feature.fields))
 
     def keep_also(self, kept: Iterable[tuple[str, str]]) -> None:
@@ -143,7 +144,9 @@ class WindowStore:
         self, state: WindowState, key: bytes, store: Store, time_ms: int, without: OwnEvents | None = None
     ) -> View:
         """What a read at `time_ms` sees now. Later appends, expiry and erasure do not change it."""
-        if not self.names:
+        # The usual device or phone has had no event but the application that asks.
+        is_lone = state.entries == 1 and not state.chunks and not state.archived
+        if not self.names or (is_lone and decode_entry(state.head).time_ms >= time_ms):
             return View(time_ms, [])
         if without is not None and (without.since_ms >= time_ms or not self._reads_applications):
             without = None
@@ -155,7 +158,7 @@ class WindowStore:
         return View(time_ms, parts)
 
     def read(self, views: Sequence[View]) -> list[dict[str, Scalar | None]]:
-        return [self._reader.read(view) if self.names else {} for view in views]
+        return [self._reader.read(view) if view.parts else self._when_empty.copy() for view in views]
 
     def expire(self, state: WindowState, key: bytes, store: Store, before_ms: int) -> int | None:
         """Deletes the events before `before_ms`. Returns the time to expire next, or None if nothing is left."""
