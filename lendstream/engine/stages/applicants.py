@@ -66,14 +66,13 @@ class ApplicantStage:
         try:
             while arrivals:
                 arrival = arrivals.pop()
-                event, time_ms = arrival.event, arrival.time_ms
+                event, time_ms, key = arrival.event, arrival.time_ms, arrival.person
                 if time_ms > queue.next_due_ms and arrival.mode is not SILENT:
                     # A live timer may fire a step late. A replay keeps the exact order, however many are due.
                     before_ms = min(time_ms, arrival.record.timestamp, watermark_ms)
                     self.timers.fire(applied, before_ms, all_due=arrival.mode is REPLAYED)
-                key = keys.PERSON + event.applicant_id.encode()
                 if arrival.topic != ACTIVITY:
-                    self._apply_other(applied, arrival, key)
+                    self._apply_other(applied, arrival)
                     continue
                 # Nearly every event is activity, so its path is kept in this loop.
                 person = people[key]
@@ -82,7 +81,7 @@ class ApplicantStage:
                     or person.wake_ms == NO_TIMER
                     or time_ms < timely_from_ms
                     or time_ms <= person.erased_until_ms
-                ) and (person := self._admit(arrival, key)) is None:
+                ) and (person := self._admit(arrival)) is None:
                     continue
                 if codes and event.attributes:
                     event.attributes = codes.drop(event.attributes)
@@ -121,10 +120,10 @@ class ApplicantStage:
         if journey.step <= MAX_JOURNEY_STEPS:
             applied.actions.append(Action(journey, journey.memory, journey.step, arrival, mode is not SILENT))
 
-    def _apply_other(self, applied: Applied, arrival: Arrival, key: bytes) -> None:
+    def _apply_other(self, applied: Applied, arrival: Arrival) -> None:
         if arrival.topic == APPLICANTS:
-            self._apply_update(applied, arrival, key)
-        elif person := self._admit(arrival, key):
+            self._apply_update(applied, arrival)
+        elif person := self._admit(arrival):
             event = arrival.event
             if (codes := self._plan.missing_codes.get(arrival.topic)) and event.attributes:
                 event = replace(event, attributes=codes.drop(event.attributes))
@@ -199,29 +198,29 @@ class ApplicantStage:
         arrived_ms = self._arrived_ms(arrival) if arrival.mode is LIVE else START_OF_TIME
         applied.signal(applicant_id, Decided(event.time, application_id, outcome, arrival.mode, arrived_ms))
 
-    def _apply_update(self, applied: Applied, arrival: Arrival, key: bytes) -> None:
+    def _apply_update(self, applied: Applied, arrival: Arrival) -> None:
         """A live refusal or erasure takes effect whatever its time or id. No update is too old."""
         event, state, is_live = arrival.event, self._state, arrival.mode is LIVE
-        person = self._person(key, event.applicant_id)
+        person = self._person(arrival)
         heard_ms, consent = max(arrival.time_ms, self._clock.time_ms), event.consent or {}
         is_barred = event.time <= person.erased_until_ms
         if event.erase and (is_live or not is_barred):
-            self._erase(arrival, key, person)
+            self._erase(arrival, person)
             applied.signal(event.applicant_id, Erased(heard_ms))
             return
         if not is_barred and event.time < self._oldest_kept_ms(arrival):
             is_new = True  # Its id is not remembered, but hearing it twice does no harm.
         else:
-            admitted = self._admit(arrival, key)
+            admitted = self._admit(arrival)
             is_new = admitted is not None and self._append(arrival, admitted, self._windows.writers[APPLICANTS](event))
         if is_new:
             applied.signal(event.applicant_id, Consented(heard_ms, event.time, consent, event.time_zone, is_live))
-        elif is_live and (state.people.open[key] or state.contacts.get(keys.contact(event.applicant_id))):
+        elif is_live and (state.people.open[arrival.person] or state.contacts.get(keys.contact(event.applicant_id))):
             refusals = {channel: False for channel, allowed in consent.items() if not allowed}
             applied.signal(event.applicant_id, Consented(heard_ms, event.time, refusals, None, is_live))
 
-    def _erase(self, arrival: Arrival, key: bytes, person: Person) -> None:
-        event, state = arrival.event, self._state
+    def _erase(self, arrival: Arrival, person: Person) -> None:
+        event, key, state = arrival.event, arrival.person, self._state
         arrived_ms = min(arrival.record.timestamp, self._now_ms)
         until_ms = max(erased_until(event.time, arrived_ms, live=arrival.mode is LIVE), person.erased_until_ms)
         if arrival.mode is not SILENT:
@@ -243,17 +242,18 @@ class ApplicantStage:
             state.people.delete(key)
         self._out.result.tally.events[APPLICANTS] += 1
 
-    def _person(self, key: bytes, applicant_id: str) -> Person:
-        return self._state.people.open[key] or Person(WindowState(), self._state.erased_until(applicant_id))
+    def _person(self, arrival: Arrival) -> Person:
+        known = self._state.people.open[arrival.person]
+        return known or Person(WindowState(), self._state.erased_until(arrival.event.applicant_id))
 
     def _submission(self, person: Person, event: Event, application_id: str) -> Submission | None:
         journey = self._journeys.find(person, event.applicant_id, application_id)
         return self._submissions.find(event.applicant_id, application_id, journey, event.time)
 
-    def _admit(self, arrival: Arrival, key: bytes) -> Person | None:
+    def _admit(self, arrival: Arrival) -> Person | None:
         """The event's person, stored and with a timer for their windows, unless the event is erased or too old."""
         event = arrival.event
-        person = self._person(key, event.applicant_id)
+        person = self._person(arrival)
         if event.time <= person.erased_until_ms:
             self._out.count("erased")
             return None
@@ -264,8 +264,8 @@ class ApplicantStage:
                 self._refuse(arrival, f"too old: over {allowed} ({limit}) behind the clock, {clock}")
             return None
         if person.wake_ms == NO_TIMER:
-            self.timers.watch_windows(key, person, event.time)
-        self._state.people.put(key, person)
+            self.timers.watch_windows(arrival.person, person, event.time)
+        self._state.people.put(arrival.person, person)
         return person
 
     def _oldest_kept_ms(self, arrival: Arrival) -> int:
@@ -282,8 +282,7 @@ class ApplicantStage:
     def _append(self, arrival: Arrival, person: Person, entry: bytes) -> bool:
         """Adds the event to the person's windows. Returns False if its id is known."""
         event = arrival.event
-        key = keys.person(event.applicant_id)
-        verdict = self._windows.append(person.windows, key, self._state.store, event.event_id, entry)
+        verdict = self._windows.append(person.windows, arrival.person, self._state.store, event.event_id, entry)
         if verdict is not Appended.NEW:
             self._turn_away(arrival, verdict)
             return False

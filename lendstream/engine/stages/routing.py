@@ -30,14 +30,14 @@ class RoutingStage:
             return arrivals
         # Whoever has a record here belongs here, so only newcomers are hashed.
         count = self._shuffle.partition_count
-        strangers = {keys.split(key).first for key in newcomers if partition_of(key[1:], count) != self._partition}
+        strangers = {key for key in newcomers if partition_of(key.removeprefix(keys.PERSON), count) != self._partition}
         if not strangers:
             return arrivals
         if self._inbox.forwarding_until_ms < now_ms + _EXPECTED_FOR_MS - HOUR_MS:
             self._shuffle.announce_forwarding(now_ms + _EXPECTED_FOR_MS)
         own = []
         for arrival in arrivals:
-            if arrival.event.applicant_id in strangers:
+            if arrival.person in strangers:
                 self._shuffle.send_to_owner(_as_message(arrival))
             else:
                 own.append(arrival)
@@ -55,8 +55,7 @@ class RoutingStage:
 
     def _open_people(self, arrivals: list[Arrival]) -> list[bytes]:
         """Reads the applicants' records in one call, and returns the keys of those who have none."""
-        applicants = {arrival.event.applicant_id for arrival in arrivals}
-        return self._people.prefetch([keys.PERSON + name.encode() for name in applicants])
+        return self._people.prefetch({arrival.person for arrival in arrivals})
 
 
 def _as_message(arrival: Arrival) -> Forwarded:
@@ -86,4 +85,5 @@ def _as_arrival(message: Forwarded, now_ms: int) -> Arrival:
         message.mode,
         event,
         message,
+        keys.person(event.applicant_id),
     )

@@ -15,6 +15,7 @@ import msgspec
 from lendstream.engine.coverage import Coverage
 from lendstream.engine.outputs import Emitter
 from lendstream.engine.ports import FetchResult, Record
+from lendstream.engine.state import keys
 from lendstream.engine.state.records import InputProgress, Progress
 from lendstream.engine.time.watermark import END_OF_TIME, START_OF_TIME, Watermark
 from lendstream.events.control import LIVE, MARK_HEADER, REPLAY_LEASE_MS, SILENT, Mark, Mode, mode_of
@@ -46,6 +47,8 @@ class Arrival(msgspec.Struct, order=True, gc=False):
     mode: Mode
     event: Event
     record: Record
+    # The key of its applicant's record.
+    person: bytes
 
 
 class _Input:
@@ -164,6 +167,8 @@ class Merge:
             refused = set(stored.refused)
             records = [record for record in records if record.offset not in refused]
         arrivals: list[Arrival] = []
+        # One object for each person's key makes later look-ups by it cheaper.
+        people: dict[str, bytes] = {}
         for record in records:
             offset, headers, mode = record.offset, record.headers, LIVE
             if headers:
@@ -189,8 +194,10 @@ class Merge:
                 continue  # Applied before the last commit.
             if offset in set_aside:
                 self._refuse(source, record, SET_ASIDE)
-            else:
-                arrivals.append(Arrival(event.time, event.event_id, topic, partition, offset, mode, event, record))
+                continue
+            if (person := people.get(event.applicant_id)) is None:
+                person = people[event.applicant_id] = keys.person(event.applicant_id)
+            arrivals.append(Arrival(event.time, event.event_id, topic, partition, offset, mode, event, record, person))
         return arrivals
 
     def _hold(self, source: _Input, arrivals: list[Arrival], *, has_backlog: bool) -> None:
