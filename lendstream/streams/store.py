@@ -73,19 +73,20 @@ def write_batch(database: Rdict, changes: Mapping[bytes, bytes | None]) -> None:
         database.write(batch)
 
 
-def compact(database: Rdict, then: Mapping[bytes, bytes]) -> None:
-    """Rewrites all files, so that none holds a deleted or replaced value, and `then` writes these keys. Slow."""
+def compact(database: Rdict) -> None:
+    """Rewrites all files, so that none holds a deleted or replaced value. Slow, but other threads run meanwhile."""
     options = CompactOptions()
     options.set_bottommost_level_compaction(BottommostLevelCompaction.force())
+    flush_database(database)
     with _explained(database):
-        # A flush also deletes the write-ahead log. It fails on a database that is being closed, and `compact_range`
-        # reports no failure, so the second flush tells whether that ran to its end.
-        database.flush()
         database.compact_range(None, None, options)
-        database.flush()
+        # `compact_range` reports no failure.
         if database.property_int_value("rocksdb.background-errors"):
             raise OSError("a compaction failed")
-    write_batch(database, then)
+
+
+def flush_database(database: Rdict) -> None:
+    """Moves the write-ahead log's content into a table file, and deletes the log."""
     with _explained(database):
         database.flush()
 

@@ -108,9 +108,11 @@ class Feed:
     def _with_extras(self, topic, events):
         applicant_id, message = self._random.choice(events)
         event, serial = json.loads(message), self.sent["events"]
+        # A refusal of consent takes effect whatever its time, so only a consent can be too far ahead.
+        consent = {"consent": dict.fromkeys(event["consent"], True)} if event.get("consent") else {}
         bad = [
             message[: self._random.randrange(1, len(message))],
-            json.dumps(event | {"event_id": f"future-{serial}", "time": now_ms() + DAY_MS}).encode(),
+            json.dumps(event | consent | {"event_id": f"future-{serial}", "time": now_ms() + DAY_MS}).encode(),
         ]
         self.spoiled.update((topic, value) for value in bad)
         repeats = self._random.sample(events, 1 + len(events) // 100)

@@ -1,6 +1,7 @@
 """Brings replicas up to date from the changelog: once for active partitions, continually for standbys."""
 
 import asyncio
+import time
 from collections.abc import Mapping
 from typing import NoReturn, cast
 
@@ -18,6 +19,8 @@ RESTORE_BYTES = 16 << 20
 # Small, since active partitions wait while a standby's fetch is applied.
 STANDBY_BYTES = 1 << 20
 STANDBY_REST_S = 0.1
+# Longer than a dead worker's transaction usually takes to time out.
+OPEN_TRANSACTION_WARNING_S = 30
 
 
 class ChangelogReader:
@@ -39,6 +42,7 @@ class ChangelogReader:
         """Reads to the log's true end, so that a former owner's open transaction is settled first."""
         ends = await self._checked_ends()
         fetcher = self._fetcher("restore", RESTORE_BYTES)
+        warn_at = time.monotonic() + OPEN_TRANSACTION_WARNING_S
         while True:
             remaining = {log.partition: max(0, end - fetcher.offsets[log]) for log, end in ends.items()}
             self._metrics.show_restore(remaining)
@@ -47,6 +51,10 @@ class ChangelogReader:
             # Aborted records are no progress: a worker that can never commit would find some after each attempt.
             if await self._read(fetcher) or fetcher.trouble:
                 self._metrics.note_fetch(fetcher.trouble)
+                warn_at = time.monotonic() + OPEN_TRANSACTION_WARNING_S
+            elif time.monotonic() > warn_at:
+                waiting = ", ".join(str(partition) for partition, amount in remaining.items() if amount)
+                self._metrics.note_fetch(Interrupted(f"a transaction stays open on changelog partitions {waiting}"))
 
     async def follow(self) -> NoReturn:
         await self._checked_ends()

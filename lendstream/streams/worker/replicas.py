@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import threading
 import time
 from collections.abc import Mapping, Set
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -13,7 +14,7 @@ from faust.stores import rocksdb
 from rocksdict import Rdict
 
 from lendstream.errors import UserError
-from lendstream.streams.store import Changes, RocksStore, compact, open_database, write_batch
+from lendstream.streams.store import Changes, RocksStore, compact, flush_database, open_database, write_batch
 from lendstream.times import now_ms
 
 logger = logging.getLogger(__name__)
@@ -81,6 +82,7 @@ class Replica:
 class _Compaction(NamedTuple):
     partition: int
     outcome: Future[None]
+    cancelled: threading.Event
 
 
 class Databases(rocksdb.Store):
@@ -126,12 +128,17 @@ class Databases(rocksdb.Store):
             self._compacted_at[partition] = time.monotonic()
             replica = replicas[partition]
             replica.flush()
-            outcome = self._compactor.submit(self._compact, replica.database, replica.erased_offset)
-            self._compaction = _Compaction(partition, outcome)
+            cancelled = threading.Event()
+            outcome = self._compactor.submit(self._compact, replica.database, replica.erased_offset, cancelled)
+            self._compaction = _Compaction(partition, outcome, cancelled)
 
-    def _compact(self, database: Rdict, erased_offset: int) -> None:
+    def _compact(self, database: Rdict, erased_offset: int, cancelled: threading.Event) -> None:
         began = time.monotonic()
-        compact(database, then={_COMPACTED_KEY: b"%d" % erased_offset})
+        compact(database)
+        if not cancelled.is_set():
+            write_batch(database, {_COMPACTED_KEY: b"%d" % erased_offset})
+            # This also starts a manifest that does not name the keys of the files that were just replaced.
+            flush_database(database)
         self._rest_until = began + (time.monotonic() - began) / COMPACTION_SHARE
 
     def _open_for_partition(self, partition: int) -> Rdict:
@@ -147,6 +154,7 @@ class Databases(rocksdb.Store):
         database = self._dbs.pop(partition)
         if self._compaction and self._compaction.partition == partition:
             # It starts over when the database is next opened.
+            self._compaction.cancelled.set()
             database.cancel_all_background(False)
             wait([self._compaction.outcome])
             self._compaction = None
