@@ -2,10 +2,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client import CollectorRegistry, Histogram
 
+from lendstream.engine.ports import Tally
 from lendstream.streams.wire.errors import Interrupted
 from lendstream.streams.worker import metrics as metrics_module
 from lendstream.streams.worker.metrics import HostMetrics
-from lendstream.streams.worker.scoring_metrics import BatchHistogram
+from lendstream.streams.worker.scoring_metrics import BatchHistogram, ScoringMetrics
 
 
 @given(st.lists(st.lists(st.integers(0, 12).map(lambda quarters: quarters / 4), min_size=1), min_size=1))
@@ -33,3 +34,14 @@ def test_health_means_progress_and_readiness_means_recovered(monkeypatch):
     assert not metrics.is_progressing
     metrics.note_fetch(None)
     assert metrics.is_progressing
+
+
+def test_decisions_and_input_issues_are_counted():
+    host, tally = HostMetrics(), Tally()
+    tally.decisions.update(approve=2, refer=1)
+    tally.input_issues.update(income=3)
+    ScoringMetrics(host).count([tally, tally])
+    value = host.registry.get_sample_value
+    decisions = [value("lendstream_decisions_total", {"decision": name}) for name in ("approve", "refer", "decline")]
+    assert decisions == [4, 2, 0]
+    assert value("lendstream_input_issues_total", {"field": "income"}) == 6
