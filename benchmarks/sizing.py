@@ -1,4 +1,4 @@
-"""Measures the bytes that an applicant costs, and prints the tables of docs/sizing.md.
+"""Measures the bytes that an applicant costs, and prints the sizing tables of docs/operations.md.
 
 python -m benchmarks.sizing --events-per-second RATE [--days 187] [--peak 20] [--work DIR]
 """

@@ -1,4 +1,4 @@
-# One host, one Kafka node: for trials and small lenders. docs/deployment.md lists the variables to set.
+# One host, one Kafka node: for trials and small lenders. docs/operations.md lists the variables to set.
 name: lendstream
 
 x-environment: &environment

@@ -1,1 +1,1 @@
-"""The credit model against its rivals. See docs/credit-model.md."""
+"""The credit model against its rivals. See benchmarks/README.md."""

@@ -1,4 +1,4 @@
-# Set the image, the broker and lendstream.toml, create the Secret (docs/deployment.md), then: kubectl apply -k .
+# Set the image, the broker and lendstream.toml, create the Secret (docs/operations.md), then: kubectl apply -k .
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: lendstream

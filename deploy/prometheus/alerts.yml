@@ -1,4 +1,4 @@
-# Each alert has a section of its name in docs/runbook.md.
+# Each alert has a section of its name in the runbook, at the end of docs/operations.md.
 groups:
   - name: lendstream-scoring
     rules:

@@ -96,7 +96,8 @@ def test_every_alert_fires_in_promtools_tests_and_has_a_runbook_entry():
         name for case in cases for one in case["exp_samples"] for name in re.findall(r"Lendstream\w+", one["labels"])
     }
     assert fired == alerts().keys()
-    assert re.findall(r"^### (\w+)$", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE) == list(alerts())
+    _, _, runbook = (ROOT / "docs/operations.md").read_text().partition("\n## Runbook\n")
+    assert re.findall(r"^### (\w+)$", runbook, re.MULTILINE) == list(alerts())
 
 
 def test_the_manifests_fit_the_kubernetes_schemas_and_run_real_commands():

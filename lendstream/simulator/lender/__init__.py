@@ -1,4 +1,4 @@
-"""A seeded, synthetic lender. docs/simulator.md describes its world."""
+"""A seeded, synthetic lender. benchmarks/README.md describes its world."""
 
 import tempfile
 from pathlib import Path
