@@ -60,5 +60,13 @@ def format_duration(duration_ms: int) -> str:
     return f"{duration_ms // _UNITS_MS[unit]}{unit}"
 
 
+def describe_seconds(seconds: float) -> str:
+    """A length of time in the largest unit that it has two of, such as "36 hours" or "2.5 days"."""
+    units = {"days": DAY_MS, "hours": HOUR_MS, "minutes": MINUTE_MS, "seconds": SECOND_MS}
+    unit = next((unit for unit, size_ms in units.items() if seconds * SECOND_MS >= 2 * size_ms), "seconds")
+    count = seconds * SECOND_MS / units[unit]
+    return f"{count:,.0f} {unit}" if count >= 100 else f"{count:.3g} {unit}"
+
+
 Duration = Annotated[int, BeforeValidator(parse_duration), PlainSerializer(format_duration)]
 """Milliseconds in Python, text such as "7d" in files."""

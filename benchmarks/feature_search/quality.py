@@ -1,4 +1,4 @@
-"""Found features against an exhaustive grid and the default set, on loans that the search was not given.
+"""The default set with what the search adds, against that set alone and an exhaustive grid.
 
 Each fold hides its loans' outcomes from the search. One untuned XGBoost model is then fitted on the other folds, with
 the applications' own fields plus each feature set, and scored on the hidden loans.
@@ -20,7 +20,6 @@ from lendstream.config.features import Velocity
 from lendstream.features.defaults import default_features
 from lendstream.features.search import search_features
 from lendstream.features.search.cross_validation import feature_matrix
-from lendstream.features.search.information import Binning
 from lendstream.features.search.loan_split import split_loans
 from lendstream.features.survey import survey_topic
 from lendstream.history.reader import History
@@ -42,12 +41,12 @@ def hiding(history, application_ids):
     return WithHiddenOutcomes(**parts, hidden=application_ids)
 
 
-def grid(history, aggregates, *, filtered):
-    """Every window, numeric field and aggregate; if `filtered`, for all events and for each common category."""
+def grid(history, aggregates=("sum", "mean", "min", "max", "std")):
+    """Every window, numeric field and aggregate, for all events and for each common category."""
     survey = survey_topic(history, "activity", CONFIG.credit.excludes)
     numbers = [profile.name for profile in survey.fields if profile.numeric]
     filters = [{}]
-    for profile in survey.fields if filtered else ():
+    for profile in survey.fields:
         if not profile.numeric and profile.distinct > 1 and (profile.distinct <= 8 or profile.name == "action"):
             filters += [{profile.name: value} for value, _ in profile.categories[:8]]
     slots = [{"aggregate": "count"}, *({"aggregate": name, "field": field} for name in aggregates for field in numbers)]
@@ -65,44 +64,43 @@ def hidden_auc(inputs, bad, known, hidden):
     return roc_auc_score(bad[hidden], model.fit(inputs[known], bad[known]).predict_proba(inputs[hidden])[:, 1])
 
 
-def hidden_mean_iv(columns, bad, known, hidden):
-    binnings = [Binning.fit(values[known], bad[known]).recount(values[hidden], bad[hidden]) for values in columns.T]
-    return np.mean([binning.information_value() for binning in binnings]) if binnings else np.nan
-
-
-def measure(folder, repeats):
+def measure(folder, repeats, rewards):
     history = History.open(folder)
     loans = split_loans(history, CONFIG.labels, 0).loans
     own = loans.fields(CONFIG.credit.excludes)
     sets = {
         "fields alone": {},
-        "count, sum, mean": grid(history, ["sum", "mean"], filtered=False),
         "default set": default_features(history),
-        "grid": grid(history, ["sum", "mean", "min", "max", "std"], filtered=True),
+        "grid": grid(history),
     }
     matrices = {name: feature_matrix(history, features, loans) for name, features in sets.items()}
-    results = {name: [] for name in [*sets, "found"]}
+    results = {name: [] for name in [*sets, *rewards]}
     folds = RepeatedStratifiedKFold(n_splits=3, n_repeats=repeats, random_state=7).split(own, loans.bad)
     for known, hidden in folds:
-        found = search_features(hiding(history, loans.applications["application_id"][hidden]), CONFIG).features
-        for name, columns in (matrices | {"found": feature_matrix(history, found, loans)}).items():
-            auc = hidden_auc(np.hstack([own, columns]), loans.bad, known, hidden)
-            results[name].append((columns.shape[1], auc, hidden_mean_iv(columns, loans.bad, known, hidden)))
+        given = hiding(history, loans.applications["application_id"][hidden])
+        for reward in rewards:
+            found = search_features(given, CONFIG, reward=reward).config.features or sets["default set"]
+            matrices[reward] = feature_matrix(history, found, loans)
+        for name, columns in matrices.items():
+            results[name].append((columns.shape[1], hidden_auc(np.hstack([own, columns]), loans.bad, known, hidden)))
     print(f"{folder.name}: {len(loans):,} loans, {loans.bad.sum():,} bad, {3 * repeats} folds")
-    print(f"{'':<20}{'features':>9}{'AUC':>8}{'mean IV':>9}")
+    print(f"{'':<20}{'features':>9}{'AUC':>8}")
     for name, rows in results.items():
-        print("{:<20}{:9.0f}{:8.3f}{:9.3f}".format(name, *np.mean(rows, axis=0)))
-    gaps = np.array(results["found"])[:, 1] - np.array(results["grid"])[:, 1]
-    print(f"found less grid: {gaps.mean():+.4f} (standard deviation over folds {gaps.std(ddof=1):.4f})", flush=True)
+        print("{:<20}{:9.0f}{:8.4f}".format(name, *np.mean(rows, axis=0)))
+    aucs = {name: np.array([auc for _, auc in rows]) for name, rows in results.items()}
+    for reward, rival in itertools.product(rewards, ["default set", "grid"]):
+        gaps = aucs[reward] - aucs[rival]
+        print(f"{reward} less {rival}: {gaps.mean():+.4f} (folds {gaps.min():+.4f} to {gaps.max():+.4f})", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("histories", type=Path, nargs="+")
     parser.add_argument("--repeats", type=int, default=1, help="of the three folds")
+    parser.add_argument("--rewards", nargs="+", default=["gain", "iv"])
     options = parser.parse_args()
     for folder in options.histories:
-        measure(folder, options.repeats)
+        measure(folder, options.repeats, options.rewards)
 
 
 if __name__ == "__main__":

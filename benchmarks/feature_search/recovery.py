@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from lendstream.config import Config
-from lendstream.features.search import search_features
+from lendstream.features.defaults import default_features
+from lendstream.features.search import present_inputs, search_features
 from lendstream.features.search.agent import Agent
-from lendstream.features.search.cross_validation import feature_matrix
+from lendstream.features.search.cross_validation import feature_matrix, held_out_risks
 from lendstream.features.search.evaluator import Evaluator
 from lendstream.features.search.loan_split import Loans, split_loans, thinned
+from lendstream.features.search.rewards import gain_reward
 from lendstream.features.search.screening import screen, survey_sources
 from lendstream.features.search.search_run import RandomSearch, SearchRun, advance, unit_ranks
 from lendstream.features.search.selection import confirm, finalists
@@ -24,11 +26,11 @@ def show_recovery(history, config):
     print(*found.notes, sep="\n")
     drivers, own = (
         np.array([unit_ranks(column) for column in feature_matrix(history, features, loans).T])
-        for features in (DRIVERS, found.features)
+        for features in (DRIVERS, found.config.features)
     )
     print(f"{'driver':<22}{'closest found feature':<56}rank correlation")
     for driver, likeness in zip(DRIVERS, np.abs(drivers @ own.T), strict=True):
-        print(f"{driver:<22}{list(found.features)[likeness.argmax()]:<56}{likeness.max():.2f}", flush=True)
+        print(f"{driver:<22}{list(found.config.features)[likeness.argmax()]:<56}{likeness.max():.2f}", flush=True)
 
 
 def is_false_alarm(history, config, survey, seed):
@@ -37,7 +39,9 @@ def is_false_alarm(history, config, survey, seed):
     loans = Loans(split.loans.applications, np.random.default_rng(seed).permutation(split.loans.bad))
     split = dataclasses.replace(split, loans=loans)
     searched = Evaluator(history, thinned(loans.only(split.searched), seed), survey.fields)
-    space, trials = screen(searched, survey, seed), [SearchRun(searched, 20), SearchRun(searched, 20)]
+    present = present_inputs(history, config, default_features(history), searched.loans)
+    reward = gain_reward(searched.loans.bad, held_out_risks(present, searched.loans.bad, seed))
+    space, trials = screen(searched, survey, seed), [SearchRun(searched, reward, 20) for _ in range(2)]
     for kind, trial in zip([Agent, RandomSearch], trials, strict=True):
         advance(kind(space, trial, seed), trial, 1000)
     return bool(confirm(finalists(trials, searched), Evaluator(history, loans, survey.fields), split))

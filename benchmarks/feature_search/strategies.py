@@ -11,11 +11,13 @@ import numpy as np
 import torch
 
 from benchmarks.feature_search.genetic import GeneticSearch
+from benchmarks.feature_search.slot_agents import SlotAgents
 from lendstream.config import Config
 from lendstream.features.search.agent import Agent
 from lendstream.features.search.evaluator import Evaluator
 from lendstream.features.search.information import Binning
 from lendstream.features.search.loan_split import split_loans, thinned
+from lendstream.features.search.rewards import information_reward
 from lendstream.features.search.screening import screen, survey_sources
 from lendstream.features.search.search_run import RandomSearch, SearchRun, advance
 from lendstream.history.reader import History
@@ -28,7 +30,13 @@ class UntrainedAgent(Agent):
         pass
 
 
-STRATEGIES = {"random": RandomSearch, "genetic": GeneticSearch, "agent, untrained": UntrainedAgent, "agent": Agent}
+STRATEGIES = {
+    "random": RandomSearch,
+    "genetic": GeneticSearch,
+    "agent, untrained": UntrainedAgent,
+    "agent": Agent,
+    "agent per slot": SlotAgents,
+}
 
 
 def unseen_iv(trial, evaluator, split):
@@ -47,7 +55,7 @@ def compare(folder, seeds, evaluations):
         split = split_loans(history, config.labels, seed)
         searched = Evaluator(history, thinned(split.loans.only(split.searched), seed), survey.fields)
         space, everyone = screen(searched, survey, seed), Evaluator(history, split.loans, survey.fields)
-        trials = {name: SearchRun(searched, TOP) for name in STRATEGIES}
+        trials = {name: SearchRun(searched, information_reward(searched.loans.bad), TOP) for name in STRATEGIES}
         for name, trial in trials.items():
             advance(STRATEGIES[name](space, trial, seed), trial, evaluations)
             needed = trial.evaluations_to_reach(trials["random"].curve[-1][1]) or np.inf

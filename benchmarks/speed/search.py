@@ -22,6 +22,7 @@ from lendstream.features.search.agent import Agent
 from lendstream.features.search.evaluator import Evaluator
 from lendstream.features.search.information import Binning
 from lendstream.features.search.loan_split import split_loans, thinned
+from lendstream.features.search.rewards import information_reward
 from lendstream.features.search.screening import screen, survey_sources
 from lendstream.features.search.search_run import SearchRun, advance
 from lendstream.history.reader import History
@@ -97,7 +98,11 @@ def measure(history):
     config, started = Config(), time.perf_counter()
     split, survey = split_loans(history, config.labels, 0), survey_sources(history, config)
     evaluator = Evaluator(history, thinned(split.loans.only(split.searched), 0), survey.fields)
-    space, loans, trial = screen(evaluator, survey, 0), evaluator.loans, SearchRun(evaluator, 20)
+    space, loans, trial = (
+        screen(evaluator, survey, 0),
+        evaluator.loans,
+        SearchRun(evaluator, information_reward(evaluator.loans.bad), 20),
+    )
     agent = Agent(space, trial, 0)
     print(
         f"{len(split.loans):,} loans, {len(loans):,} searched; {time.perf_counter() - started:.1f} s to load and screen"

@@ -1,17 +1,16 @@
 """Trains both models on a history, and writes them as one bundle."""
 
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from lendstream._util.atomic_write import atomic_write
 from lendstream._util.progress import progress
 from lendstream.config import Config
-from lendstream.config.features import FeatureSet, Ratio
 from lendstream.errors import UserError
 from lendstream.events.values import fold
 from lendstream.features.defaults import prepare_features
-from lendstream.features.naming import unused
 from lendstream.features.offline.field_checks import check_fields
 from lendstream.features.search import SearchResult, search_features
 from lendstream.history.reader import History
@@ -27,13 +26,7 @@ from lendstream.models.reference import Distribution, Reference
 from lendstream.reports import Section, bullets, write_report
 from lendstream.times import format_time
 
-_SEARCH_HEADING = Section(
-    "Feature search",
-    [
-        "The sections below are the search's own. It was given no application from the latest quarter of the labels "
-        "on, so the credit model's test out of time does not flatter what it found."
-    ],
-)
+_NO_FEATURES = "The config's [features] table is empty, so no feature is used. Remove it to get the default set."
 
 
 def train_bundle(
@@ -47,11 +40,9 @@ def train_bundle(
         raise UserError(f"{out} already exists and is not a bundle, so it is never replaced. Name a new folder.")
     with atomic_write(out, overwrite=overwrite, may_hold=(CREDIT, DROPOFF)) as draft:
         draft.mkdir()
+        chosen = search_before_test(history, config, seed=seed) if search else SearchResult({}, config, [], [])
         with progress("Choosing features"):
-            history, features = prepare_features(history, config)
-        chosen = with_searched(features, history, config, seed) if search else SearchResult(features, [], [])
-        if search:
-            history, features = prepare_features(history, config, chosen.features)
+            history, features = prepare_features(history, chosen.config)
         with progress("Computing features"):
             check_fields(history, features)
             dataset = read_training_set(history, config, features)
@@ -63,6 +54,7 @@ def train_bundle(
         known = set(map(fold, dataset.fields))
         profile = credit.profile.adjusted({name: each for name, each in config.fields.items() if fold(name) in known})
         notes = [*history.notes, *chosen.notes, *_unmatched_fields(config, known), *credit.notes, *dropoff.notes]
+        notes += [_NO_FEATURES] if config.features == {} and not features else []
         contents = Contents(
             features=features,
             labels=config.labels,
@@ -113,24 +105,7 @@ def _reference(columns: pl.DataFrame, scores: dict[str, pl.Series]) -> Reference
     return Reference(scores=distributions, fields=inputs["field"], features=inputs["feature"])
 
 
-def with_searched(features: FeatureSet, history: History, config: Config, seed: int) -> SearchResult:
-    """Adds what the feature search finds. The search is not shown the applications that the report tests on."""
-    before_ms = tested_from_ms(read_training_set(history, config, {}))
-    found = search_features(history, config, seed=seed, applications_before_ms=before_ms)
-    return SearchResult(merged(features, found.features), found.notes, [_SEARCH_HEADING, *found.sections])
-
-
-def merged(features: FeatureSet, found: FeatureSet) -> FeatureSet:
-    """Both sets of features as one. A definition is kept once, and a name never changes its meaning.
-
-    `found` must have each ratio after its parts.
-    """
-    result = dict(features)
-    names: dict[str, str] = {}
-    for name, feature in found.items():
-        if isinstance(feature, Ratio):
-            numerator, denominator = feature.ratio
-            feature = Ratio(ratio=(names[numerator], names[denominator]))
-        names[name] = next((known for known in result if result[known] == feature), None) or unused(name, result)
-        result[names[name]] = feature
-    return result
+def search_before_test(history: History, config: Config, **options: Any) -> SearchResult:
+    """Searches for features, but not on the applications that a model's report will test on."""
+    dataset = read_training_set(prepare_features(history, config, {}).history, config, {})
+    return search_features(history, config, tested_from_ms=tested_from_ms(dataset), **options)

@@ -3,23 +3,26 @@ from threading import Event
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
 from lendstream.cli import main
 from lendstream.config import Config, load_config
-from lendstream.config.features import velocities
+from lendstream.config.features import Ratio, velocities
 from lendstream.errors import UserError
+from lendstream.features.defaults import default_features
 from lendstream.features.search import search_features
 from lendstream.features.search.agent import Agent
 from lendstream.features.search.config_file import config_text, named_features
-from lendstream.features.search.cross_validation import feature_matrix
+from lendstream.features.search.cross_validation import feature_matrix, held_out_risks
 from lendstream.features.search.evaluator import Evaluator
 from lendstream.features.search.information import Binning
 from lendstream.features.search.loan_split import Loans, split_loans
+from lendstream.features.search.rewards import gain_reward, information_reward
 from lendstream.features.search.screening import screen, survey_sources
 from lendstream.features.search.search_run import BATCH, unit_ranks
-from lendstream.features.search.space import Candidate, Part, Source, SourceOptions, Space
+from lendstream.features.search.space import Candidate, Move, Part, Source, SourceOptions, Space
 from lendstream.history.labels import standing_applications
-from lendstream.times import DAY_MS
+from lendstream.times import DAY_MS, describe_seconds, to_ms
 from tests.features.bank import bank_history
 from tests.features.cases import START_MS, as_history, parse
 
@@ -39,26 +42,67 @@ def test_the_command_finds_the_driver_and_writes_a_config_and_a_report(bank, tmp
     out = tmp_path / "found.toml"
     main(f"search {bank.path} --top 5 --evaluations 400 --config {tmp_path}/in.toml --out {out}".split())
     config, loans = load_config(out), split_loans(bank, CONFIG.labels, 0).loans
-    assert 0 < len(config.features) <= 5
+    defaults = default_features(bank, config.credit.excludes)
+    found = {name: each for name, each in config.features.items() if name not in defaults}
+    assert config.features == defaults | found
+    assert 0 < len(found) <= 5
+    assert {to_ms(each.searched_until) for each in found.values()} == {loans.applications["time"][374] + 1}
     assert config.credit.exclude == ["shop"]
     assert config.policy == load_config(tmp_path / "in.toml").policy
     assert {"shop", "gender"}.isdisjoint(name for each in velocities(config.features).values() for name in each.fields)
     assert "collection" not in out.read_text()
 
     driver = parse({"f": {"aggregate": "sum", "field": "amount", "where": {"action": "cash\nout"}, "window": "30d"}})
-    ranks = np.array([unit_ranks(column) for column in feature_matrix(bank, driver | config.features, loans).T])
+    columns = feature_matrix(bank, driver | config.features, loans, [*driver, *found, *defaults])
+    ranks = np.array([unit_ranks(column) for column in columns.T])
     assert abs(ranks[1:] @ ranks[0]).max() > 0.9
+    ranks = ranks[: 1 + len(found)]
     assert abs(np.triu(ranks[1:] @ ranks[1:].T, 1)).max() < 0.95
     report = out.with_suffix(".html").read_text()
-    assert all(words in report for words in ["Learning curves", "Default rate by bin", next(iter(config.features))])
+    assert all(words in report for words in ["Learning curves", "Default rate by bin", "95% interval", *found])
 
 
 def test_shuffled_labels_give_nothing(tmp_path):
     found = search_features(bank_history(tmp_path / "bank", shuffled=True), CONFIG, evaluations=400)
     assert found.features == {}
     assert "found nothing" in found.notes[-1]
-    (tmp_path / "found.toml").write_text(config_text(found.features, found.notes, {}))
-    assert load_config(tmp_path / "found.toml").features == {}
+    found.save(tmp_path / "found.toml")
+    assert load_config(tmp_path / "found.toml").features is None
+
+
+def test_a_search_that_finds_nothing_keeps_the_configs_features(bank, tmp_path):
+    features = parse({"mine": {"aggregate": "count", "where": {"amount": {"above": 9}}, "window": "1d"}})
+    config = Config(features=features, credit={"exclude_clickstream": True})
+    search_features(bank, config, evaluations=64).save(tmp_path / "found.toml")
+    assert load_config(tmp_path / "found.toml") == config
+
+
+def test_naming_keeps_a_definition_once_and_never_reuses_a_name():
+    day, week = (Part(Source("activity", "applicant_id"), (), None, "count", window) for window in ("1d", "7d"))
+    present = {"mine": day.definition(), "activity_count_7d": day._replace(window="30d").definition()}
+    features, _ = named_features([Candidate(day, Move("window", "7d"))], present)
+    assert features == present | {
+        "activity_count_7d_2": week.definition(),
+        "mine_over_activity_count_7d_2": Ratio(ratio=("mine", "activity_count_7d_2")),
+    }
+
+
+def test_the_gain_reward_pays_only_for_what_the_model_lacks():
+    chance = np.random.default_rng(0)
+    known, lacking = chance.normal(size=(2, 5000))
+    bad = chance.random(5000) < expit(2 * known + lacking / 2 - 2)
+    by_gain, by_iv = gain_reward(bad, held_out_risks(known[:, None], bad, 0)), information_reward(bad)
+    assert by_iv(known) > 5 * by_iv(lacking)
+    assert by_gain(lacking) > 5 * by_gain(known)
+
+
+def test_time_bins_have_units():
+    assert [describe_seconds(seconds) for seconds in (45, 5400, 129_600, 864_000)] == [
+        "45 seconds",
+        "90 minutes",
+        "36 hours",
+        "10 days",
+    ]
 
 
 def test_a_seed_gives_the_same_features(bank):
@@ -91,8 +135,8 @@ def test_what_the_search_scores_is_what_its_config_file_computes(bank, tmp_path)
     space = screen(evaluator, survey, 0)
     drawn = [space.draw(chance) for _ in range(100)]
     reached = [chance.choice(list(filter(None, space.neighbours(candidate)))) for candidate in drawn]
-    features, names = named_features(drawn + reached)
-    (tmp_path / "all.toml").write_text(config_text(features, [], {}))
+    features, names = named_features(drawn + reached, {})
+    (tmp_path / "all.toml").write_text(config_text(Config(features=features), []))
     columns = feature_matrix(bank, load_config(tmp_path / "all.toml").features, loans).T
     for candidate, column in zip(names, columns, strict=True):
         values = evaluator.values(candidate)

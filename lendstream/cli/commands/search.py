@@ -13,10 +13,11 @@ def run(
     budget: str = "10m",
     evaluations: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 2000,
     target: Literal["mob6", "mob3", "mob1", "draw_90", "draw_30", "credit"] | None = None,
+    reward: Literal["gain", "iv"] = "gain",
     seed: Annotated[int, Parameter(validator=validators.Number(gte=0, lt=2**32))] = 0,
     overwrite: bool = False,
 ) -> None:
-    """Find velocity features that predict default, and write them as a config file.
+    """Find velocity features that add to the present ones, and write them all as a config file.
 
     Ctrl-C ends the search early and keeps the best result so far. A second Ctrl-C gives up.
 
@@ -27,9 +28,10 @@ def run(
     out
         The config file to write.
     top
-        The most features to write, ratios' parts included.
+        The most features to add, ratios' parts included.
     config
-        A config file. Its labels and exclusions apply, and all but its features are copied to the output.
+        A config file. Its labels and exclusions apply, and it is copied to the output. The present features are
+        its own, or else the default set.
     report
         The HTML report to write. By default it is beside the output, ending in .html.
     budget
@@ -38,6 +40,8 @@ def run(
         How many distinct candidates the agent evaluates. Random search, its baseline, gets as many.
     target
         The label to predict. By default, the first of the choices that has enough mature labels.
+    reward
+        What a candidate earns: what it adds to the present model, or its own information value.
     seed
         The same seed gives the same features, unless the search is stopped early.
     overwrite
@@ -62,26 +66,31 @@ def run(
     if report.resolve() == out.resolve():
         raise UserError(f"the config file and the report would both be {out}. Name another with --out or --report.")
     settings, stop = load_config(config), threading.Event()
-    other_sections = settings.model_dump(mode="json", exclude_unset=True)
 
     def finish_early(*_: object) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         stop.set()
 
     with atomic_write(out, overwrite=overwrite) as draft, atomic_write(report, overwrite=overwrite) as report_draft:
-        from lendstream.features.search import search_features
-        from lendstream.features.search.config_file import config_text
         from lendstream.history.reader import History
-        from lendstream.reports import write_report
+        from lendstream.models.training import search_before_test
 
         events = History.open(*history)
         previous_handler = signal.signal(signal.SIGINT, finish_early)
         try:
-            found = search_features(
-                events, settings, top, seed, budget_seconds, evaluations=evaluations, target=target, stop=stop
+            found = search_before_test(
+                events,
+                settings,
+                top=top,
+                seed=seed,
+                budget=budget_seconds,
+                reward=reward,
+                evaluations=evaluations,
+                target=target,
+                stop=stop,
             )
         finally:
             signal.signal(signal.SIGINT, previous_handler)
-        draft.write_text(config_text(found.features, found.notes, other_sections), encoding="utf-8")
-        write_report(report_draft, "Feature search", found.sections, ", ".join(path.name for path in history))
+        found.save(draft)
+        found.report.save(report_draft)
     notice("\n".join([*found.notes, f"Wrote {out} and its report, {report}"]))

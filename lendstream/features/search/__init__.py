@@ -1,28 +1,36 @@
-"""Finds velocity features that predict default, ready for `train` and the worker."""
+"""Finds velocity features that add to the present ones, ready for `train` and the worker."""
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from threading import Event
 
+import numpy as np
+
+from lendstream._util.atomic_write import atomic_write
 from lendstream._util.progress import progress
 from lendstream._util.threads import one_thread
 from lendstream.config import Config
 from lendstream.config.features import FeatureSet
-from lendstream.features.defaults import default_features, prepare_features
+from lendstream.features.defaults import prepare_features
+from lendstream.features.kernels import Floats
 from lendstream.features.search import findings
 from lendstream.features.search.agent import Agent
-from lendstream.features.search.config_file import named_features
-from lendstream.features.search.cross_validation import CrossValidator, feature_matrix, measure
+from lendstream.features.search.config_file import config_text, named_features
+from lendstream.features.search.cross_validation import CrossValidator, feature_matrix, held_out_risks, tested_risks
 from lendstream.features.search.evaluator import Evaluator
-from lendstream.features.search.loan_split import split_loans, thinned
+from lendstream.features.search.loan_split import Loans, split_loans, thinned
+from lendstream.features.search.rewards import RewardName, gain_reward, information_reward
 from lendstream.features.search.screening import screen, survey_sources, without_placeholders
 from lendstream.features.search.search_run import BATCH, RandomSearch, SearchRun, Strategy, advance
 from lendstream.features.search.selection import choose, confirm, finalists
 from lendstream.features.search.space import Space
+from lendstream.features.withholding import cause_for_feature
 from lendstream.history.reader import History
-from lendstream.reports import Section
-from lendstream.times import NEVER
+from lendstream.reports import Report, Section, render_report
+from lendstream.stats import UNKNOWN, Estimate
+from lendstream.times import NEVER, to_datetime
 
 EVALUATIONS = 2000
 # The rest of a time budget is for choosing and measuring the final set.
@@ -31,11 +39,29 @@ _EXPLORING_SHARE = 0.6
 
 @dataclass(frozen=True)
 class SearchResult:
-    # Best first, each ratio after its parts. Empty if nothing was found.
+    """What a feature search found."""
+
     features: FeatureSet
-    # What was found and how well it does, in sentences.
+    """Just the new features: best first, and each ratio after its parts. Empty if nothing was found."""
+    config: Config
+    """The config to train with. Its features are the present ones, followed by the new ones."""
     notes: list[str]
-    sections: list[Section]
+    """What was found and how well it does, in sentences."""
+    sections: list[Section] = field(repr=False)
+    gain: Estimate = UNKNOWN
+    """The AUC that the new features add on the test applications, with its 95% interval."""
+
+    @property
+    def report(self) -> Report:
+        return Report(render_report("Feature search", self.sections))
+
+    def _repr_html_(self) -> str:
+        return self.report._repr_html_()
+
+    def save(self, path: Path | str, *, overwrite: bool = False) -> None:
+        """Writes `config` as a config file."""
+        with atomic_write(Path(path), overwrite=overwrite) as draft:
+            draft.write_text(config_text(self.config, self.notes), encoding="utf-8")
 
 
 def search_features(
@@ -47,13 +73,14 @@ def search_features(
     *,
     evaluations: int = EVALUATIONS,
     target: str | None = None,
-    applications_before_ms: int = NEVER,
+    reward: RewardName = "gain",
+    tested_from_ms: int = NEVER,
     stop: Event | None = None,
 ) -> SearchResult:
-    """At most `top` features. The same seed gives the same result, unless the search is cut short.
+    """At most `top` features to add to the present ones, which are the config's or else the default set.
 
-    When `budget` seconds run out or `stop` is set, the best of what has been evaluated is chosen.
-    `applications_before_ms` keeps later loans from the search, so that they can test a model built on its result.
+    The same seed gives the same result, unless the search is cut short: when `budget` seconds run out or `stop` is
+    set, the best of what has been evaluated is chosen. See `split_loans` for `tested_from_ms`.
     """
     started = time.monotonic()
 
@@ -61,29 +88,41 @@ def search_features(
         return bool(stop and stop.is_set()) or (budget is not None and time.monotonic() - started > budget * share)
 
     with progress("Screening columns"):
-        history = prepare_features(history, config, {}).history
+        history, present = prepare_features(history, config)
         survey = survey_sources(history, config)
         history = without_placeholders(history, survey)
-        split = split_loans(history, config.labels, seed, target, applications_before_ms)
+        split = split_loans(history, config.labels, seed, target, tested_from_ms)
         searched = Evaluator(history, thinned(split.loans.only(split.searched), seed), survey.fields)
         space = screen(searched, survey, seed)
+        inputs, bad = present_inputs(history, config, present, split.loans), searched.loans.bad
+        if reward == "gain":
+            worth = gain_reward(bad, held_out_risks(inputs[split.loans.rows_of(searched.loans)], bad, seed))
+        else:
+            worth = information_reward(bad)
     # The baseline's finds are as good as any, so they join the pool.
-    runs = {"agent": SearchRun(searched, top), "random search": SearchRun(searched, top)}
+    runs = {name: SearchRun(searched, worth, top) for name in ("agent", "random search")}
     cut_short = bool(space.sources) and _explore(space, runs, seed, evaluations, lambda: is_late(_EXPLORING_SHARE))
 
     with progress("Choosing the final set"):
         evaluator = Evaluator(history, split.loans, survey.fields)
-        validator = CrossValidator(split, split.loans.fields(config.credit.excludes), seed)
         pool = confirm(finalists(list(runs.values()), searched), evaluator, split)
-        choices = choose(pool, evaluator, validator, top, is_late)
-        features, names = named_features([choice.confirmed.candidate for choice in choices])
-        defaults = default_features(history, config.credit.excludes)
-        sets = {findings.FIELDS: {}, findings.DEFAULTS: defaults, findings.FOUND: features}
-        measured = {
-            name: measure(feature_matrix(history, each, split.loans), split, validator) for name, each in sets.items()
-        }
-    found = findings.Findings(split, survey, space, runs, cut_short, choices, features, names, measured)
-    return SearchResult(features, findings.notes(found), findings.sections(found))
+        choices = choose(pool, evaluator, CrossValidator(split, inputs, seed), top, is_late)
+        candidates = [choice.confirmed.candidate for choice in choices]
+        features, names = named_features(candidates, present, to_datetime(split.seen_until_ms))
+        new = {name: feature for name, feature in features.items() if name not in present}
+        models = {findings.FIELDS: split.loans.fields(config.credit.excludes), findings.PRESENT: inputs}
+        if new:
+            models[findings.FOUND] = np.hstack([inputs, feature_matrix(history, features, split.loans, new)])
+        risks = {name: tested_risks(each, split, seed) for name, each in models.items() if split.tested.any()}
+    found = findings.Findings(split, survey, space, reward, runs, cut_short, choices, features, len(new), names, risks)
+    extended = config.model_copy(update={"features": features}) if new else config
+    return SearchResult(new, extended, findings.notes(found), findings.sections(found), found.gain)
+
+
+def present_inputs(history: History, config: Config, features: FeatureSet, loans: Loans) -> Floats:
+    """The fields and features that a model may already read."""
+    allowed = [name for name in features if cause_for_feature(name, features, config.credit) is None]
+    return np.hstack([loans.fields(config.credit.excludes), feature_matrix(history, features, loans, allowed)])
 
 
 def _explore(

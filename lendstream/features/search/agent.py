@@ -1,5 +1,6 @@
-"""The reinforcement learner: a policy that changes one slot a step, trained by REINFORCE on the gain in IV."""
+"""The reinforcement learner: a policy that changes one slot a step, trained by REINFORCE on the rise in reward."""
 
+from collections.abc import Sequence
 from random import Random
 
 import numpy as np
@@ -16,19 +17,27 @@ _LEADER_STARTS = 0.9
 _RANDOM_BATCHES = 3
 # Chains start from the leader at this power of a random share of the ranking: mostly near the top.
 _RANK_BIAS = 5
+FORBIDDEN = -1e9
 
 
 class Policy(torch.nn.Module):
     """Scores every move, given the moves that would set a candidate's present slots."""
 
-    def __init__(self, moves: int) -> None:
+    def __init__(self, moves: Sequence[Move]) -> None:
         super().__init__()
-        self.slots = torch.nn.EmbeddingBag(moves, _HIDDEN, mode="mean")
-        self.scores = torch.nn.Linear(_HIDDEN, moves)
+        self.slots = torch.nn.EmbeddingBag(len(moves), _HIDDEN, mode="mean")
+        self.scores = torch.nn.Linear(_HIDDEN, len(moves))
         torch.nn.init.zeros_(self.scores.weight)
         torch.nn.init.zeros_(self.scores.bias)
+        slots = np.array([move.slot for move in moves])
+        self._same_slot = torch.from_numpy(slots[:, None] == slots).float()
 
-    def forward(self, slots: torch.Tensor) -> torch.Tensor:
+    def forward(self, slots: torch.Tensor, allowed: torch.Tensor) -> torch.Tensor:
+        # Untrained, each slot is as likely to change as any other, however many values it has.
+        evenly = -(allowed.float() @ self._same_slot).clamp(min=1).log()
+        return (self.preferences(slots) + evenly).masked_fill(~allowed, FORBIDDEN)
+
+    def preferences(self, slots: torch.Tensor) -> torch.Tensor:
         scores: torch.Tensor = self.scores(torch.tanh(self.slots(slots)))
         return scores
 
@@ -36,15 +45,15 @@ class Policy(torch.nn.Module):
 class Agent:
     """Runs a batch of short chains of moves side by side, and updates the policy from them when they end."""
 
+    policy_kind = Policy
+
     def __init__(self, space: Space, run: SearchRun, seed: int) -> None:
         self._space, self._run, self._chance = space, run, Random(seed)
         self._numbers = {move: number for number, move in enumerate(space.moves)}
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
-            self._policy = Policy(len(space.moves))
+            self._policy = self.policy_kind(space.moves)
         self._optimiser = torch.optim.Adam(self._policy.parameters(), _LEARNING_RATE)
-        slots = np.array([slot for slot, _ in space.moves])
-        self._same_slot = torch.from_numpy(slots[:, None] == slots).float()
         self._chains: list[Candidate] = []
         self._rewards: list[list[float]] = []
         self._log_chances: list[torch.Tensor] = []
@@ -72,9 +81,7 @@ class Agent:
         options = [self._options(candidate) for candidate in self._chains]
         allowed = torch.tensor([[option is not None for option in row] for row in options])
         slots = torch.tensor([[self._numbers[move] for move in _slots(candidate)] for candidate in self._chains])
-        # Untrained, each slot is as likely to change as any other, however many values it has.
-        evenly = -(allowed.float() @ self._same_slot).clamp(min=1).log()
-        policy = torch.distributions.Categorical(logits=(self._policy(slots) + evenly).masked_fill(~allowed, -1e9))
+        policy = torch.distributions.Categorical(logits=self._policy(slots, allowed))
         picks = [self._chance.choices(range(len(row)), row)[0] for row in policy.probs.tolist()]
         self._log_chances.append(policy.log_prob(torch.tensor(picks)))
         self._entropies.append(policy.entropy())

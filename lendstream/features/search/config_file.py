@@ -1,42 +1,51 @@
-"""Turns the chosen candidates into a config file."""
+"""Names the chosen candidates, adds them to the present features, and writes the whole as a config file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 import tomli_w
 
-from lendstream.config.features import MAX_NAME_LENGTH, FeatureSet, Ratio
+from lendstream.config import Config
+from lendstream.config.features import MAX_NAME_LENGTH, Feature, FeatureSet, Ratio
 from lendstream.features.naming import describe, name_for, ratio_name, unused
 from lendstream.features.search.selection import members
 from lendstream.features.search.space import Candidate
 
 
-def named_features(candidates: Sequence[Candidate]) -> tuple[FeatureSet, dict[Candidate, str]]:
-    """The candidates as a feature set, each ratio after its parts, and the name that each got."""
-    features: FeatureSet = {}
-    names: dict[Candidate, str] = {}
+def named_features(
+    candidates: Sequence[Candidate], present: FeatureSet, searched_until: datetime | None = None
+) -> tuple[FeatureSet, dict[Candidate, str]]:
+    """The present features followed by the candidates, each ratio after its parts; and each candidate's name.
+
+    A definition is kept once, and a present name never changes its meaning.
+    """
+    features, names = dict(present), dict[Candidate, str]()
     for member in dict.fromkeys(member for candidate in candidates for member in members(candidate)):
+        definition: Feature
         if member.versus is None:
             definition = member.part.definition()
-            names[member] = unused(name_for(definition), features)
-            features[names[member]] = definition
+            name = name_for(definition)
         else:
             top, bottom = (names[Candidate(part)] for part in member.parts)
-            names[member] = unused(ratio_name(top, bottom)[: MAX_NAME_LENGTH - 5], features)
-            features[names[member]] = Ratio(ratio=(top, bottom))
+            definition, name = Ratio(ratio=(top, bottom)), ratio_name(top, bottom)[: MAX_NAME_LENGTH - 5]
+        same = (known for known in present if present[known].model_copy(update={"searched_until": None}) == definition)
+        names[member] = next(same, None) or unused(name, features)
+        features.setdefault(names[member], definition.model_copy(update={"searched_until": searched_until}))
     return features, names
 
 
-def config_text(features: FeatureSet, notes: Sequence[str], settings: Mapping[str, Any]) -> str:
-    """The features, each under a sentence that says what it is, followed by the other sections of `settings`."""
-    blocks = ["".join(map(_comment, notes)), *([] if features else ["[features]\n"])]
+def config_text(config: Config, notes: Sequence[str]) -> str:
+    """The features, each under a sentence that says what it is, followed by the other sections that are set."""
+    features = config.features or {}
+    blocks = ["".join(map(_comment, notes)), *(["[features]\n"] if config.features == {} else [])]
     for name, feature in features.items():
         sentence = describe(name, features)
         lines = "".join(f"{_line(*slot)}\n" for slot in feature.model_dump(exclude_defaults=True).items())
         blocks.append(
             _comment(f"{sentence[0].upper()}{sentence[1:]}.") + tomli_w.dumps({"features": {name: {}}}) + lines
         )
-    blocks.append(tomli_w.dumps({section: values for section, values in settings.items() if section != "features"}))
+    blocks.append(tomli_w.dumps(config.model_dump(mode="json", exclude_unset=True, exclude={"features"})))
     return "\n".join(filter(None, blocks))
 
 

@@ -1,6 +1,6 @@
 """The small XGBoost model that screens columns, and measures what a feature or a finished set adds."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 import numpy as np
 import xgboost
@@ -10,17 +10,15 @@ from lendstream.config.features import FeatureSet
 from lendstream.features.kernels import Floats, Ints
 from lendstream.features.offline import in_threads
 from lendstream.features.offline.feature_table import feature_table, read_feature
-from lendstream.features.search.information import Binning
 from lendstream.features.search.loan_split import Flags, Loans, Split, as_model_input, rarer_class
 from lendstream.history.reader import History
-from lendstream.stats import auc
 
 Inputs = NDArray[np.float32]
 
 _ROUNDS = 120
 _PARAMETERS = {"objective": "binary:logistic", "eta": 0.07, "max_depth": 3, "subsample": 0.8, "max_bin": 64}
 _FOLDS = 4
-_COLUMN_SHARE, _FEWEST_COLUMNS = 0.1, 5
+_COLUMN_SHARE, _FEWEST_COLUMNS, _WIDE_SHARE = 0.1, 5, 0.8
 # With few defaults, one division into folds is mostly luck, so it is repeated.
 _FEW_LOANS, _REPEATS = 500, 3
 _LARGEST = float(np.finfo(np.float32).max)
@@ -41,20 +39,17 @@ def fit(inputs: Inputs, bad: Flags, column_share: float, seed: int) -> xgboost.B
 
 
 class CrossValidator:
-    """Cross-validates models of the applications' own fields plus some features. Test loans are never fitted on."""
+    """Cross-validates models of the present inputs plus some candidates. Test loans are never fitted on."""
 
-    def __init__(self, split: Split, fields: Floats, seed: int) -> None:
-        self._split, self._fields, self._seed, self._bad = split, fields, seed, split.loans.bad
+    def __init__(self, split: Split, present: Floats, seed: int) -> None:
+        self._split, self._present, self._seed, self._bad = split, present, seed, split.loans.bad
         chance, usable = np.random.default_rng(seed), np.flatnonzero(~split.tested)
-        self._folds: list[Ints] = []
-        for _ in range(_REPEATS if rarer_class(self._bad) < _FEW_LOANS else 1):
-            rows = chance.permutation(usable)
-            rows = rows[np.argsort(self._bad[rows], kind="stable")]
-            self._folds += [rows[fold::_FOLDS] for fold in range(_FOLDS)]
+        repeats = _REPEATS if rarer_class(self._bad[usable]) < _FEW_LOANS else 1
+        self._folds = [fold for _ in range(repeats) for fold in _folds(usable, self._bad, chance)]
 
     def gains(self, columns: Floats, *, quick: bool) -> list[float]:
         """For each column, how much the log loss on unseen loans rises when its contribution is taken out."""
-        inputs = as_inputs(np.hstack([columns, self._fields]))
+        inputs = as_inputs(np.hstack([columns, self._present]))
         column_share = min(max(_COLUMN_SHARE, _FEWEST_COLUMNS / inputs.shape[1]), 1)
 
         def run(number: int) -> Floats:
@@ -68,42 +63,38 @@ class CrossValidator:
 
         return list(map(float, np.mean(in_threads(run, range(_FOLDS if quick else len(self._folds))), axis=0)))
 
-    def predict(self, columns: Floats) -> Floats:
-        """The test loans' risks or, if there are none, every loan's; each from a model that was not fitted on it."""
-        inputs, predicted = as_inputs(np.hstack([columns, self._fields])), np.zeros(len(columns))
-
-        def run(rows: Ints) -> None:
-            predicted[rows] = self._fit_without(rows, inputs, 0.8, 0).predict(_matrix(inputs[rows]))
-
-        in_threads(run, [np.flatnonzero(self._split.tested)] if self._split.tested.any() else self._folds[:_FOLDS])
-        return predicted
-
     def _fit_without(self, rows: Ints, inputs: Inputs, column_share: float, number: int) -> xgboost.Booster:
         training = ~self._split.tested
         training[rows] = False
         return fit(inputs[training], self._bad[training], column_share, self._seed + number)
 
 
-@dataclass(frozen=True)
-class Measurement:
-    features: int
-    auc: float
-    mean_information_value: float | None
+def held_out_risks(inputs: Floats, bad: Flags, seed: int) -> Floats:
+    """Each loan's risk by a model that was fitted on the others."""
+    matrix, risks = as_inputs(inputs), np.empty(len(bad))
+
+    def run(fold: Ints) -> None:
+        model = fit(np.delete(matrix, fold, axis=0), np.delete(bad, fold), _WIDE_SHARE, seed)
+        risks[fold] = model.predict(_matrix(matrix[fold]))
+
+    in_threads(run, _folds(np.arange(len(bad)), bad, np.random.default_rng(seed)))
+    return risks
 
 
-def feature_matrix(history: History, features: FeatureSet, loans: Loans) -> Floats:
-    """A row for each loan and a column for each feature. Categories are numbered."""
+def tested_risks(inputs: Floats, split: Split, seed: int) -> Floats:
+    """The test loans' risks by a model that was fitted on all the others."""
+    matrix, tested = as_inputs(inputs), split.tested
+    return fit(matrix[~tested], split.loans.bad[~tested], _WIDE_SHARE, seed).predict(_matrix(matrix[tested]))
+
+
+def _folds(rows: Ints, bad: Flags, chance: np.random.Generator) -> list[Ints]:
+    rows = chance.permutation(rows)
+    rows = rows[np.argsort(bad[rows], kind="stable")]
+    return [rows[fold::_FOLDS] for fold in range(_FOLDS)]
+
+
+def feature_matrix(history: History, features: FeatureSet, loans: Loans, names: Iterable[str] | None = None) -> Floats:
+    """A row for each loan, and a column for each feature or for each of `names`. Categories are numbered."""
     table = feature_table(history, features, applications=loans.applications)
-    columns = [as_model_input(read_feature(table[name])) for name in features]
+    columns = [as_model_input(read_feature(table[name])) for name in (features if names is None else names)]
     return np.column_stack([np.empty((len(loans), 0)), *columns])
-
-
-def measure(columns: Floats, split: Split, validator: CrossValidator) -> Measurement:
-    """Measures a feature set on the test loans or, if there are none, on the loans that the set was chosen on."""
-    bad, scored = split.loans.bad, split.tested if split.tested.any() else split.unseen
-    values = [
-        Binning.fit(column[~scored], bad[~scored]).recount(column[scored], bad[scored]).information_value()
-        for column in columns.T
-    ]
-    ranked = auc(bad[scored], validator.predict(columns)[scored])
-    return Measurement(len(values), ranked, float(np.mean(values)) if values else None)

@@ -1,23 +1,28 @@
 """What the search found, in sentences and as the sections of its HTML report."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from markupsafe import Markup
 
 from lendstream.config.features import FeatureSet
+from lendstream.features.kernels import Floats
 from lendstream.features.naming import describe
 from lendstream.features.program import PICKING_AGGREGATES
-from lendstream.features.search.cross_validation import Measurement
-from lendstream.features.search.loan_split import Split
+from lendstream.features.search.loan_split import Flags, Split, rarer_class
+from lendstream.features.search.rewards import RewardName
 from lendstream.features.search.screening import Survey
 from lendstream.features.search.search_run import SearchRun
 from lendstream.features.search.selection import Choice
 from lendstream.features.search.space import Candidate, Space
 from lendstream.reports import Section, bullets, charts, tables
+from lendstream.stats import UNKNOWN, Estimate, auc_estimate
+from lendstream.times import describe_seconds
 
-FIELDS, DEFAULTS, FOUND = "Application fields alone", "With the default features", "With the found features"
+FIELDS, PRESENT, FOUND = "Application fields alone", "With the present features", "With the found features too"
 _RATES = {"credit": "Approval rate", "draw_30": "Draw rate", "draw_90": "Draw rate"}
+_REWARDS = {"gain": "fall in log loss", "iv": "information value"}
 
 
 @dataclass(frozen=True)
@@ -25,57 +30,71 @@ class Findings:
     split: Split
     survey: Survey
     space: Space
+    reward: RewardName
     runs: Mapping[str, SearchRun]
     cut_short: bool
     choices: Sequence[Choice]
+    # The present features and the new ones.
     features: FeatureSet
+    new_count: int
     names: Mapping[Candidate, str]
-    measured: Mapping[str, Measurement]
+    # The test loans' risks by each model. There are none without test loans.
+    risks: Mapping[str, Floats]
+
+    @property
+    def tested_bad(self) -> Flags:
+        return self.split.loans.bad[self.split.tested]
+
+    @property
+    def gain(self) -> Estimate:
+        return auc_estimate(self.tested_bad, self.risks[FOUND], self.risks[PRESENT]) if FOUND in self.risks else UNKNOWN
 
 
 def notes(found: Findings) -> list[str]:
     split, evaluated = found.split, len({candidate for run in found.runs.values() for candidate in run.rewards})
+    seen = split.loans.bad[~split.tested]
     lines = [
         f"The search evaluated {evaluated:,} candidates against {split.target}, "
-        f"on {len(split.loans):,} labelled applications ({int(split.loans.bad.sum()):,} positive)."
+        f"on {len(seen):,} labelled applications ({int(seen.sum()):,} positive)."
     ]
     if split.target in _RATES:
         lines.append(f"{split.target} is not a default label: these features were not tested against default.")
     if found.cut_short:
         lines.append("It was stopped early, so this is the best result so far.")
-    if not found.space.sources:
-        return [*lines, "It found nothing: too few of these applications have earlier events that differ."]
-    if not found.features:
-        return [*lines, "It found nothing: no candidate helped beyond chance on the applications kept from the search."]
-    fields, defaults, own = (found.measured[name].auc for name in (FIELDS, DEFAULTS, FOUND))
-    if own < defaults:
-        lines.append("The default features did better than the found ones: add to them rather than replace them.")
-    return [
-        *lines,
-        f"It found {len(found.features)} features. AUC is {own:.3f} with them, {defaults:.3f} with the default "
-        f"features and {fields:.3f} with the application's fields alone.",
-        _measured_on(split),
-    ]
+    present = len(found.features) - found.new_count
+    if not found.new_count:
+        cause = "no candidate added to the present model beyond chance"
+        cause = cause if found.space.sources else "too few of these applications have earlier events that differ"
+        return [*lines, f"It found nothing: {cause}. The {present} present features stay as they are."]
+    return [*lines, f"It found {found.new_count} features to add to the {present} present ones.", _verdict(found)]
+
+
+def _verdict(found: Findings) -> str:
+    gain, bad = found.gain, found.tested_bad
+    if math.isnan(gain.value):
+        return "Verdict: not known. There are too few labels to test the found features on loans that were not seen."
+    if gain.low > 0:
+        verdict = "better"
+    else:
+        verdict = "worse, so keep just the present features" if gain.high < 0 else "no clear difference"
+    return (
+        f"Verdict: {verdict}. They change the AUC by {gain.value:+.3f} (95% interval {gain.low:+.3f} to "
+        f"{gain.high:+.3f}) on the latest {len(bad):,} applications ({int(bad.sum()):,} positive), "
+        "which were used for nothing else."
+    )
 
 
 def sections(found: Findings) -> list[Section]:
-    gains = [
-        (name, each.features, each.auc, f"{each.auc - found.measured[FIELDS].auc:+.3f}", each.mean_information_value)
-        for name, each in found.measured.items()
-    ]
-    result = Section(
-        "Feature search", [bullets(notes(found)), tables.table(["Model", "Features", "AUC", "Gain", "Mean IV"], gains)]
-    )
+    *details, verdict = notes(found)
+    blocks = [verdict, bullets(details)]
+    if rarer_class(found.tested_bad) > 1:
+        rows = [(name, *auc_estimate(found.tested_bad, risks)) for name, risks in found.risks.items()]
+        blocks.append(tables.table(["A small XGBoost model of", "Test AUC", "95% interval from", "to"], rows))
+    result = Section("Feature search", blocks)
     if not found.space.sources:
         return [result]
     chosen = [_features(found), _bins(found)] if found.choices else []
     return [result, _curves(found), *chosen, _space(found)]
-
-
-def _measured_on(split: Split) -> str:
-    if split.tested.any():
-        return f"These figures are from the latest {int(split.tested.sum()):,} applications, used for nothing else."
-    return "There were too few labels to keep a test set apart, so the found features' figures are optimistic."
 
 
 def _curves(found: Findings) -> Section:
@@ -84,17 +103,16 @@ def _curves(found: Findings) -> Section:
         for name, run in found.runs.items()
     }
     agent, baseline = found.runs.values()
-    best = baseline.curve[-1].mean_information_value
+    best, reward = baseline.curve[-1].mean_worth, _REWARDS[found.reward]
     reached = agent.evaluations_to_reach(best)
     verdict = "The agent did not reach it." if reached is None else f"The agent reached it in {reached:,}."
-    if (default_value := found.measured[DEFAULTS].mean_information_value) is not None:
-        curves["default features"] = ([0, len(agent.rewards)], [default_value] * 2)
     return Section(
         "Learning curves",
         [
-            "The mean information value (IV) of each search's best candidates, near-copies left out, on the searched "
-            f"applications. Random search ended at {best:.3f} after {len(baseline.rewards):,} evaluations. {verdict}",
-            charts.line("Best set so far", curves, "Distinct evaluations", "Mean IV"),
+            f"The mean {reward} of each search's best candidates, near-copies left out. It is measured on the "
+            "searched applications, so it compares the searches, and overstates what new applications will show. "
+            f"Random search ended at {best:.3g} after {len(baseline.rewards):,} evaluations. {verdict}",
+            charts.line("Best set so far", curves, "Distinct evaluations", f"Mean {reward}"),
         ],
     )
 
@@ -104,7 +122,6 @@ def _features(found: Findings) -> Section:
         (
             name := found.names[choice.confirmed.candidate],
             describe(name, found.features),
-            choice.confirmed.searched.information_value(),
             choice.confirmed.unseen.information_value(),
             tables.number(choice.gain, 5),
         )
@@ -113,9 +130,10 @@ def _features(found: Findings) -> Section:
     return Section(
         "Found features",
         [
-            "IV is corrected for noise. Gain is how much the model's log loss on unseen applications rises without "
-            "the feature. A ratio's parts are in the set too.",
-            tables.table(["Name", "Meaning", "IV, searched", "IV, unseen", "Gain"], rows),
+            "Both figures are from applications that the search did not explore, but that the set was chosen on. "
+            "Information value (IV) is corrected for noise. Gain is how much the log loss of a model of all the "
+            "inputs rises without the feature. A ratio's parts are in the set too.",
+            tables.table(["Name", "Meaning", "IV", "Gain"], rows),
         ],
     )
 
@@ -145,6 +163,8 @@ def _bin_labels(found: Findings, choice: Choice) -> list[str]:
             starts = [0, *(int(edge) + 1 for edge in edges)]
             return [", ".join(texts[start:stop]) for start, stop in zip(starts, [*starts[1:], None], strict=True)]
     bounds = [f"{edge:,.0f}" if abs(edge) >= 1000 else f"{edge:.4g}" for edge in edges]
+    if part.aggregate.startswith("since_") and choice.confirmed.candidate.versus is None:
+        bounds = list(map(describe_seconds, edges))
     return [*(f"up to {bound}" for bound in bounds), f"over {bounds[-1]}" if bounds else "present"]
 
 

@@ -16,16 +16,15 @@ from lendstream.history.columns import attributes_among
 from lendstream.history.labels import credit_labels, standing_applications
 from lendstream.history.reader import History
 from lendstream.history.typed_columns import columns_of, read_column
-from lendstream.times import NEVER, format_time
+from lendstream.times import NEVER
 
 Flags = NDArray[np.bool_]
 
 # Default comes first, at its longest horizon. The other stages serve a history that has no defaults.
 TARGETS = ("mob6", "mob3", "mob1", "draw_90", "draw_30", "credit")
 _FEWEST_OF_A_CLASS = 20
-# With fewer of a class than this, no loans can be spared for a final test.
-_FEWEST_TO_TEST = 500
-_TEST_SHARE, _SEARCH_SHARE = 0.2, 0.55
+# The test share is that of the model report, so that a model can be tested on loans that the search never saw.
+_TEST_SHARE, _SEARCH_SHARE = 0.25, 0.55
 # More rows of one class would slow each evaluation and hardly sharpen it.
 _MOST_OF_A_CLASS = 20_000
 _MOST_CATEGORIES = 50
@@ -45,6 +44,12 @@ class Loans:
 
     def only(self, wanted: Flags) -> Self:
         return type(self)(self.applications.filter(wanted), self.bad[wanted])
+
+    def rows_of(self, some: "Loans") -> Flags:
+        """Which of these loans are among `some`."""
+        key = pl.struct("applicant_id", "application_id")
+        wanted = some.applications.select(key).to_series().implode()
+        return self.applications.select(key.is_in(wanted)).to_series().to_numpy()
 
     def fields(self, exclude: Callable[[str], bool]) -> Floats:
         """The applications' own attributes, as a tree model's inputs. The first column is a constant."""
@@ -66,38 +71,44 @@ class Split:
     searched: Flags
     # the final set is chosen on these,
     unseen: Flags
-    # and these, the latest, only measure the result. A small lender has none.
+    # and these, the latest, only measure the result. There are none if the rest would be too few to search.
     tested: Flags
+
+    @property
+    def seen_until_ms(self) -> int:
+        """The outcomes of applications from this time on have no effect on what is found."""
+        return int(self.loans.applications["time"].filter(~self.tested)[-1]) + 1
 
 
 def split_loans(
-    history: History, settings: LabelSettings, seed: int, target: str | None = None, before_ms: int = NEVER
+    history: History, settings: LabelSettings, seed: int, target: str | None = None, tested_from_ms: int = NEVER
 ) -> Split:
-    labels = credit_labels(history, settings).table.filter(pl.col("time") < before_ms)
+    """The latest quarter of the loans is kept for the test, and so is every loan from `tested_from_ms` on."""
+    labels = credit_labels(history, settings).table
     counts = {name: (int((labels[name] == 1).sum()), int((labels[name] == 0).sum())) for name in TARGETS}
     wanted = TARGETS if target is None else (target,)
     usable = [name for name in wanted if min(counts[name]) >= _FEWEST_OF_A_CLASS]
     if not usable:
         found = ", ".join(f"{name} {counts[name][0]:,} and {counts[name][1]:,}" for name in wanted)
-        when = "" if before_ms == NEVER else f" before {format_time(before_ms)[:10]}, where the test loans begin"
         raise UserError(
             f"{history.path}: the search needs at least {_FEWEST_OF_A_CLASS} mature labels of each class for a target; "
-            f"found {found}{when}. Give it a longer history, with outcomes."
+            f"found {found}. Give it a longer history, with outcomes."
         )
     label = labels[usable[0]]
     standing = standing_applications(history, list(history.common_attributes(APPLICATIONS)))
-    applications = standing.filter(pl.col("time") < before_ms).collect().filter(label.is_not_null())
+    applications = standing.collect().filter(label.is_not_null())
     loans = Loans(applications.tail(_MOST_LOANS), label.drop_nulls().tail(_MOST_LOANS).to_numpy() == 1)
 
-    tested = np.arange(len(loans)) >= len(loans) * (1 - _TEST_SHARE)
-    if rarer_class(loans.bad[~tested]) < _FEWEST_TO_TEST or rarer_class(loans.bad[tested]) < _FEWEST_OF_A_CLASS:
+    times_ms = loans.applications["time"].to_numpy()
+    tested = times_ms >= min(tested_from_ms, times_ms[int(len(loans) * (1 - _TEST_SHARE))])
+    if rarer_class(loans.bad[~tested]) < _FEWEST_OF_A_CLASS:
         tested[:] = False
     searched = _draw_applicants(loans, ~tested, np.random.default_rng(seed))
     return Split(usable[0], loans, searched, ~searched & ~tested, tested)
 
 
 def thinned(loans: Loans, seed: int) -> Loans:
-    """The loans with each large class sampled down. Information value does not depend on the classes' shares."""
+    """The loans with each large class sampled down. That changes no candidate's rank, other than by chance."""
     lots, wanted = np.random.default_rng(seed).random(len(loans)), np.zeros(len(loans), np.bool_)
     for rows in (loans.bad, ~loans.bad):
         wanted |= rows & (lots * rows.sum() < _MOST_OF_A_CLASS)

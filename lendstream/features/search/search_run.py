@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from lendstream.features.kernels import Floats
 from lendstream.features.offline import in_threads
 from lendstream.features.search.evaluator import Evaluator
-from lendstream.features.search.information import Binning
+from lendstream.features.search.rewards import Reward
 from lendstream.features.search.space import Candidate, Space
 
 BATCH = 32
@@ -40,8 +40,8 @@ def unit_ranks(values: Floats) -> NDArray[np.float32]:
 @dataclass(frozen=True)
 class Evaluated:
     candidate: Candidate
-    information_value: float
-    # The IV, discounted for what the candidate costs to serve.
+    worth: float
+    # The worth, discounted for what the candidate costs to serve.
     score: float
     # A sample of its values, to compare with the leaders'.
     sample: Floats
@@ -50,17 +50,17 @@ class Evaluated:
 class CurvePoint(NamedTuple):
     evaluations: int
     # Of the `top` leaders.
-    mean_information_value: float
+    mean_worth: float
 
 
 class SearchRun:
     """Evaluates one strategy's candidates, and keeps the best of them as `leaders`."""
 
-    def __init__(self, evaluator: Evaluator, top: int) -> None:
-        self._evaluator, self._top = evaluator, top
-        # Each evaluated candidate's reward: its IV, discounted if it is costly or nearly copies a better one.
+    def __init__(self, evaluator: Evaluator, reward: Reward, top: int) -> None:
+        self._evaluator, self._reward, self._top = evaluator, reward, top
+        # Each evaluated candidate's reward: its worth, discounted if it is costly or nearly copies a better one.
         self.rewards: dict[Candidate, float] = {}
-        self.information_values: dict[Candidate, float] = {}
+        self.worths: dict[Candidate, float] = {}
         # Best first.
         self.leaders: list[Evaluated] = []
         # A point after each batch.
@@ -76,19 +76,19 @@ class SearchRun:
         new = [candidate for candidate in dict.fromkeys(candidates) if candidate not in self.rewards]
         threaded = len(self._evaluator.loans) >= _THREADED_LOANS
         for evaluated in in_threads(self._measure, new) if threaded else map(self._measure, new):
-            self.information_values[evaluated.candidate] = evaluated.information_value
+            self.worths[evaluated.candidate] = evaluated.worth
             discount = 1 if self._admit(evaluated) else _COPY_DISCOUNT
             self.rewards[evaluated.candidate] = max(evaluated.score, 0.0) * discount
-        best = sum(leader.information_value for leader in self.leaders[: self._top]) / self._top
+        best = sum(leader.worth for leader in self.leaders[: self._top]) / self._top
         self.curve.append(CurvePoint(len(self.rewards), best))
         return [self.rewards[candidate] for candidate in candidates]
 
-    def evaluations_to_reach(self, mean_information_value: float) -> int | None:
-        return next((count for count, value in self.curve if value >= mean_information_value), None)
+    def evaluations_to_reach(self, mean_worth: float) -> int | None:
+        return next((count for count, value in self.curve if value >= mean_worth), None)
 
     def _measure(self, candidate: Candidate) -> Evaluated:
         values = self._evaluator.values(candidate)
-        value = Binning.fit(values, self._evaluator.loans.bad).information_value()
+        value = self._reward(values)
         costs = (candidate.versus is not None) + candidate.forwards_activity
         return Evaluated(candidate, value, value * _COST_DISCOUNT**costs, values[self._sampled])
 

@@ -51,7 +51,7 @@ class Choice:
 
 def finalists(runs: Sequence[SearchRun], searched: Evaluator) -> list[Candidate]:
     """The leaders, best first, and the best plain use of each filter and field, which may be weak but different."""
-    values = {candidate: value for run in runs for candidate, value in run.information_values.items()}
+    values = {candidate: value for run in runs for candidate, value in run.worths.items()}
     wanted = {leader.candidate for run in runs for leader in run.leaders}
     ranked, families = sorted(values, key=lambda candidate: -values[candidate]), set()
     for candidate in ranked:

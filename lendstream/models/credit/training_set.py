@@ -7,23 +7,19 @@ import numpy as np
 import polars as pl
 
 from lendstream.config import Config
-from lendstream.config.credit import CreditSettings
-from lendstream.config.features import FeatureSet, Ratio, Topic
+from lendstream.config.features import FeatureSet, Topic
 from lendstream.config.fields import FieldSettings
 from lendstream.errors import UserError
 from lendstream.events import topics
 from lendstream.events.values import fold
 from lendstream.features.offline.feature_table import feature_table, read_feature
+from lendstream.features.withholding import PROTECTED, cause_for_feature, cause_for_name
 from lendstream.history.labels import TARGETS, credit_labels, standing_applications
 from lendstream.history.reader import History
 from lendstream.history.typed_columns import columns_of, read_column
 from lendstream.models.attributes import names_to_read
 from lendstream.models.credit.encoding_kernels import Floats, Indexes
 from lendstream.models.credit.input_encoder import column_name
-
-_PROTECTED = "protected, or derived from a protected attribute"
-_EXCLUDED = "named in `credit.exclude`, or derived from what is"
-_CLICKSTREAM = "clickstream, which `credit.exclude_clickstream` excludes"
 
 
 @dataclass(frozen=True)
@@ -76,15 +72,15 @@ def read_training_set(history: History, config: Config, features: FeatureSet) ->
         notes.append(f"`credit.{key}` names {name!r}, but no attribute or feature is called so. Check its spelling.")
     columns = {column_name("field", name): column for name, column in fields.items()}
     columns |= {column_name("feature", name): read_feature(values.get_column(name)) for name in features}
-    causes = {column_name("field", name): _cause_for_name(name, settings) for name in fields}
-    causes |= {column_name("feature", name): _cause_for_feature(name, features, settings) for name in features}
+    causes = {column_name("field", name): cause_for_name(name, settings) for name in fields}
+    causes |= {column_name("feature", name): cause_for_feature(name, features, settings) for name in features}
     return TrainingSet(
         outcomes,
         fields=fields,
         inputs=pl.DataFrame({name: column for name, column in columns.items() if causes[name] is None}),
         withheld={name: cause for name, cause in causes.items() if cause},
         notes=notes,
-        protected=[name for name in fields if causes[column_name("field", name)] == _PROTECTED],
+        protected=[name for name in fields if causes[column_name("field", name)] == PROTECTED],
     )
 
 
@@ -108,20 +104,6 @@ def _read_fields(
             )
         fields[name] = column.values
     return fields
-
-
-def _cause_for_name(name: str, settings: CreditSettings) -> str | None:
-    return _PROTECTED if settings.protects(name) else _EXCLUDED if settings.excludes(name) else None
-
-
-def _cause_for_feature(name: str, features: FeatureSet, settings: CreditSettings) -> str | None:
-    feature = features[name]
-    if isinstance(feature, Ratio):
-        causes = [_cause_for_feature(part, features, settings) for part in feature.ratio]
-    else:
-        causes = [_cause_for_name(field, settings) for field in [*feature.fields, feature.by]]
-        causes.append(_CLICKSTREAM if settings.exclude_clickstream and feature.on == "activity" else None)
-    return next(filter(None, [_cause_for_name(name, settings), *causes]), None)
 
 
 def _without_young_draws(outcomes: pl.DataFrame, history: History, config: Config, notes: list[str]) -> pl.DataFrame:
