@@ -63,7 +63,7 @@ def names_in(sql: str) -> list[str]:
 class Expression:
     """An expression that is checked against the names that it may read. Build it once: that is the slow part.
 
-    `types` gives each name as Float64, String or Boolean. `expected` is the one of these that the result must be.
+    `types` gives each name as Float64, String, Boolean or Datetime. `expected` is the type that the result must be.
     """
 
     def __init__(self, sql: str, types: Mapping[str, pl.DataType], expected: pl.DataType | None = None) -> None:
@@ -91,7 +91,7 @@ class Expression:
                 raise ExpressionError("it reads other rows, as AVG or OVER do. For a figure over many, use a feature.")
             found = _evaluate([column.alias("#result")], nulls).dtypes[0]
         except (PolarsError, PanicException) as error:
-            read = ", ".join(f"{name} is {_TYPE_NAMES[dtype]}" for name, dtype in self.types.items())
+            read = ", ".join(f"{name} is {_TYPE_NAMES.get(dtype, 'a time')}" for name, dtype in self.types.items())
             raise ExpressionError(
                 f"the types do not fit: {_first_line(error)}. Here {read or 'nothing is read'}."
             ) from None

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from lendstream.config import load_config
-from lendstream.config.features import ratios_in_order, velocities
+from lendstream.config.features import derived_in_rounds, velocities
 from lendstream.features.fields import OWN_FIELDS
 
 SQL = {
@@ -115,7 +115,8 @@ def by_duckdb(folder, features):
 
 def assemble(parts, features):
     table = pl.concat(parts, how="align_left")
-    for name, ratio in ratios_in_order(features):
+    for name in [name for names in derived_in_rounds(features) for name in names]:
+        ratio = features[name]
         top, bottom = map(pl.col, ratio.ratio)
         table = table.with_columns(pl.when(bottom != 0).then(top / bottom).alias(name))
     return table.select("application_id", *features)

@@ -14,10 +14,10 @@ import cyclopts
 import numpy as np
 import polars as pl
 import torch
+from lendstream.features.ratios import divide_columns
 
 from lendstream.config import Config
 from lendstream.features.program import PICKING_AGGREGATES
-from lendstream.features.ratios import divide_columns
 from lendstream.features.search.agent import Agent
 from lendstream.features.search.evaluator import Evaluator
 from lendstream.features.search.information import Binning

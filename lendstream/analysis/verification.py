@@ -11,16 +11,16 @@ import msgspec
 import polars as pl
 
 from lendstream.analysis.recorded import AuditTrail
-from lendstream.config.features import APPLICANT, FeatureSet, Velocity, velocities
+from lendstream.config.features import APPLICANT, FeatureSet, Velocity, formula_fields, velocities
 from lendstream.config.fields import missing_codes
 from lendstream.engine.time.watermark import TRUSTED_FOR_MS
 from lendstream.events import AttributeValue
 from lendstream.events.encoding import output_id
 from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES
 from lendstream.events.values import merge_codes
-from lendstream.features.offline.feature_table import feature_table
+from lendstream.features.derived import Application, DerivedFeatures
+from lendstream.features.offline.feature_table import feature_table, with_fields
 from lendstream.features.offline.field_values import entity_keys, scan_fields, sent_values
-from lendstream.features.ratios import with_ratios
 from lendstream.history.folder import topic_files
 from lendstream.history.reader import History
 from lendstream.history.spool import scan_parquet
@@ -104,10 +104,13 @@ def _differences(history: History, features: FeatureSet, scored: pl.DataFrame) -
     rebuilt = feature_table(history, dict(parts), check=False, applications=scored)
     overtaken = cache(lambda name: _overtaken(history, parts[name], scored))
     last_erasure_ms = max(history.audit.erasures["erased_until"], default=None)
-    for score, row in zip(scored.iter_rows(named=True), rebuilt.iter_rows(named=True), strict=True):
-        live = msgspec.json.decode(score["features"])
-        # Ratios are checked against the parts as scored, so that one cause is reported once.
-        expected = with_ratios(features, live) | {name: _plain(row[name]) for name in parts}
+    lives = list(map(msgspec.json.decode, scored["features"]))
+    # Ratios and expressions are checked against the parts as scored, so that one cause is reported once.
+    sources = map(Application, _attributes(history, scored, formula_fields(features)), scored["time"], lives)
+    derived = DerivedFeatures(features).on_rows(list(sources))
+    rows = zip(scored.iter_rows(named=True), rebuilt.iter_rows(named=True), lives, derived, strict=True)
+    for score, row, live, computed in rows:
+        expected = computed | {name: _plain(row[name]) for name in parts}
         for name in (name for name in features if not _same(live.get(name), expected[name])):
             difference = Difference(
                 score["application_id"],
@@ -129,6 +132,17 @@ def _differences(history: History, features: FeatureSet, scored: pl.DataFrame) -
                 ):
                     difference.cause = ERASED
             yield difference, score["unchecked"]
+
+
+def _attributes(history: History, scored: pl.DataFrame, names: list[str]) -> list[dict[str, AttributeValue]]:
+    versions = with_fields(history, scored, names)
+    attributes: list[dict[str, AttributeValue]] = [{} for _ in range(len(scored))]
+    for name in names:
+        for column in sent_values(versions, APPLICATIONS, name):
+            for sent, value in zip(attributes, column, strict=True):
+                if value is not None:
+                    sent[name] = value
+    return attributes
 
 
 def _overtaken(history: History, feature: Velocity, scored: pl.DataFrame) -> set[str]:

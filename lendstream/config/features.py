@@ -1,14 +1,24 @@
-"""The `[features.NAME]` sections: velocity features and their ratios."""
+"""The `[features.NAME]` sections: velocity features, and the ratios and expressions that are derived from them."""
 
 import graphlib
 import math
+import operator
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, TypeAdapter, model_validator
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
 
 from lendstream.config.section import Section
-from lendstream.events.values import Scalar
+from lendstream.events.values import Scalar, fold
 from lendstream.times import Duration
 
 Aggregate = Literal[
@@ -23,7 +33,8 @@ APPLICANT = "applicant_id"
 MAX_FEATURES = 2000
 MAX_FIELDS_PER_TOPIC = 200
 MAX_NAME_LENGTH = 200
-_RESERVED_NAMES = ("application_id", "applicant_id", "time")
+TIME = "time"
+_RESERVED_NAMES = ("application_id", "applicant_id", TIME)
 
 FieldName = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH)]
 
@@ -143,27 +154,94 @@ class Ratio(_Definition):
     ratio: tuple[str, str] = Field(description="The names of two other features: the numerator, then the denominator.")
 
 
+class Formula(_Definition):
+    """A feature that an expression computes from the application's fields, its time and other features."""
+
+    expression: str = Field(description="Polars SQL that gives a number. True and false count as 1 and 0.")
+    kinds: dict[str, Literal["number", "text", "flag"]] = Field(
+        default_factory=dict,
+        exclude_if=operator.not_,
+        description="How each field and feature in the expression is read. Training fills it in.",
+    )
+
+    @field_validator("expression")
+    @classmethod
+    def _check_syntax(cls, sql: str) -> str:
+        _names_in(sql)
+        return sql
+
+    @property
+    def names(self) -> list[str]:
+        """What it reads, as it spells them."""
+        return _names_in(self.expression)
+
+
+@lru_cache(maxsize=MAX_FEATURES)
+def _names_in(sql: str) -> list[str]:
+    # Polars is an extra, and slow to import.
+    from lendstream.expressions import ExpressionError, names_in
+
+    try:
+        return names_in(sql)
+    except ExpressionError as error:
+        raise ValueError(str(error).rstrip(".")) from None
+
+
 def _choose_kind(section: Any) -> Any:
     # Choosing first keeps the errors to those of the kind that was meant.
-    if isinstance(section, Ratio | Velocity):
+    if isinstance(section, _Definition):
         return section
-    return (Ratio if isinstance(section, dict) and "ratio" in section else Velocity).model_validate(section)
+    keys = section if isinstance(section, dict) else ()
+    return (Ratio if "ratio" in keys else Formula if "expression" in keys else Velocity).model_validate(section)
 
 
-Feature = Annotated[Velocity | Ratio, BeforeValidator(_choose_kind)]
+Feature = Annotated[Velocity | Ratio | Formula, BeforeValidator(_choose_kind)]
 
 
 def velocities(features: dict[str, Feature]) -> dict[str, Velocity]:
     return {name: feature for name, feature in features.items() if isinstance(feature, Velocity)}
 
 
-def ratios_in_order(features: dict[str, Feature]) -> list[tuple[str, Ratio]]:
-    """Each ratio comes after the ratios that it is made of."""
-    ratios = {name: feature for name, feature in features.items() if isinstance(feature, Ratio)}
-    if not any(part in ratios for ratio in ratios.values() for part in ratio.ratio):
-        return list(ratios.items())
-    order = graphlib.TopologicalSorter({name: ratio.ratio for name, ratio in ratios.items()}).static_order()
-    return [(name, ratios[name]) for name in order if name in ratios]
+def feature_named(name: str, features: dict[str, Feature]) -> str | None:
+    """The feature that an expression means by a name, in any letter case. A feature hides a field of its name."""
+    return name if name in features else next((known for known in features if fold(known) == fold(name)), None)
+
+
+def parts_of(name: str, features: dict[str, Feature]) -> list[str]:
+    """The features that one is computed from."""
+    if isinstance(feature := features[name], Formula):
+        return [part for read in feature.names if (part := feature_named(read, features))]
+    return list(feature.ratio) if isinstance(feature, Ratio) else []
+
+
+def with_parts(names: Iterable[str], features: dict[str, Feature]) -> dict[str, Feature]:
+    """These features, and all that they are computed from at any depth."""
+    found: dict[str, Feature] = {}
+    for name in (waiting := list(names)):
+        if name not in found:
+            found[name] = features[name]
+            waiting += parts_of(name, features)
+    return found
+
+
+def formula_fields(features: dict[str, Feature]) -> list[str]:
+    """The application's own fields that the expressions among these features read."""
+    names = (name for each in features.values() if isinstance(each, Formula) for name in each.kinds or each.names)
+    return [name for name in dict.fromkeys(names) if fold(name) != TIME and not feature_named(name, features)]
+
+
+def derived_in_rounds(features: dict[str, Feature]) -> list[list[str]]:
+    """The ratios and expressions, in rounds. Each needs only velocity features, and those of earlier rounds."""
+    derived = {name: parts_of(name, features) for name, each in features.items() if not isinstance(each, Velocity)}
+    order = graphlib.TopologicalSorter(
+        {name: [*filter(derived.__contains__, parts)] for name, parts in derived.items()}
+    )
+    order.prepare()
+    rounds = []
+    while ready := order.get_ready():
+        rounds.append(list(ready))
+        order.done(*ready)
+    return rounds
 
 
 def _check_set(features: dict[str, Feature]) -> dict[str, Feature]:
@@ -181,9 +259,9 @@ def _check_set(features: dict[str, Feature]) -> dict[str, Feature]:
             if part not in features:
                 raise ValueError(f"the ratio {name!r} uses {part!r}, which is not defined. Add [features.{part}]")
     try:
-        ratios_in_order(features)
+        derived_in_rounds(features)
     except graphlib.CycleError as error:
-        raise ValueError(f"a ratio cannot depend on itself; found the cycle {' -> '.join(error.args[1])}") from None
+        raise ValueError(f"a feature cannot depend on itself; found the cycle {' -> '.join(error.args[1])}") from None
     for topic in {feature.on for feature in velocities(features).values()}:
         fields = {field for feature in velocities(features).values() if feature.on == topic for field in feature.fields}
         if len(fields) > MAX_FIELDS_PER_TOPIC:

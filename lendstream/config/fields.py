@@ -26,6 +26,10 @@ class FieldSettings(Section):
     def has_range(self) -> bool:
         return self.min is not None or self.max is not None
 
+    @property
+    def declared_kind(self) -> Literal["number", "text", "flag"] | None:
+        return "number" if self.has_range else self.kind
+
     @model_validator(mode="after")
     def _check_range(self) -> Self:
         if self.min is not None and self.max is not None and self.min > self.max:

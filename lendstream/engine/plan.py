@@ -1,7 +1,7 @@
 """A deployment made ready to run: its loaded bundles, its rules, and the features to read for them."""
 
 import hashlib
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from lendstream.config.features import (
@@ -9,16 +9,17 @@ from lendstream.config.features import (
     Velocity,
     decode_features,
     encode_features,
-    ratios_in_order,
     velocities,
 )
 from lendstream.engine.deployment import Deployment
 from lendstream.engine.policy.assessment import Assessor, Case
 from lendstream.engine.policy.rules import Triggers
-from lendstream.events.topics import CREDIT_SCORES, SHADOW_SCORES
-from lendstream.events.values import Value
+from lendstream.engine.state.records import Pending
+from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES, SHADOW_SCORES
+from lendstream.events.values import lookup
+from lendstream.features.derived import Application, DerivedFeatures
+from lendstream.features.fields import entity_key
 from lendstream.features.online.window_store import WindowStore
-from lendstream.features.ratios import with_ratios
 from lendstream.models.bundle import Bundle
 
 
@@ -33,18 +34,29 @@ class Scorer:
     def __init__(self, bundle: Bundle, assessor: Assessor, topic: str, prefix: str) -> None:
         self.bundle, self.assessor, self.topic, self._prefix = bundle, assessor, topic, prefix
         self.features = {prefix + name: feature for name, feature in velocities(bundle.features).items()}
+        self._derived = DerivedFeatures(bundle.features)
 
-    def case(self, attributes: dict[str, Value], values: Mapping[str, Value], incomplete: Collection[str]) -> Case:
-        """This bundle's share of an application's features. A ratio is incomplete if either part is."""
-        features, start = self.bundle.features, len(self._prefix)
-        if start:
-            values = {name[start:]: values[name] for name in self.features}
-        lacking = {name[start:] for name in incomplete if name in self.features}
-        for name, ratio in ratios_in_order(features) if lacking else ():
-            if not lacking.isdisjoint(ratio.ratio):
-                lacking.add(name)
-        in_order = [name for name in features if name in lacking] if lacking else []
-        return Case(attributes, with_ratios(features, values), in_order)
+    def cases(self, applications: Sequence[Pending]) -> list[Case]:
+        """This bundle's share of each application's features, with its ratios and expressions."""
+        codes, start = self.assessor.missing[APPLICATIONS], len(self._prefix)
+        sources = [
+            Application(
+                codes.drop(pending.attributes) if codes else pending.attributes,
+                pending.time_ms,
+                {name[start:]: pending.values[name] for name in self.features} if start else pending.values,
+            )
+            for pending in applications
+        ]
+        return [
+            Case(pending.attributes, features, self._incomplete(pending, source) if pending.incomplete else [])
+            for pending, source, features in zip(applications, sources, self._derived.on_rows(sources), strict=True)
+        ]
+
+    def _incomplete(self, pending: Pending, source: Application) -> list[str]:
+        """A feature by a device is null, and so complete, for an application that names none."""
+        own = ((name, self.features[name].by) for name in pending.incomplete if name in self.features)
+        lacking = [name for name, by in own if by == APPLICANT or entity_key(lookup(source.attributes, by))]
+        return self._derived.incomplete([name.removeprefix(self._prefix) for name in lacking])
 
 
 class Plan:

@@ -9,6 +9,7 @@ from lendstream.config.features import APPLICANT, FeatureSet, Ratio, Velocity
 from lendstream.config.fields import missing_codes
 from lendstream.events.topics import ACTIVITY, APPLICATIONS, OUTCOMES
 from lendstream.features.naming import name_for, unused
+from lendstream.features.offline.formula_kinds import with_kinds
 from lendstream.features.survey import TopicProfile, learnt_placeholders, shared_identifiers, survey_topic
 from lendstream.history.reader import History
 from lendstream.times import DAY_MS, parse_duration
@@ -46,7 +47,8 @@ def prepare_features(history: History, config: Config, features: FeatureSet | No
     history = history.with_missing(missing_codes(config.fields))
     if features is None:
         features = default_features(history, config.credit.excludes) if config.features is None else config.features
-    return Prepared(history.with_missing(learnt_placeholders(history, features)), features)
+    history = history.with_missing(learnt_placeholders(history, features))
+    return Prepared(history, with_kinds(history, features, config.fields))
 
 
 def default_features(history: History, exclude: Callable[[str], bool] | None = None) -> FeatureSet:

@@ -60,8 +60,10 @@ def ratio_name(numerator: str, denominator: str) -> str:
 def describe(name: str, features: FeatureSet) -> str:
     """What a feature is, such as "total amount of purchase actions in the last 7 days"."""
     feature = features[name]
-    if not isinstance(feature, Ratio):
+    if isinstance(feature, Velocity):
         return _describe_velocity(feature)
+    if not isinstance(feature, Ratio):
+        return name.replace("_", " ")
     # Naming a ratio's own ratios keeps the sentence short however deep they go.
     parts = (part if isinstance(features[part], Ratio) else describe(part, features) for part in feature.ratio)
     return ", divided by ".join(parts)

@@ -1,7 +1,7 @@
 """Which fields and features the `[credit]` settings keep from every model, and why."""
 
 from lendstream.config.credit import CreditSettings
-from lendstream.config.features import FeatureSet, Ratio
+from lendstream.config.features import FeatureSet, formula_fields, velocities, with_parts
 
 PROTECTED = "protected, or derived from a protected attribute"
 _EXCLUDED = "named in `credit.exclude`, or derived from what is"
@@ -13,10 +13,10 @@ def cause_for_name(name: str, settings: CreditSettings) -> str | None:
 
 
 def cause_for_feature(name: str, features: FeatureSet, settings: CreditSettings) -> str | None:
-    feature = features[name]
-    if isinstance(feature, Ratio):
-        causes = [cause_for_feature(part, features, settings) for part in feature.ratio]
-    else:
-        causes = [cause_for_name(field, settings) for field in [*feature.fields, feature.by]]
-        causes.append(_CLICKSTREAM if settings.exclude_clickstream and feature.on == "activity" else None)
-    return next(filter(None, [cause_for_name(name, settings), *causes]), None)
+    """A feature is withheld with any field or feature that it is computed from."""
+    sources = with_parts([name], features)
+    windows = velocities(sources).values()
+    names = [*sources, *formula_fields(sources), *(field for each in windows for field in (*each.fields, each.by))]
+    causes = [cause_for_name(each, settings) for each in names]
+    causes += [_CLICKSTREAM for each in windows if settings.exclude_clickstream and each.on == "activity"]
+    return next(filter(None, causes), None)

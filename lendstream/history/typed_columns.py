@@ -28,6 +28,19 @@ class Column(NamedTuple):
     """How many values became null because they are not of that kind."""
 
 
+def read_or_none(kind: Kind, value: Value) -> Value:
+    """Reads a value as a model does, for which an unreadable value is a missing one."""
+    try:
+        return READERS[kind](value)
+    except UnreadableError:
+        return None
+
+
+def split_kinds(column: pl.Series) -> list[pl.Series]:
+    """A column as one for each kind. Values of several kinds are held as a struct of `number`, `text` and `flag`."""
+    return column.struct.unnest().get_columns() if column.dtype == pl.Struct else [column]
+
+
 def columns_of(table: pl.DataFrame, name: str) -> list[pl.Series]:
     """The columns of every kind that a scanned table has for one attribute."""
     found = (table.get_column(attribute_column(kind, name), default=None) for kind in KIND_TYPES)

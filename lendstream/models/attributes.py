@@ -3,20 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from lendstream.events.values import UnreadableError, Value, as_category, fold
-from lendstream.history.columns import Kind
-from lendstream.history.typed_columns import READERS, Reader
+from lendstream.events.values import Value, as_category, fold
+from lendstream.history.typed_columns import Reader, read_or_none
 
 if TYPE_CHECKING:
     from lendstream.history.reader import History
-
-
-def read_or_none(kind: Kind, value: Value) -> Value:
-    """Reads a value as a model does, for which an unreadable value is a missing one."""
-    try:
-        return READERS[kind](value)
-    except UnreadableError:
-        return None
 
 
 def number_or_none(value: Value) -> Value:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
-from lendstream.config.features import FeatureSet
+from lendstream.config.features import FeatureSet, formula_fields, with_parts
 from lendstream.config.labels import LabelSettings
 from lendstream.events.topics import APPLICATIONS
 from lendstream.events.values import Codes, MissingCodes
@@ -58,6 +58,19 @@ class Bundle:
     """What a sound application looks like."""
     missing: Codes = field(default_factory=dict)
     """The values that stand for "no value", by topic and field."""
+
+    @property
+    def model_features(self) -> FeatureSet:
+        """The features that the credit model reads, and those that they are computed from."""
+        inputs = self.credit.inputs if self.credit else ()
+        return with_parts((item.name for item in inputs if item.source == "feature"), self.features)
+
+    @property
+    def model_fields(self) -> list[str]:
+        """The fields that the credit model reads, itself or through an expression."""
+        inputs = self.credit.inputs if self.credit else ()
+        own = (item.name for item in inputs if item.source == "field")
+        return list(dict.fromkeys([*own, *formula_fields(self.model_features)]))
 
     @classmethod
     def load(cls, path: Path) -> "Bundle":

@@ -9,8 +9,7 @@ from pydantic import BaseModel
 from lendstream.config.fields import FieldSettings
 from lendstream.events.values import Scalar, UnreadableError, Value, as_category, fold, matches
 from lendstream.history.columns import Kind
-from lendstream.history.typed_columns import READERS
-from lendstream.models.attributes import read_or_none
+from lendstream.history.typed_columns import READERS, read_or_none
 
 # Each problem completes the sentence "NAME is ...". None quotes the value, which may be personal.
 MISSING = "missing"

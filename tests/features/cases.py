@@ -9,12 +9,13 @@ from lendstream.config import Config
 from lendstream.config.features import FIELDLESS_AGGREGATES, Aggregate
 from lendstream.events.decoding import event_decoder
 from lendstream.events.values import lookup
+from lendstream.features.derived import Application, DerivedFeatures
 from lendstream.features.fields import entity_key
 from lendstream.features.offline.feature_table import feature_table
 from lendstream.features.online.window_store import Appended, OwnEvents, Sizes, WindowState, WindowStore
-from lendstream.features.ratios import with_ratios
 from lendstream.history.reader import History
 from lendstream.store import MemoryStore
+from tests.support.oracle import FORMULAS
 
 START_MS = 1_700_000_000_000
 TOPICS = ("activity", "applications", "outcomes")
@@ -98,7 +99,7 @@ def slots_of(aggregate, field):
 
 @st.composite
 def feature_sets(draw):
-    """Every aggregate, each with random slots, and ratios of them."""
+    """Every aggregate, each with random slots, and ratios and expressions of them."""
     features = {}
     fields = ["amount", "amount", "^.*$", "^.*$", "action", "applicant_id", "outcome", "period", "absent"]
     for aggregate in AGGREGATES:
@@ -111,6 +112,9 @@ def feature_sets(draw):
         }
     features["nested"] = {"ratio": ["plain", "count"]}
     features["plain"] = {"ratio": [draw(st.sampled_from(AGGREGATES)) for _ in range(2)]}
+    for name, (sql, kinds) in FORMULAS.items():
+        features[name] = {"expression": sql, "kinds": kinds}
+    features["of_formula"] = {"ratio": ["gap", "hour"]}
     return parse(features)
 
 
@@ -139,7 +143,7 @@ class Recorder:
     def __init__(self, features, sizes=TINY):
         self.features, self.store, self.states = features, MemoryStore(), {}
         self.windows = {by: WindowStore(features, by, sizes) for by in ("applicant_id", "device")}
-        self.earliest_ms = {}
+        self.earliest_ms, self.derived = {}, DerivedFeatures(features)
 
     def places(self, event):
         """(window store, state, key) for each entity of the event."""
@@ -164,7 +168,7 @@ class Recorder:
             own = OwnEvents(*application_key(application), since_ms)
         for windows, state, key in self.places(application):
             values |= windows.read([windows.view(state, key, self.store, application["time"], own)])[0]
-        return with_ratios(self.features, values)
+        return self.derived.on_rows([Application(application.get("attributes") or {}, application["time"], values)])[0]
 
 
 def _key(event, by):

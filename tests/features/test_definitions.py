@@ -3,9 +3,11 @@
 import pytest
 
 from lendstream.config import load_config
+from lendstream.config.credit import CreditSettings
 from lendstream.errors import UserError
 from lendstream.features.naming import describe
 from lendstream.features.offline.feature_table import feature_table
+from lendstream.features.withholding import PROTECTED, cause_for_feature
 from lendstream.times import DAY_MS
 from tests.features.cases import START_MS, as_history, parse
 
@@ -31,6 +33,9 @@ COUNT = 'aggregate = "count"\nwindow = "1d"\n'
         ('[features.a]\nratio = ["b", "c"]', "'a' uses 'b', which is not defined"),
         ('[features.a]\nratio = ["b", "b"]\n[features.b]\nratio = ["a", "a"]', "cycle (a -> b -> a|b -> a -> b)"),
         ('[features.a]\nratio = ["a", "a"]', "cycle a -> a"),
+        ('[features.a]\nexpression = "1 +"', "features.a.expression: not valid SQL"),
+        ('[features.a]\nexpression = "NOW()"', "features.a.expression: NOW changes from run to run"),
+        ('[features.a]\nexpression = "A + 1"', "cycle a -> a"),
         (f"[features.application_id]\n{COUNT}", "reserved"),
         (f'[features."^.*$"]\n{COUNT}', "starts with a letter"),
     ],
@@ -59,6 +64,27 @@ def test_a_feature_that_the_history_cannot_fill_is_refused(tmp_path, slots, mess
     history = as_history(tmp_path, [("activity", activity), ("applications", common | {"event_id": "2"})])
     with pytest.raises(UserError, match=f"features.mine: .*{message}"):
         feature_table(history, parse({"mine": slots | {"window": "1d"}}))
+
+
+@pytest.mark.parametrize(
+    ("sql", "message"),
+    [
+        ("amuont / 2", "nothing is named 'amuont'. Did you mean 'amount'"),
+        ("shop / 2", "the types do not fit"),
+        ("shop", "expected a number"),
+        ("AVG(amount)", "it reads other rows"),
+    ],
+)
+def test_an_expression_that_cannot_work_is_refused(tmp_path, sql, message):
+    sent = {"applicant_id": "u", "time": START_MS, "application_id": "a", "event_id": "1"}
+    history = as_history(tmp_path, [("applications", sent | {"attributes": {"amount": 5, "shop": "x"}})])
+    with pytest.raises(UserError, match=f"features.mine: {message}"):
+        feature_table(history, parse({"mine": {"expression": sql}}))
+
+
+def test_an_expression_is_withheld_with_a_protected_field_at_any_depth():
+    features = parse({"a": {"expression": "income / Age"}, "b": {"expression": "a * 2"}, "c": {"expression": "income"}})
+    assert [cause_for_feature(name, features, CreditSettings()) for name in features] == [PROTECTED, PROTECTED, None]
 
 
 def test_a_feature_is_accepted_in_another_spelling_than_the_history_has(tmp_path):

@@ -24,7 +24,7 @@ def lend_to_gamblers(folder, people, bets):
 def test_training_with_search_finds_and_uses_a_planted_feature(tmp_path):
     people = applicants(1200, policy="poor")
     history = lend_to_gamblers(tmp_path / "history", people, np.where(people["period"] > 0, 3, 1))
-    bundle = train_bundle(history, config_of().model_copy(update={"features": {}}), tmp_path / "bundle", search=True)
+    bundle = train_bundle(history, config_of(), tmp_path / "bundle", search=True)
     assert bundle.features and {item.name for item in bundle.credit.inputs} & set(bundle.features)
     assert bundle.summary["credit"]["auc"] > 0.7
     report = (bundle.path / "report.html").read_text()
@@ -39,14 +39,14 @@ def test_the_search_cannot_find_what_shows_only_in_the_test_loans(tmp_path):
     people = applicants(1200, policy="poor")
     bets = np.where((people["period"] > 0).to_numpy() & (np.arange(1200) >= 920), 9, 0)
     history = lend_to_gamblers(tmp_path, people, bets)
-    assert not search_before_test(history, config_of().model_copy(update={"features": {}}), evaluations=32).features
+    assert not search_before_test(history, config_of(), evaluations=32).features
 
 
 def test_a_feature_is_never_tested_on_loans_that_its_search_saw(tmp_path):
     people = applicants(1200, policy="poor")
     history = lend_to_gamblers(tmp_path / "history", people, np.where(people["period"] > 0, 3, 1))
     bets = Velocity(aggregate="count", window="1d", searched_until=to_datetime(history.complete_until_ms))
-    bundle = train_bundle(history, config_of().model_copy(update={"features": {"bets": bets}}), tmp_path / "bundle")
+    bundle = train_bundle(history, config_of({"bets": bets}), tmp_path / "bundle")
     assert "bets" in {item.name for item in bundle.credit.inputs}
     assert bundle.summary["credit"]["auc"] < 0.6
     assert "the search saw" in (bundle.path / "report.html").read_text()

@@ -17,6 +17,31 @@ _COMPARISONS = {"above": operator.gt, "at_least": operator.ge, "below": operator
 _UNIT_MS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 
 
+# Each expression's SQL and kinds. `_formula` says the same in Python.
+FORMULAS = {
+    "per_event": ("AMOUNT / count", {"amount": "number", "count": "number"}),
+    "gap": ("COALESCE(plain, 7) - max", {"plain": "number", "max": "number"}),
+    "hour": ("EXTRACT(HOUR FROM time)", {}),
+    "on_d1": ("device = 'D1'", {"device": "text"}),
+}
+
+
+def _formula(name, feature, application):
+    def number(value):
+        return None if (exact := _number(value, [read.as_number])) is None else float(exact)
+
+    amount, device = (_read("applications", application, field) for field in ("amount", "device"))
+    if name == "per_event":
+        return None if number(amount) is None or not feature("count") else number(amount) / feature("count")
+    if name == "gap":
+        return (
+            None if feature("max") is None else (7 if feature("plain") is None else feature("plain")) - feature("max")
+        )
+    if name == "hour":
+        return application["time"] // _UNIT_MS["h"] % 24
+    return None if read.as_category(device) is None else float(read.as_category(device) == "d1")
+
+
 def _read(topic, event, field):
     if field in [*_IDS, *_OWN_FIELDS[topic]]:
         return event.get(field)
@@ -145,6 +170,8 @@ def oracle_features(features, events, application):
     definitions = {name: each if isinstance(each, dict) else each.model_dump() for name, each in features.items()}
 
     def value(name):
+        if "expression" in definitions[name]:
+            return _formula(name, value, application)
         if "ratio" not in definitions[name]:
             return _velocity(definitions[name], events, application)
         top, bottom = (_number(value(part), [read.as_number]) for part in definitions[name]["ratio"])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from lendstream.config import ServingConfig
-from lendstream.config.features import APPLICANT, FeatureSet, Ratio, velocities
+from lendstream.config.features import APPLICANT, FeatureSet, Formula, formula_fields, velocities, with_parts
 from lendstream.config.fields import FieldSettings, missing_codes
 from lendstream.engine.policy.decisions import Decision, Evidence, compared_kind, decide
 from lendstream.errors import UserError
@@ -67,7 +67,7 @@ class Assessor:
         self.missing = {topic: MissingCodes(codes.get(topic, {})) for topic in INPUT_SCHEMAS}
         self._codes = self.missing[APPLICATIONS] or None
 
-        model_fields = _model_inputs(bundle, "field")
+        model_fields = bundle.model_fields
         knockouts = [rule for rule in config.policy.knockouts.values() if rule.attribute]
         named: dict[str, list[Scalar]] = {}
         for rule in knockouts:
@@ -88,6 +88,13 @@ class Assessor:
             for entity in sorted(_entities(name, bundle.features)):
                 self._features_by.setdefault(name_of(entity), []).append(name)
         self._read_entities = {field for field, names in self._features_by.items() if self._read_features & {*names}}
+        # The fields that each read expression is computed from. An expression may have a value when a part is null.
+        parts = {name: with_parts([name], bundle.features) for name in bundle.features}
+        self._formula_fields = {
+            name: list(map(name_of, formula_fields(parts[name])))
+            for name in filter(self._listed_features.__contains__, bundle.features)
+            if any(isinstance(part, Formula) for part in parts[name].values())
+        }
 
     def assess(self, cases: Sequence[Case]) -> list[Assessment]:
         attributes = [self._without_codes(case.attributes) for case in cases]
@@ -125,7 +132,7 @@ class Assessor:
         if not case.incomplete:
             return case
         unnamed = (field for field in self._features_by if as_identifier(lookup(attributes, field)) is None)
-        null = {name for field in unnamed for name in self._features_by[field]}
+        null = {name for field in unnamed for name in self._features_by[field]} - self._formula_fields.keys()
         return case._replace(
             incomplete=[name for name in case.incomplete if name in self._listed_features and name not in null]
         )
@@ -134,6 +141,9 @@ class Assessor:
         doubts = {name: "incomplete" for name in case.incomplete if name in self._read_features}
         for field in sorted(self._read_entities.intersection(checked.unreadable)) if checked.unreadable else ():
             doubts |= dict.fromkeys(self._features_by[field], f"by {field}, which cannot be read")
+        for name in filter(self._read_features.__contains__, self._formula_fields) if checked.problems else ():
+            for field in filter(checked.problems.__contains__, self._formula_fields[name]):
+                doubts.setdefault(name, f"computed from {field}, which is {checked.problems[field]}")
         return doubts | self._absent_features
 
     def _field_evidence(self, checked: CheckedFields) -> Evidence:
@@ -172,10 +182,11 @@ def check_field_settings(bundle: Bundle, config: ServingConfig) -> None:
 
 def _faults_in_settings(bundle: Bundle, config: ServingConfig) -> list[str]:
     kinds = {fold(name): field.kind for name, field in bundle.profile.fields.items()}
-    model_fields = set(map(fold, _model_inputs(bundle, "field")))
+    model_fields = set(map(fold, bundle.model_fields))
     known = {
         *bundle.profile.fields,
         *bundle.reference.fields,
+        *formula_fields(bundle.features),
         *(rule.attribute for rule in config.policy.knockouts.values() if rule.attribute),
         *(name for feature in velocities(bundle.features).values() for name in (feature.by, *feature.fields)),
     }
@@ -201,7 +212,7 @@ def _profile_for(bundle: Bundle, config: ServingConfig) -> InputProfile:
         if rule.attribute and fold(rule.attribute) not in map(fold, fields):
             fields[rule.attribute] = FieldProfile(kind=compared_kind(rule))
     # The checks must read a field as the model does.
-    model_fields = set(map(fold, _model_inputs(bundle, "field")))
+    model_fields = set(map(fold, bundle.model_fields))
     sections: dict[str, FieldSettings] = {
         name: settings.model_copy(update={"kind": None}) if fold(name) in model_fields else settings
         for name, settings in config.fields.items()
@@ -215,6 +226,4 @@ def _model_inputs(bundle: Bundle, source: str) -> list[str]:
 
 def _entities(name: str, features: FeatureSet) -> set[str]:
     """The application's fields that a feature is `by`."""
-    if isinstance(feature := features[name], Ratio):
-        return {entity for part in feature.ratio for entity in _entities(part, features)}
-    return {feature.by} - {APPLICANT}
+    return {part.by for part in velocities(with_parts([name], features)).values()} - {APPLICANT}

@@ -79,8 +79,7 @@ def score_applications(plan: Plan, batches: Sequence[tuple[Emitter, list[Pending
     applications = [pending for _, batch in batches for pending in batch]
     results: list[list[Scored]] = [[] for _ in batches]
     for scorer in plan.scorers if applications else ():
-        cases = [scorer.case(pending.attributes, pending.values, pending.incomplete) for pending in applications]
-        assessments = iter(scorer.assessor.assess(cases))
+        assessments = iter(scorer.assessor.assess(scorer.cases(applications)))
         for (out, batch), scored in zip(batches, results, strict=True):
             for pending, assessment in zip(batch, assessments, strict=False):
                 _publish_credit(plan, scorer, out, pending, assessment)

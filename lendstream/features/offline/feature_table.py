@@ -7,19 +7,20 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from lendstream.config.features import FeatureSet, Velocity, ratios_in_order, velocities
+from lendstream.config.features import TIME, FeatureSet, Velocity, formula_fields, velocities
 from lendstream.events.topics import APPLICATIONS
+from lendstream.features.derived import DerivedFeatures
 from lendstream.features.fields import MAX_TEXT_LENGTH, kept_text
 from lendstream.features.kernels import Ints
 from lendstream.features.kernels.cells import FALSE, MISSING, TEXT, TRUE
 from lendstream.features.offline.entity_events import VERSION_KEY, Dictionary, load_events
 from lendstream.features.offline.field_checks import check_fields
-from lendstream.features.offline.field_values import field_kinds, map_distinct
+from lendstream.features.offline.field_values import field_kinds, sent_values
+from lendstream.features.offline.formula_kinds import with_kinds
 from lendstream.features.program import PICKING_AGGREGATES, WHOLE_AGGREGATES, aggregated_column, columns_of
-from lendstream.features.ratios import divide_columns, ratio_part
 from lendstream.history.columns import KINDS, Kind
 from lendstream.history.reader import History
-from lendstream.history.typed_columns import read_column
+from lendstream.history.typed_columns import read_column, split_kinds
 
 
 def feature_table(
@@ -33,6 +34,7 @@ def feature_table(
     """
     if check:
         check_fields(history, features)
+    features = with_kinds(history, features)
     groups: defaultdict[tuple[str, str], dict[str, Velocity]] = defaultdict(dict)
     for name, feature in velocities(features).items():
         groups[feature.on, feature.by][name] = feature
@@ -44,15 +46,29 @@ def feature_table(
     with ThreadPoolExecutor(2) as pool:
         for found in pool.map(partial(_group_columns, history, applications), groups, groups.values()):
             columns |= found
-    for name, ratio in ratios_in_order(features):
-        numerator, denominator = (_as_numbers(columns[part]).to_numpy() for part in ratio.ratio)
-        columns[name] = pl.Series(divide_columns(numerator, denominator), nan_to_null=True)
+    versions = with_fields(history, applications, formula_fields(features))
+
+    def sent(name: str) -> list[pl.Series]:
+        if name in features:
+            return split_kinds(columns[name])
+        return [versions[TIME]] if name == TIME else sent_values(versions, APPLICATIONS, name)
+
+    columns |= DerivedFeatures(features).on_columns(sent, len(applications))
     return pl.DataFrame({name: columns[name] for name in [*VERSION_KEY, *features]})
+
+
+def with_fields(history: History, applications: pl.DataFrame, fields: list[str]) -> pl.DataFrame:
+    """The keys and times of these versions of applications, and a column for each kind of each field."""
+    versions = applications.select(*VERSION_KEY, TIME)
+    if not fields:
+        return versions
+    attributes = history.scan(APPLICATIONS, fields).drop(TIME)
+    return versions.lazy().join(attributes, VERSION_KEY, "left", maintain_order="left").collect()
 
 
 def read_feature(feature: pl.Series) -> pl.Series:
     """A column of the table as a model reads it: of one kind, and with one spelling of each text."""
-    return read_column(feature.struct.unnest().get_columns() if feature.dtype == pl.Struct else [feature]).values
+    return read_column(split_kinds(feature)).values
 
 
 def _group_columns(
@@ -74,14 +90,6 @@ def _group_columns(
 
 def _numbers(cells: Ints) -> pl.Series:
     return pl.Series(cells.view(np.float64), nan_to_null=True)
-
-
-def _as_numbers(column: pl.Series) -> pl.Series:
-    if column.dtype == pl.Struct:
-        return column.struct.field("number").fill_null(_as_numbers(column.struct.field("text")))
-    if column.dtype == pl.String:
-        return map_distinct(column, ratio_part, pl.Float64())
-    return column.cast(pl.Float64) if column.dtype.is_numeric() else pl.Series(dtype=pl.Float64).clear(len(column))
 
 
 def _picked(field: str, cells: Ints, dictionary: Dictionary, possible: set[Kind]) -> pl.Series:

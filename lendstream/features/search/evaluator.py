@@ -7,11 +7,11 @@ from functools import cache, lru_cache
 import numpy as np
 
 from lendstream.events.values import comparable
+from lendstream.features.derived import divide_columns
 from lendstream.features.kernels import Floats, Ints
 from lendstream.features.kernels.cells import FALSE, MISSING, TRUE
 from lendstream.features.offline.entity_events import EntityEvents, load_events
 from lendstream.features.program import PICKING_AGGREGATES, Column, aggregated_column, cell_of, compared_column
-from lendstream.features.ratios import divide_columns
 from lendstream.features.search.loan_split import Loans
 from lendstream.features.search.space import Candidate, Filter, Part, Source
 from lendstream.features.survey import FieldProfile

@@ -15,7 +15,7 @@ from lendstream.config.credit import CreditSettings
 from lendstream.config.features import FeatureSet
 from lendstream.models.credit.description import BLEND, DEFAULT, DESCRIPTION, SCORE_NAMES, TREES, Description
 from lendstream.models.credit.encoding_kernels import Doubles
-from lendstream.models.credit.evaluation import RECIPES, evaluate
+from lendstream.models.credit.evaluation import RECIPES
 from lendstream.models.credit.input_selection import profile_of, select_inputs
 from lendstream.models.credit.reasons import usual_effects, word_inputs
 from lendstream.models.credit.recipes import Model
@@ -25,6 +25,7 @@ from lendstream.models.credit.report.fairness import fairness_section
 from lendstream.models.credit.report.input_tables import importance_section, omissions_section
 from lendstream.models.credit.report.performance import calibration_section, ranking_section, stability_section
 from lendstream.models.credit.sample import Sample
+from lendstream.models.credit.searched_features import evaluate_unsearched
 from lendstream.models.credit.training_set import TrainingSet
 from lendstream.models.input_checks import InputProfile
 from lendstream.models.onnx_export import export_graph, export_trees
@@ -65,7 +66,7 @@ def train_credit(dataset: TrainingSet, features: FeatureSet, config: Config, fol
         )
 
     with one_thread(), progress("Training the credit model", total=4) as advance:
-        evaluation = evaluate(dataset, sample, selection.leaks, settings, seed)
+        evaluation, search_warnings = evaluate_unsearched(dataset, selection, features, settings, seed)
         advance(2)
         model = RECIPES[settings.model](sample, seed)
         advance(1)
@@ -75,6 +76,7 @@ def train_credit(dataset: TrainingSet, features: FeatureSet, config: Config, fol
         probabilities = model.predict(sample.values[rows])
 
     summary, warnings = overview.summarise(model.name, sample, evaluation), overview.model_warnings(sample, evaluation)
+    warnings += search_warnings
     sections = [
         overview.overview_section(summary, evaluation, [*leaks, *warnings]),
         overview.labels_section(dataset, sample.targets, label_notes),

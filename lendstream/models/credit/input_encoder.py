@@ -10,8 +10,8 @@ from pydantic import BaseModel
 
 from lendstream.events.values import Value, as_category
 from lendstream.history.columns import Kind
-from lendstream.history.typed_columns import Reader
-from lendstream.models.attributes import AttributeReader, Categories, number_or_none, read_or_none
+from lendstream.history.typed_columns import Reader, read_or_none
+from lendstream.models.attributes import AttributeReader, Categories, number_or_none
 from lendstream.models.credit import encoding_kernels as kernels
 from lendstream.models.credit.encoding_kernels import Floats
 

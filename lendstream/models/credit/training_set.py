@@ -91,7 +91,7 @@ def _read_fields(
     fields = {}
     for name in names:
         settings = sections.get(fold(name), FieldSettings())
-        column = read_column(columns_of(applications, name), "number" if settings.has_range else settings.kind)
+        column = read_column(columns_of(applications, name), settings.declared_kind)
         if column.unreadable and not column.values.count():
             raise UserError(
                 f"[fields.{name}] has the field read as a {column.kind}, but none of its {column.unreadable:,} values "
