@@ -129,8 +129,11 @@ class ViewUpdater:
 
 
 async def _reach_ends(follower: Follower, of_log: bool) -> None:
-    ends = await follower.ends(of_log=of_log)
+    ends, warn_at = await follower.ends(of_log=of_log), time.monotonic() + _STALE_AFTER_S
     while any(position < ends[partition] for partition, position in (await follower.positions()).items()):
+        if of_log and time.monotonic() > warn_at:
+            log.warning("Waiting for records that cannot be read yet. `lendstream lag` shows any open transaction.")
+            warn_at = time.monotonic() + _STALE_AFTER_S
         await asyncio.sleep(0.005)
 
 
