@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource, ConfigResourceType
@@ -85,7 +86,7 @@ def ensure_topics(settings: KafkaSettings, partitions: int | None = None, replic
         found = describe_topics(admin, settings)
         aligned = [found[name] for name in ALIGNED_TOPICS if name in found]
         partitions = partitions or (aligned[0].partition_count if aligned else DEFAULT_PARTITIONS)
-        replicas = replicas or (aligned[0].replicas if aligned else min(3, len(admin.describe_cluster()["brokers"])))
+        replicas = replicas or (aligned[0].replicas if aligned else min(3, len(_describe_cluster(admin)["brokers"])))
         _check_partition_counts(settings, found, partitions)
         if missing := [name for name in ALL_TOPICS if name not in found]:
             _create(admin, settings, missing, partitions, replicas)
@@ -124,6 +125,11 @@ def describe_topics(
         replicas = min(len(partition["replica_nodes"]) for partition in topic["partitions"])
         found[settings.unprefixed(topic["name"])] = Topic(str(topic["topic_id"]), len(topic["partitions"]), replicas)
     return {name: found[name] for name in names if name in found}
+
+
+def _describe_cluster(admin: KafkaAdminClient) -> Any:
+    """The library's `describe_cluster` ends in a `KeyError` on Kafka before 3.7."""
+    return admin._manager.run(admin._get_cluster_metadata, [])
 
 
 def _create(admin: KafkaAdminClient, settings: KafkaSettings, names: list[str], partitions: int, replicas: int) -> None:
@@ -175,7 +181,7 @@ def _checked_layout(admin: KafkaAdminClient, settings: KafkaSettings) -> TopicLa
     _check_replicas(settings, topics)
     for name, topic in topics.items():
         check_settings(settings, name, topic)
-    return TopicLayout(admin.describe_cluster()["cluster_id"], topics)
+    return TopicLayout(_describe_cluster(admin)["cluster_id"], topics)
 
 
 def _check_partition_counts(settings: KafkaSettings, topics: dict[str, Topic], expected: int) -> None:
