@@ -1,8 +1,10 @@
 """A real, single-node Apache Kafka on loopback, for demos, tests and benchmarks."""
 
 import base64
+import fcntl
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -15,14 +17,16 @@ from typing import Self
 
 from lendstream._util.dirlock import lock_folder
 from lendstream.errors import UserError
-from lendstream.simulator.java import find_java, kafka_class_path
 
+# Not 4.3 or 4.4, which can lose a commit when a lone broker restarts (KAFKA-20734).
+KAFKA_JARS = "org.apache.kafka:kafka_2.13:4.1.2+org.slf4j:slf4j-simple:1.7.36"
+_OLDEST_JAVA = 17
 LOOPBACK = "127.0.0.1"
 QUICK_JVM = ("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
 _START_TIMEOUT_S = 120
 _STOP_TIMEOUT_S = 20
 # Kills the JVM's process group when our end of its standard input closes, even if we die by SIGKILL.
-_TETHER = 'exec 3<&0; { read -r _ <&3; kill -KILL 0; } & exec "$@" </dev/null 3<&-'
+_DIE_WITH_PARENT = 'exec 3<&0; { read -r _ <&3; kill -KILL 0; } & exec "$@" </dev/null 3<&-'
 
 _PROPERTIES = {
     "process.roles": "broker,controller",
@@ -146,10 +150,10 @@ class LocalBroker:
         return path.name
 
     def _spawn(self, stack: ExitStack, command: list[str]) -> subprocess.Popen[bytes]:
-        """Leaving the stack kills the process and its tether, and waits for the end."""
+        """Leaving the stack kills the process and the shell that watches our end, and waits for the end."""
         with self.log_file.open("wb") as log:
             process = subprocess.Popen(
-                ["sh", "-c", _TETHER, "sh", *command],
+                ["sh", "-c", _DIE_WITH_PARENT, "sh", *command],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -171,3 +175,30 @@ class LocalBroker:
     def _failure(self, what: str) -> UserError:
         causes = re.findall(r"^.*(?:Exception|Error)\b.*$", self.log_file.read_text(errors="replace"), re.MULTILINE)
         return UserError(f"Kafka {what}{f' ({causes[-1][:300]})' if causes else ''}. See {self.log_file}.")
+
+
+def find_java() -> str:
+    remedy = "Install one, for example with `apt install default-jre-headless` or `brew install openjdk`."
+    if not (java := shutil.which("java")):
+        raise UserError(f"Kafka needs Java {_OLDEST_JAVA} or later, and there is no `java` on the PATH. {remedy}")
+    banner = subprocess.run([java, "-version"], capture_output=True, text=True).stderr
+    version = re.search(r'version "(?:1\.)?([0-9]+)', banner)
+    if not version or int(version[1]) < _OLDEST_JAVA:
+        found = version[1] if version else "not working"
+        raise UserError(f"Kafka needs Java {_OLDEST_JAVA} or later, and {java} is {found}. {remedy}")
+    return java
+
+
+def kafka_class_path() -> str:
+    """Apache's own jars: 45 MB, downloaded once."""
+    import jgo
+
+    lock_file = Path.home() / ".cache" / "lendstream-kafka.lock"
+    lock_file.parent.mkdir(exist_ok=True)
+    with lock_file.open("w") as lock:
+        # Two first starts at once would each see the other's half-written jars.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            return ":".join(map(str, jgo.build(KAFKA_JARS).all_jars))
+        except (OSError, RuntimeError) as error:
+            raise UserError(f"cannot download Apache Kafka: {error}. The first start needs the network.") from None

@@ -31,7 +31,7 @@ def run(
     from lendstream.cli.demo import runs
     from lendstream.cli.demo.lender import set_up
     from lendstream.errors import UserError
-    from lendstream.simulator.java import find_java
+    from lendstream.simulator.broker import find_java
 
     if kafka:
         # Before the training, which a missing Java would waste.
