@@ -56,7 +56,7 @@ def restore(rig: Rig) -> dict[str, float]:
     shutil.rmtree(rig.folder)
     with rig.running():
         if rig.contender.bundle:
-            rig.wait_for_log("Serving")
+            rig.wait_for_log("is serving")
             began = time.monotonic()
             rig.wait_for_log("Ready")
             seconds, records = time.monotonic() - began, metric(rig, "lendstream_restored_records_total")

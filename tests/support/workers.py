@@ -152,9 +152,9 @@ def wait_until_processed(settings, *workers):
             for worker in workers:
                 assert worker.is_running, f"a worker exited with {worker.process.returncode}:\n{worker.log}"
             done = committed_offsets(admin, settings)
-            return [lane for lane, span in ends.items() if span.stop > done.get(lane, 0)]
+            return [partition for partition, span in ends.items() if span.stop > done.get(partition, 0)]
 
-        # Several workers never stop sending each other heartbeats, but an event crosses between them only so often.
+        # What one worker commits may be more work for another, but an event crosses between them only so often.
         for _ in range(EXCHANGE_HOPS + 1):
             ends = reader.extents()
             wait_until(lambda: not unprocessed(), lambda: "\n".join([str(unprocessed()), *(w.log for w in workers)]))

@@ -49,11 +49,11 @@ def run_worker(settings: KafkaSettings, options: WorkerOptions, metrics: HostMet
     scoring_metrics = ScoringMetrics(metrics)
     with open_folder(options.data_dir, settings.prefix, layout, CHANGELOG) as folder:
         registry = KafkaBundleRegistry(settings, folder.path / "bundles", [bundle])
+        # The compiled kernels and the bundles are loaded now, so that the group does not wait for them.
+        WindowStore(bundle.features, "applicant_id")
         deployment = deploy_on_start(settings, folder, registry, bundle, config, options.accept_incomplete)
-        # The bundles and the compiled kernels are loaded now, so that the group does not wait for them.
         for version in deployment.bundles_in_use:
             registry.get(version)
-        WindowStore(bundle.features, "applicant_id")
 
         def new_processor(stores: Mapping[int, Store]) -> ScoringProcessor:
             engine = Engine(stores, layout.partition_count, registry.loaded, options.set_aside)
