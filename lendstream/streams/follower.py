@@ -227,11 +227,11 @@ class Follower:
     async def _query_client(self, isolation: str = "read_committed") -> AIOKafkaConsumer:
         """Offsets are asked for on a connection of their own, where no waiting fetch holds them up."""
         if isolation not in self._queries:
-            self._queries[isolation] = await self._connections.enter_async_context(
-                open_consumer(
-                    self._settings, isolation_level=isolation, request_timeout_ms=_QUERY_TIMEOUT_S * SECOND_MS
-                )
-            )
+            options = {"isolation_level": isolation, "request_timeout_ms": _QUERY_TIMEOUT_S * SECOND_MS}
+            client = await self._connections.enter_async_context(open_consumer(self._settings, **options))
+            # Otherwise it learns of the topics one by one, and waits 0.1 s after each.
+            await client._client.set_topics([self._settings.topic(name) for name in self._topics])
+            self._queries[isolation] = client
         return self._queries[isolation]
 
     async def _skip_lost(self, positions: Mapping[TopicPartition, int]) -> None:
