@@ -67,7 +67,7 @@ class Expression:
     """
 
     def __init__(self, sql: str, types: Mapping[str, pl.DataType], expected: pl.DataType | None = None) -> None:
-        self.sql = " ".join(sql.split())
+        self.sql = sql
         written = _tokens(sql)
         plain = _parse(written)
         _check_one_result(plain)

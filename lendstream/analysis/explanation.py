@@ -22,9 +22,9 @@ from lendstream.times import format_time
 
 # Another processor may round a network's sums differently.
 _TOLERANCE = 1e-5
-_JSON_FIELDS = ("targets", "features", "incomplete_features", "input_issues", "reasons")
+_JSON_FIELDS = ("targets", "features", "incomplete_features", "input_issues", "reasons", "terms")
 _PROBABILITIES = ("p_approve", "p_draw", "p_default", "targets")
-_POLICY_FIELDS = ("decision", "rule", "incomplete_features", "input_issues")
+_POLICY_FIELDS = ("decision", "rule", "terms", "explored", "explore_share", "incomplete_features", "input_issues")
 _TYPES_OF_KIND: dict[str, tuple[type, ...]] = {"number": (int, float), "text": (str,), "flag": (bool,)}
 _UNKNOWN_CATEGORY = "(a category that the model does not know)"
 
@@ -82,7 +82,8 @@ def explain(trail: AuditTrail, application_id: str) -> list[Explanation]:
 
 def _recompute(explanation: Explanation, bundle: Bundle, config: ServingConfig | None) -> None:
     score, assessor = explanation.score, Assessor(bundle, config or ServingConfig())
-    (assessment,) = assessor.assess([Case(explanation.attributes, score["features"], score["incomplete_features"])])
+    case = Case(explanation.attributes, score["features"], score["incomplete_features"], score["applicant_id"])
+    (assessment,) = assessor.assess([case])
     left_out = ("features",) if config else ("features", *_POLICY_FIELDS)
     explanation.compare({name: value for name, value in asdict(assessment).items() if name not in left_out})
     explanation.fields = [reading._asdict() for reading in assessor.read(explanation.attributes)]
@@ -180,6 +181,7 @@ def _describe(explanation: Explanation) -> str:
         f"Bundle {score['bundle']} ({score['model'] or 'no credit model'}), policy {score['policy']}",
         ", ".join(f"{name} {_shown(score[name])}" for name in ("p_approve", "p_draw", "p_default")),
         *([f"Decision: {score['decision']} ({_shown(score['rule'])})"] if score["decision"] else []),
+        *(f"Term {_shown(term)}: {_shown(value)}" for term, value in score["terms"].items()),
         *(f"Reason {rank}: {_shown(reason['text'])}" for rank, reason in enumerate(score["reasons"], 1)),
     ]
     fields = [

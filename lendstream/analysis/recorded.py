@@ -38,6 +38,8 @@ class AuditTrail:
         return scan_outputs(CREDIT_SCORES, paths, defaults=False).with_columns(
             pl.col("revision").fill_null(1),
             pl.col("input_issues").fill_null("[]"),
+            pl.col("terms").fill_null("{}"),
+            pl.col("explored").fill_null(False),
             unchecked=pl.col("revision").is_null(),
         )
 

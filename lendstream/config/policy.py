@@ -1,19 +1,18 @@
 """The `[policy]` section: cut-offs, intervention rules, the contact gate and the holdout."""
 
 import hashlib
+from collections.abc import Iterator
 from datetime import time
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
-from lendstream.config.section import Section, duration
-from lendstream.events.outputs import MAX_JOURNEY_STEPS
-from lendstream.events.values import Scalar
+from lendstream.config.decisions import Band, Cutoffs, Explore, Knockout, Terms
+from lendstream.config.section import Section, duration, optional
+from lendstream.events.outputs import MAX_JOURNEY_STEPS, Probability
 from lendstream.times import Duration
-
-Probability = Annotated[float, Field(ge=0, le=1)]
 
 
 class BaseRule(Section):
@@ -78,38 +77,12 @@ def _default_rules() -> dict[str, Rule]:
     return {rule.trigger: rule for rule in (DropoffRiskRule(), StalledRule(), UndrawnRule(), ReviewRule())}
 
 
-class Cutoffs(Section):
-    """Limits on `p_default`. Between the two, an application is referred."""
+class Source(NamedTuple):
+    """One of the policy's expressions, and where it stands in the file."""
 
-    approve_below: Probability = Field(description="Approve if `p_default` is below this.")
-    decline_from: Probability = Field(description="Decline if `p_default` is this or more.")
-
-    @model_validator(mode="after")
-    def _check_order(self) -> Self:
-        if self.approve_below > self.decline_from:
-            raise ValueError("approve_below is above decline_from; swap them")
-        return self
-
-
-class Knockout(Section):
-    """Decides on one attribute or feature, whatever the model says."""
-
-    attribute: str | None = Field(None, description="The application's field to test. Give this or `feature`.")
-    feature: str | None = Field(None, description="The feature to test.")
-    below: float | None = Field(None, description="Applies if the value is below this.")
-    above: float | None = Field(None, description="Applies if the value is above this.")
-    one_of: list[Scalar] = Field(
-        default_factory=list, description="Applies if the value is one of these, in any spelling."
-    )
-    decision: Literal["decline", "refer"] = Field("decline", description="The decision where the rule applies.")
-
-    @model_validator(mode="after")
-    def _check_complete(self) -> Self:
-        if (self.attribute is None) == (self.feature is None):
-            raise ValueError("name either an `attribute` or a `feature`")
-        if self.below is None and self.above is None and not self.one_of:
-            raise ValueError("give `below`, `above` or `one_of`")
-        return self
+    place: str
+    sql: str
+    is_condition: bool = True
 
 
 class Policy(Section):
@@ -121,8 +94,10 @@ class Policy(Section):
         None, description="Limits on `p_default`. Between the two, an application is referred."
     )
     knockouts: dict[str, Knockout] = Field(
-        default_factory=dict, description="A rule that decides on one field or feature, whatever the model says."
+        default_factory=dict, description="A rule that declines or refers, whatever the model says."
     )
+    bands: list[Band] = optional([], "A decision table, in place of `cutoffs`. The first band that matches decides.")
+    explore: Explore | None = optional(None, "Approves a random share of those declined for their score.")
 
     quiet_hours: tuple[time, time] = Field(
         (time(21), time(8)),
@@ -152,6 +127,44 @@ class Policy(Section):
         if any(hour.tzinfo for hour in hours):
             raise ValueError("quiet hours are in each person's own time zone, so they take no offset")
         return hours
+
+    @model_validator(mode="after")
+    def _check_decisions(self) -> Self:
+        if self.cutoffs and self.bands:
+            raise ValueError("give `cutoffs` or `bands`, not both")
+        if self.explore and not self.decides_by_score:
+            raise ValueError("`explore` needs `cutoffs` or `bands`, since without them nobody is declined for a score")
+        if any(band.when is None for band in self.bands[:-1]):
+            raise ValueError("a band without `when` takes all others, so it must be the last")
+        if len(self.named_bands) < len(self.bands):
+            raise ValueError("two bands have the same `name`")
+        return self
+
+    @property
+    def decides_by_score(self) -> bool:
+        return bool(self.cutoffs or self.bands)
+
+    @property
+    def named_bands(self) -> dict[str, Band]:
+        return {band.name or f"band {number}": band for number, band in enumerate(self.bands, 1)}
+
+    @property
+    def explored_terms(self) -> Terms:
+        if self.explore and self.explore.terms is not None:
+            return self.explore.terms
+        return next((band.terms for band in reversed(self.bands) if band.decision == "approve"), {})
+
+    def decision_expressions(self) -> Iterator[Source]:
+        for name, rule in self.knockouts.items():
+            if rule.when is not None:
+                yield Source(f"policy.knockouts.{name}.when", rule.when)
+        for name, band in self.named_bands.items():
+            if band.when is not None:
+                yield Source(f"policy.bands ({name}), when", band.when)
+            for term, sql in band.terms.items():
+                yield Source(f"policy.bands ({name}), terms.{term}", sql, is_condition=False)
+        for term, sql in ((self.explore and self.explore.terms) or {}).items():
+            yield Source(f"policy.explore.terms.{term}", sql, is_condition=False)
 
     @cached_property
     def version(self) -> str:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from lendstream.config import ServingConfig
 from lendstream.config.features import FeatureSet, decode_features, encode_features
-from lendstream.errors import UserError
+from lendstream.errors import UserError, suggest
 
 # `pause` and the dispatcher use this record without the models' libraries, so those are imported only where needed.
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class Deployment(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def first(cls, bundle: "Bundle", config: ServingConfig) -> Self:
-        _check_field_settings(bundle, config)
+        _check_config(bundle, config)
         return cls(champion=BundleRef.of(bundle), settings=encode_settings(config))._checked()
 
     @property
@@ -115,11 +115,14 @@ class Deployment(msgspec.Struct, frozen=True, kw_only=True):
     def promote(
         self, bundle: "Bundle | None", config: ServingConfig | None, *, accept_incomplete: bool = False
     ) -> Self:
-        """Changes the champion, the settings, or both. None leaves one as it is."""
+        """Changes the champion, the settings, or both. None leaves one as it is.
+
+        With no bundle, the caller must `check_config` the settings against the champion.
+        """
         champion = self.champion if bundle is None else BundleRef.of(bundle)
         settings = self.settings if config is None else encode_settings(config)
-        if bundle:
-            _check_field_settings(bundle, decode_settings(settings))
+        if bundle and (champion != self.champion or settings != self.settings):
+            _check_config(bundle, decode_settings(settings))
         if champion.version == self.champion.version:
             return self if settings == self.settings else self._next(settings=settings, previous_settings=None)
         if not accept_incomplete and (lacking := self.recording.lacks(champion.features)):
@@ -179,15 +182,15 @@ class Deployment(msgspec.Struct, frozen=True, kw_only=True):
         if unknown := sorted(self.config.policy.features_used() - features.keys()):
             raise UserError(
                 f"the policy uses the feature {unknown[0]!r}, which bundle {self.champion.version} does not have. "
-                f"It has: {', '.join(features) or 'none'}."
+                f"{suggest(unknown[0], features)}"
             )
         return self
 
 
-def _check_field_settings(bundle: "Bundle", config: ServingConfig) -> None:
-    from lendstream.engine.policy.assessment import check_field_settings
+def _check_config(bundle: "Bundle", config: ServingConfig) -> None:
+    from lendstream.engine.policy.checks import check_config
 
-    check_field_settings(bundle, config)
+    check_config(bundle, config)
 
 
 encode_deployment = msgspec.json.encode

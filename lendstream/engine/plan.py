@@ -48,7 +48,7 @@ class Scorer:
             for pending in applications
         ]
         return [
-            Case(pending.attributes, features, self._incomplete(pending, source) if pending.incomplete else [])
+            Case(pending.attributes, features, self._incomplete(pending, source), pending.applicant_id)
             for pending, source, features in zip(applications, sources, self._derived.on_rows(sources), strict=True)
         ]
 

@@ -11,6 +11,7 @@ MAX_JOURNEY_STEPS = 30
 MAX_DEAD_LETTER_BYTES = 64 * 1024
 
 Probability = Annotated[float, Field(ge=0, le=1)]
+Decision = Literal["approve", "refer", "decline"]
 
 
 class Output(BaseModel):
@@ -59,8 +60,11 @@ class CreditScore(Output):
         description="Features that the model or a rule reads, and that were computed on less than their whole window."
     )
     input_issues: list[InputIssue] = Field([], description="Empty for sound input.")
-    decision: Literal["approve", "refer", "decline"] | None = None
-    rule: str | None = Field(None, description="The cut-off or knock-out rule behind the decision.")
+    decision: Decision | None = None
+    rule: str | None = Field(None, description="The cut-off, band, knock-out or doubt behind the decision.")
+    terms: dict[str, bool | float | str] = Field({}, description="What the band that decided set, such as a limit.")
+    explored: bool = Field(False, description="Whether the random cell approved it.")
+    explore_share: Probability | None = Field(None, description="If explored, the chance that it had of that.")
 
 
 class DropoffScore(Output):

@@ -1,5 +1,6 @@
 """Trains both models on a history, and writes them as one bundle."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from lendstream._util.progress import progress
 from lendstream.config import Config
 from lendstream.errors import UserError
 from lendstream.events.values import fold
+from lendstream.expressions import ExpressionError, names_in
 from lendstream.features.defaults import prepare_features
 from lendstream.features.offline.field_checks import check_fields
 from lendstream.features.search import SearchResult, search_features
@@ -89,6 +91,9 @@ def train_bundle(
 
 def _unmatched_fields(config: Config, known: set[str]) -> list[str]:
     read_by_rules = {fold(rule.attribute) for rule in config.policy.knockouts.values() if rule.attribute}
+    for source in config.policy.decision_expressions():
+        with suppress(ExpressionError):  # It is named when the policy is deployed.
+            read_by_rules.update(map(fold, names_in(source.sql)))
     return [
         f"[fields.{name}] names no field of the history's applications, and none that a rule reads. Check its spelling."
         for name in config.fields

@@ -10,10 +10,10 @@ from pathlib import Path
 import polars as pl
 
 from lendstream._util.atomic_write import atomic_write
-from lendstream._util.progress import progress
+from lendstream._util.progress import notice, progress
 from lendstream.config import Config
 from lendstream.engine.deployment import Deployment
-from lendstream.engine.policy.assessment import check_field_settings
+from lendstream.engine.policy.checks import config_warnings
 from lendstream.engine.ports import StepResult, TopicPartition
 from lendstream.events import topics
 from lendstream.events.control import Mark
@@ -42,8 +42,9 @@ def replay_outputs(
     """By default a large history is shared among the cores. That changes only the order of the outputs."""
     count = partitions or max(1, min(count_rows(history) // ROWS_PER_PROCESS, pl.thread_pool_size(), MOST_PROCESSES))
     count, started_ms = count if bundle.path else 1, now_ms()
-    check_field_settings(bundle, config)
     deployment = Deployment.first(bundle, config)
+    for warning in config_warnings(bundle, config):
+        notice(warning)
     with tempfile.TemporaryDirectory(prefix="lendstream-") as folder, ExitStack() as stack:
         places = [Place(Path(folder, str(number)), deployment, number, count, started_ms) for number in range(count)]
         hosts = [

@@ -1,5 +1,6 @@
 """Fetches bundles from Kafka, so that a promotion needs no shared disk and outlives any worker's."""
 
+import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
@@ -32,6 +33,12 @@ class KafkaBundleRegistry(BundleRegistry):
             return super()._load(version)
         packed = run_on_cluster(self._settings, [CONTROL, BUNDLES], partial(_fetch, version))
         return unpack_bundle(version, packed, self._folder)
+
+
+def fetch_bundle(settings: KafkaSettings, version: str) -> Bundle:
+    """A deployed bundle, of which no copy is kept on disk."""
+    with tempfile.TemporaryDirectory(prefix="lendstream-") as folder:
+        return KafkaBundleRegistry(settings, Path(folder)).get(version)
 
 
 async def _fetch(version: str, cluster: Cluster) -> bytes:

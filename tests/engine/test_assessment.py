@@ -6,7 +6,8 @@ import pytest
 from pydantic import ValidationError
 
 from lendstream.config import Config
-from lendstream.engine.policy.assessment import Assessor, Case, FieldReading, check_field_settings
+from lendstream.engine.policy.assessment import Assessor, Case, FieldReading
+from lendstream.engine.policy.checks import check_config
 from lendstream.errors import UserError
 from lendstream.models.bundle import Bundle
 from lendstream.models.credit.credit_scorer import CreditResult
@@ -192,7 +193,7 @@ def test_an_application_with_no_fields_is_referred_even_if_none_is_required(attr
     ],
 )
 def test_the_config_adjusts_the_checks(fields, changes, problems):
-    check_field_settings(BUNDLE, config_of(fields))
+    check_config(BUNDLE, config_of(fields))
     assert [issue["problem"] for issue in assess(changes, fields=fields).input_issues] == problems
 
 
@@ -204,11 +205,10 @@ def test_the_config_adjusts_the_checks(fields, changes, problems):
         ({"purpose": {"min": 0}}, "read as text"),
     ],
 )
-def test_a_section_that_cannot_work_is_refused_and_logged(fields, message, caplog):
+def test_a_section_that_cannot_work_is_refused_but_stops_no_worker(fields, message):
     with pytest.raises(UserError, match=message):
-        check_field_settings(BUNDLE, config_of(fields))
+        check_config(BUNDLE, config_of(fields))
     assert assess(fields=fields).decision == "approve"
-    assert message in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def replayed(history: History, labels: pl.DataFrame, bundle: Bundle, config: Con
         f"bundle {bundle.version} with policy {config.policy_version}",
         _standing(pl.concat(tables[topics.CREDIT_SCORES]).lazy(), labels),
         pl.concat(tables[topics.INTERVENTIONS]),
-        decides=config.policy.cutoffs is not None,
+        decides=config.policy.decides_by_score,
     )
 
 

@@ -1,4 +1,3 @@
-import tempfile
 from pathlib import Path
 
 from lendstream.cli.options import DEFAULT_KAFKA, KafkaOptions
@@ -30,25 +29,26 @@ def run(
     """
     from lendstream._util.progress import notice
     from lendstream.config import load_config
-    from lendstream.engine.policy.assessment import check_field_settings
+    from lendstream.engine.policy.checks import check_config, config_warnings
     from lendstream.errors import UserError
     from lendstream.models.bundle import Bundle
-    from lendstream.streams.bundles import KafkaBundleRegistry
+    from lendstream.streams.bundles import fetch_bundle
     from lendstream.streams.deployments import change_deployment, latest_deployment
 
     if not (bundle or config):
         raise UserError("name a bundle, or pass --config, or both.")
     settings = kafka.settings()
     new_bundle, new_config = Bundle.load(bundle) if bundle else None, load_config(config) if config else None
-    if new_config and new_config.fields and not new_bundle:
-        with tempfile.TemporaryDirectory(prefix="lendstream-") as folder:
-            champion = KafkaBundleRegistry(settings, Path(folder)).get(latest_deployment(settings).champion.version)
-            check_field_settings(champion, new_config)
+    champion = new_bundle or fetch_bundle(settings, latest_deployment(settings).champion.version)
+    if new_config and not new_bundle:
+        check_config(champion, new_config)
     deployment = change_deployment(
         settings,
         lambda current: current.promote(new_bundle, new_config, accept_incomplete=accept_incomplete),
         new_bundle,
         wait_s=wait,
     )
+    for warning in config_warnings(champion, deployment.config):
+        notice(warning)
     undo = "`lendstream rollback` goes back." if new_bundle else "Promote the earlier config to go back."
     notice(f"Bundle {deployment.champion.version} is serving, under policy {deployment.config.policy_version}. {undo}")

@@ -1,23 +1,21 @@
 """Checks, scores and decides applications. The engine, `explain` and whatever else decides all go through this."""
 
-import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from lendstream.config import ServingConfig
 from lendstream.config.features import APPLICANT, FeatureSet, Formula, formula_fields, velocities, with_parts
-from lendstream.config.fields import FieldSettings, missing_codes
-from lendstream.engine.policy.decisions import Decision, Evidence, compared_kind, decide
-from lendstream.errors import UserError
+from lendstream.config.fields import missing_codes
+from lendstream.engine.policy.decisions import Evidence, Facts, Finding, Rulebook
+from lendstream.engine.policy.scopes import ApplicationScope
 from lendstream.events.inputs import INPUT_SCHEMAS
+from lendstream.events.outputs import Decision
 from lendstream.events.topics import APPLICATIONS
-from lendstream.events.values import MissingCodes, Scalar, Value, as_identifier, comparable, fold, lookup, merge_codes
+from lendstream.events.values import MissingCodes, Value, as_identifier, comparable, lookup, merge_codes
 from lendstream.models.bundle import Bundle
 from lendstream.models.credit.credit_scorer import CreditResult
-from lendstream.models.input_checks import CheckedFields, FieldProfile, InputChecker, InputProfile
-
-_log = logging.getLogger(__name__)
+from lendstream.models.input_checks import CheckedFields, InputChecker
 
 
 class Case(NamedTuple):
@@ -28,6 +26,8 @@ class Case(NamedTuple):
     features: dict[str, Value]
     incomplete: Collection[str] = ()
     """The names of all its incomplete features, whether anything reads them or not."""
+    applicant_id: str | None = None
+    """Without it, the random cell approves nobody."""
 
 
 @dataclass(slots=True)
@@ -45,6 +45,9 @@ class Assessment:
     model: str | None
     decision: Decision | None
     rule: str | None
+    terms: dict[str, Value]
+    explored: bool
+    explore_share: float | None
 
 
 class FieldReading(NamedTuple):
@@ -60,26 +63,22 @@ class Assessor:
     """Assesses applications with one bundle under one config. Build it once: that is the slow part."""
 
     def __init__(self, bundle: Bundle, config: ServingConfig) -> None:
-        for fault in _faults_in_settings(bundle, config):
-            _log.warning("%s", fault)
-        self._credit, self._policy = bundle.credit, config.policy
+        self._credit = bundle.credit
         codes = merge_codes(bundle.missing, missing_codes(config.fields))
         self.missing = {topic: MissingCodes(codes.get(topic, {})) for topic in INPUT_SCHEMAS}
         self._codes = self.missing[APPLICATIONS] or None
 
+        self.scope = scope = ApplicationScope(bundle, config)
+        self._rulebook = Rulebook(config.policy, scope)
         model_fields = bundle.model_fields
-        knockouts = [rule for rule in config.policy.knockouts.values() if rule.attribute]
-        named: dict[str, list[Scalar]] = {}
-        for rule in knockouts:
-            named.setdefault(fold(rule.attribute or ""), []).extend(rule.one_of)
-        self._checker = InputChecker(_profile_for(bundle, config), model_fields, named)
+        self._checker = InputChecker(scope.profile, model_fields, scope.named_values)
         name_of = self._checker.name_of
-        # The profile's spelling of each field that a knock-out reads, by the knock-out's own spelling.
-        self._rule_fields = {name: name_of(name) for rule in knockouts if (name := rule.attribute)}
+        # The profile's spelling of each field that a rule reads, by the rule's own spelling.
+        self._rule_fields = {name: name_of(name) for name in scope.fields_read}
         self._read_fields = {*map(name_of, model_fields), *self._rule_fields.values()}
 
-        used = config.policy.features_used()
-        self._read_features = {*_model_inputs(bundle, "feature"), *used}
+        used, inputs = scope.features_read, bundle.credit.inputs if bundle.credit else ()
+        self._read_features = {*(item.name for item in inputs if item.source == "feature"), *used}
         self._listed_features = self._read_features if bundle.credit else bundle.features.keys()
         # Only a challenger can lack a feature that a rule reads.
         self._absent_features = dict.fromkeys(sorted(used - bundle.features.keys()), "not in this bundle")
@@ -106,7 +105,8 @@ class Assessor:
         else:
             untrusted = [[*fields.problems, *features] for fields, features in zip(checked, doubts, strict=True)]
             scores = self._credit.score(attributes, [case.features for case in cases], untrusted)
-        return list(map(self._assessment, cases, checked, doubts, scores))
+        findings = self._rulebook.decide(list(map(self._facts, cases, checked, doubts, scores)))
+        return list(map(self._assessment, cases, checked, scores, findings))
 
     def read(self, attributes: Mapping[str, Value]) -> list[FieldReading]:
         """Each field that was sent, and each absent one that is an issue, in order of name."""
@@ -154,11 +154,20 @@ class Assessor:
         }
         return Evidence(checked.values, doubts, self._rule_fields)
 
+    def _facts(self, case: Case, checked: CheckedFields, doubts: dict[str, str], score: CreditResult) -> Facts:
+        return Facts(
+            applicant_id=case.applicant_id,
+            p_default=score.p_default,
+            fields=self._field_evidence(checked),
+            features=Evidence(case.features, doubts, {}),
+            is_empty=checked.is_empty,
+            has_issues=bool(checked.problems),
+            row=self.scope.row(checked.values, case.features, score),
+        )
+
     def _assessment(
-        self, case: Case, checked: CheckedFields, doubts: dict[str, str], score: CreditResult
+        self, case: Case, checked: CheckedFields, score: CreditResult, finding: Finding | None
     ) -> Assessment:
-        fields, features = self._field_evidence(checked), Evidence(case.features, doubts, {})
-        finding = decide(self._policy, score.p_default, fields, features, checked.is_empty)
         return Assessment(
             p_approve=score.p_approve,
             p_draw=score.p_draw,
@@ -171,57 +180,10 @@ class Assessor:
             model=self._credit.name if self._credit else None,
             decision=finding.decision if finding else None,
             rule=finding.rule if finding else None,
+            terms=dict(finding.terms) if finding else {},
+            explored=bool(finding and finding.explore_share),
+            explore_share=finding.explore_share if finding else None,
         )
-
-
-def check_field_settings(bundle: Bundle, config: ServingConfig) -> None:
-    """Refuses `[fields]` sections that cannot do what they say with this bundle."""
-    if faults := _faults_in_settings(bundle, config):
-        raise UserError(" ".join(faults))
-
-
-def _faults_in_settings(bundle: Bundle, config: ServingConfig) -> list[str]:
-    kinds = {fold(name): field.kind for name, field in bundle.profile.fields.items()}
-    model_fields = set(map(fold, bundle.model_fields))
-    known = {
-        *bundle.profile.fields,
-        *bundle.reference.fields,
-        *formula_fields(bundle.features),
-        *(rule.attribute for rule in config.policy.knockouts.values() if rule.attribute),
-        *(name for feature in velocities(bundle.features).values() for name in (feature.by, *feature.fields)),
-    }
-    faults = []
-    for name, settings in config.fields.items():
-        section, kind = f"[fields.{name}]", kinds.get(fold(name))
-        if fold(name) not in map(fold, known):
-            faults.append(
-                f"{section} names no field of bundle {bundle.version}, and none that a rule reads. "
-                f"Check its spelling. The bundle's fields are: {', '.join(bundle.profile.fields) or 'none'}."
-            )
-        elif fold(name) in model_fields and settings.kind not in (None, kind):
-            faults.append(f"{section} sets `kind`, but the model reads it as {kind}. Train again with this config.")
-        elif settings.has_range and (settings.kind or kind or "number") != "number":
-            faults.append(f"{section} sets `min` or `max`, but the field is read as {kind}, not as a number.")
-    return faults
-
-
-def _profile_for(bundle: Bundle, config: ServingConfig) -> InputProfile:
-    """The bundle's profile as the config adjusts it, with the further fields that knock-outs read."""
-    fields = dict(bundle.profile.fields)
-    for rule in config.policy.knockouts.values():
-        if rule.attribute and fold(rule.attribute) not in map(fold, fields):
-            fields[rule.attribute] = FieldProfile(kind=compared_kind(rule))
-    # The checks must read a field as the model does.
-    model_fields = set(map(fold, bundle.model_fields))
-    sections: dict[str, FieldSettings] = {
-        name: settings.model_copy(update={"kind": None}) if fold(name) in model_fields else settings
-        for name, settings in config.fields.items()
-    }
-    return bundle.profile.model_copy(update={"fields": fields}).adjusted(sections)
-
-
-def _model_inputs(bundle: Bundle, source: str) -> list[str]:
-    return [item.name for item in bundle.credit.inputs if item.source == source] if bundle.credit else []
 
 
 def _entities(name: str, features: FeatureSet) -> set[str]:

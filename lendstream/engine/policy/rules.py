@@ -56,8 +56,16 @@ class Triggers:
 
 def arm_of(applicant_id: str, policy: Policy) -> Literal["contact", "holdout"]:
     """The applicant's arm of the trial, which never changes."""
-    digest = hashlib.sha256(f"{policy.holdout_salt}\n{applicant_id}".encode()).digest()
-    return "holdout" if int.from_bytes(digest[:6]) < policy.holdout * 2**48 else "contact"
+    return "holdout" if draw(policy.holdout_salt, applicant_id) < policy.holdout else "contact"
+
+
+def draw(*keys: str) -> float:
+    """A number from 0 up to 1 that looks random, and is the same for the same keys on every worker."""
+    return int.from_bytes(hashlib.sha256("\n".join(keys).encode()).digest()[:6]) / 2**48
+
+
+def on_one_line(sql: str) -> str:
+    return " ".join(sql.split())
 
 
 def open_period(time_ms: int, quiet_hours: tuple[time, time], zone: ZoneInfo) -> OpenPeriod:

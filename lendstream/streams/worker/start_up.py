@@ -17,7 +17,7 @@ from lendstream.config import ServingConfig
 from lendstream.config.kafka import CHANGELOG, KafkaSettings
 from lendstream.engine.deployment import Deployment, PauseCommand, Published, decode_settings, encode_settings
 from lendstream.engine.migration import RELEASED_ROSTER_KEY, released_deployment, released_launch
-from lendstream.engine.policy.assessment import check_field_settings
+from lendstream.engine.policy.checks import check_config, config_warnings
 from lendstream.engine.state import keys
 from lendstream.errors import UserError
 from lendstream.events.topics import BUNDLES, CONTROL, INPUT_TOPICS
@@ -68,10 +68,13 @@ def deploy_on_start(
     # Most starts change nothing, and need not take the lock.
     if deployment is None or (wanted := change(prefix.control)) != deployment or _lacks(deployment, bundle):
         if deployment and wanted.settings != deployment.settings:
-            check_field_settings(registry.get(wanted.champion.version), wanted.config)
+            check_config(registry.get(wanted.champion.version), wanted.config)
         deployment = write_deployment(settings, change, bundle)
     folder.remember_start({"bundle": bundle.version} | ({"config": encode_settings(config)} if config else {}))
     _log_what_serves(deployment, bundle, config)
+    if bundle.version == deployment.champion.version:
+        for warning in config_warnings(bundle, deployment.config):
+            logger.warning("%s", warning)
     return deployment
 
 
