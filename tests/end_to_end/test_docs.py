@@ -53,10 +53,8 @@ def test_the_tutorial(tmp_path):
     output = log.read_text()
     assert "Traceback" not in output
     assert set(re.findall(r'^ *[0-9]+ "decision":"(\w+)"$', output, re.MULTILINE)) == {"approve", "refer", "decline"}
-    score = json.loads(next(line for line in output.splitlines() if '"application_id":"a7"' in line))
-    assert score["incomplete_features"] == []
-    assert score["input_issues"] == []
-    assert score["decision"] in ("approve", "refer", "decline")
+    scores = map(json.loads, re.findall(r'\{"id":.*"application_id":"a[789]".*', output))
+    assert [score["decision"] for score in scores] == ["decline", "approve", "refer"]
     assert "Reproduced from these inputs" in output
 
 
