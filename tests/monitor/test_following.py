@@ -5,6 +5,8 @@ import httpx
 import pytest
 from kafka import TopicPartition
 
+from lendstream.config import ServingConfig
+from lendstream.engine.deployment import Deployment, encode_deployment
 from lendstream.errors import UserError
 from lendstream.events.control import MARK_HEADER, WARM_HEADER
 from lendstream.http_server import Listener
@@ -108,6 +110,16 @@ def test_outcomes_lost_to_retention_void_the_cohorts_that_they_may_belong_to(kaf
     with following(kafka_settings, tmp_path) as url:
         once(url, lambda found: not found["accuracy"])
         assert "lendstream_monitor_lost_messages_total 9.0" in get(url, "/metrics").text
+
+
+def test_the_deployments_missing_codes_apply_to_drift(kafka_settings, tmp_path):
+    config = ServingConfig.model_validate({"fields": {"income": {"missing": [-999]}}})
+    bundle = plain_bundle(fields={"income": range(100)})
+    produce(kafka_settings, "control", encode_deployment(Deployment.first(bundle, config)))
+    publish(kafka_settings, [Loan(0).application(income=-999), Loan(1).application(income=50)])
+    with live_page(kafka_settings, bundle, tmp_path, Listener(port=0)) as url:
+        (income,) = once(url, lambda found: found["store_rows"] == 2)["drift"]
+    assert dict(zip(income["bins"], income["live_shares"], strict=True))["missing"] == 0.5
 
 
 def test_a_log_that_lost_its_end_is_read_again(kafka_settings, tmp_path):

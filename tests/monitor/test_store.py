@@ -13,7 +13,7 @@ from lendstream.services.monitor.database import FILE, FORMAT, KEEP_MS, export_p
 from lendstream.services.monitor.figures import Monitor
 from lendstream.services.monitor.latest import FieldIssues
 from lendstream.services.monitor.row_batch import WATCHED_TOPICS, Arrival
-from lendstream.services.monitor.sampling import count_rows
+from lendstream.services.monitor.trimming import count_rows
 from lendstream.times import DAY_MS, now_ms
 from tests.support.monitoring import ALL_MATURE_MS, START_MS, Loan, arrivals, feed, plain_bundle
 

@@ -52,7 +52,7 @@ def run(
         from lendstream.http_server import Listener
         from lendstream.models.bundle import Bundle
         from lendstream.services.monitor.hosts import live_page, replay_page
-        from lendstream.services.monitor.sampling import DEFAULT_MAX_ROWS
+        from lendstream.services.monitor.trimming import DEFAULT_MAX_ROWS
 
         listener, loaded, failed = Listener(host=host, port=port), Bundle.load(bundle), threading.Event()
         max_rows = max_rows or DEFAULT_MAX_ROWS

@@ -20,7 +20,7 @@ from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES
 from lendstream.http_server import Listener, serving
 from lendstream.services.gateway.bodies import MAX_BODY_BYTES, check_batch, check_event, check_patch
 from lendstream.services.gateway.index import WATCHED_TOPICS, ApplicationIndex
-from lendstream.services.gateway.scoring import KAFKA_TIMEOUT_S, ScoringService
+from lendstream.services.gateway.scoring_service import KAFKA_TIMEOUT_S, ScoringService
 from lendstream.services.runtime import new_app
 from lendstream.services.views import keep_updated
 from lendstream.streams.follower import Follower

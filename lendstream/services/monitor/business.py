@@ -8,7 +8,7 @@ import polars as pl
 
 from lendstream.services.monitor.database import MonitorStore
 from lendstream.services.monitor.drift import change_points
-from lendstream.services.monitor.sampling import Sample
+from lendstream.services.monitor.trimming import Sample
 from lendstream.times import DAY_MS, NEVER
 
 # With enough decisions any wobble is significant. A smaller step than this is not reported.

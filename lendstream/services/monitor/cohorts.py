@@ -11,7 +11,7 @@ from lendstream.history.journeys import journey_ends
 from lendstream.history.labels import TARGETS, credit_labels
 from lendstream.history.outputs import standing_scores
 from lendstream.services.monitor.database import MonitorStore
-from lendstream.services.monitor.sampling import Sample
+from lendstream.services.monitor.trimming import Sample
 
 WINDOW_ROWS = 10_000
 LEAST_OF_EACH_CLASS = 10

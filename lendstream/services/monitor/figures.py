@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from lendstream.errors import UserError
 from lendstream.events.topics import APPLICATIONS
-from lendstream.events.values import MissingCodes
+from lendstream.events.values import Codes, MissingCodes, merge_codes
 from lendstream.models.bundle import Bundle
 from lendstream.models.registry import BundleRegistry
 from lendstream.services.monitor.business import Approvals, Funnel, measure_approvals, measure_funnels
@@ -29,7 +29,7 @@ from lendstream.services.monitor.latest import (
     score_latency,
 )
 from lendstream.services.monitor.row_batch import WATCHED_TOPICS, Arrival, RowBatch
-from lendstream.services.monitor.sampling import DEFAULT_MAX_ROWS, Sample, count_rows, drop_expired, trim
+from lendstream.services.monitor.trimming import DEFAULT_MAX_ROWS, Sample, count_rows, drop_expired, trim
 from lendstream.times import DAY_MS, NEVER
 
 _SCRUB_EVERY_S = 600
@@ -78,6 +78,8 @@ class Monitor:
         self.store = MonitorStore(data_dir, keep_ms)
         self.read = Counter(dict.fromkeys(WATCHED_TOPICS, 0))
         self.skipped = self.read.copy()
+        # The missing codes that the config adds to a bundle's own. Whoever feeds the monitor keeps them up to date.
+        self.missing: Codes = {}
         self._given = bundle
         self._bundles = registry or BundleRegistry([bundle])
         self._max_rows = max_rows
@@ -99,7 +101,9 @@ class Monitor:
         """Stores the batch and the offsets after it in one transaction. Messages may come in any order, and again."""
         store = self.store
         serving = self._bundles.find(self._serving_version()) or self._given
-        rows = RowBatch(self._bundles, serving, MissingCodes(serving.missing.get(APPLICATIONS, {})))
+        rows = RowBatch(
+            self._bundles, serving, MissingCodes(merge_codes(serving.missing, self.missing).get(APPLICATIONS, {}))
+        )
         for arrival in batch:
             rows.add(arrival)
             self.read[arrival.topic] += 1

@@ -18,7 +18,7 @@ from lendstream.models.bundle import Bundle
 from lendstream.services.monitor.figures import Monitor
 from lendstream.services.monitor.kafka_feed import KafkaFeed
 from lendstream.services.monitor.row_batch import INPUTS, OUTPUTS, Arrival
-from lendstream.services.monitor.sampling import DEFAULT_MAX_ROWS
+from lendstream.services.monitor.trimming import DEFAULT_MAX_ROWS
 from lendstream.services.monitor.web import page_app
 from lendstream.streams.bundles import KafkaBundleRegistry
 from lendstream.streams.topics import check_topics

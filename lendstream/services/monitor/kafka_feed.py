@@ -8,7 +8,9 @@ from dataclasses import dataclass
 
 from aiokafka import TopicPartition
 
+from lendstream.config.fields import missing_codes
 from lendstream.config.kafka import KafkaSettings
+from lendstream.engine.deployment import read_deployment
 from lendstream.errors import UserError
 from lendstream.events import topics
 from lendstream.services.monitor.figures import Monitor
@@ -21,6 +23,7 @@ from lendstream.streams.topics import check_topics
 from lendstream.times import now_ms
 
 STALLED_AFTER_S = 120
+_READ_TOPICS = (*WATCHED_TOPICS, topics.CONTROL)
 _ROUND_PAUSE_S = 0.5
 _BATCH_MESSAGES = 20_000
 _LAG_EVERY_S = 2
@@ -55,6 +58,9 @@ class KafkaFeed:
         self.lost = 0
         self._progress_at = self._lag_due = self._assessment_due = time.monotonic()
         self._assessed_as_of: object = None
+        # These are not stored, so the control topic is read whole on each connection.
+        self._control_positions: dict[TopicPartition, int] = {}
+        self._deployment_number = 0
         self._check_origin()
 
     def is_healthy(self) -> bool:
@@ -68,10 +74,11 @@ class KafkaFeed:
                 # A replay's marks say how far its history goes, which lets cohorts mature.
                 with (
                     Reader(
-                        self._settings, WATCHED_TOPICS, topic_ids=topic_ids, on_loss=self._note_loss, skip_marks=False
+                        self._settings, _READ_TOPICS, topic_ids=topic_ids, on_loss=self._note_loss, skip_marks=False
                     ) as reader,
                     LagMeter(self._settings) as meter,
                 ):
+                    self._control_positions, self._deployment_number = {}, 0
                     self._rewind_truncated(reader)
                     while not self.stop.is_set():
                         self._read_round(reader, meter)
@@ -105,7 +112,9 @@ class KafkaFeed:
     def _read_round(self, reader: Reader, meter: LagMeter) -> None:
         # Whatever happened before this time was published before the round's ends are taken.
         clock_ms = self._monitor.store.facts.clock_ms
-        spans = reader.unread(self._positions())
+        spans = reader.unread(self._positions() | self._control_positions)
+        control = {each: spans.pop(each) for each in list(spans) if each.topic == self._settings.topic(topics.CONTROL)}
+        self._read_deployments(reader, control)
         self.unread, self.trouble = sum(map(len, spans.values())), None
         batch: list[Arrival] = []
         positions: dict[TopicPartition, int] = {}
@@ -127,6 +136,14 @@ class KafkaFeed:
             self._monitor.note_watched(clock_ms)
         self.unread = 0
         self._keep_up_to_date(meter)
+
+    def _read_deployments(self, reader: Reader, spans: dict[TopicPartition, range]) -> None:
+        for records in reader.read(spans):
+            for deployment in filter(None, (read_deployment(record.value) for record in records)):
+                if deployment.number > self._deployment_number:
+                    self._deployment_number = deployment.number
+                    self._monitor.missing = missing_codes(deployment.config.fields)
+        self._control_positions = {partition: span.stop for partition, span in spans.items()}
 
     def _positions(self) -> dict[TopicPartition, int]:
         stored = self._monitor.store.positions().items()
