@@ -137,7 +137,9 @@ def test_input_issues_are_counted_and_the_standing_revision_is_shown(visit, new_
     assert 'lendstream_monitor_input_issue_ratio{field="income"} 0.25' in metrics
 
 
-@pytest.mark.parametrize(("expected", "advice"), [(0.8, "80%. If the policy changed, retrain."), (0.49, "49%, which is close.")])
+@pytest.mark.parametrize(
+    ("expected", "advice"), [(0.8, "80%. If the policy changed, retrain."), (0.49, "49%, which is close.")]
+)
 def test_retraining_is_advised_only_if_the_model_expects_another_rate(visit, new_monitor, expected, advice):
     pairs = [Loan(n).outcome("approved" if n % (5 if n < 1000 else 2) else "rejected") for n in range(2000)]
     feed(monitor := new_monitor(), [*pairs, Loan(0).score(p_approve=expected)])

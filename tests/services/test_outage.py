@@ -5,11 +5,14 @@ import pytest
 
 from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
+from lendstream.http_server import Listener
+from lendstream.services.monitor.hosts import live_page
 from lendstream.simulator.broker import LocalBroker
 from lendstream.streams import publishing
 from lendstream.streams.topics import ensure_topics
 from tests.support.kafka import as_bytes, produce, records_of, start_or_skip
 from tests.support.messages import credit_score, event, intervention
+from tests.support.monitoring import plain_bundle
 from tests.support.services import Webhook, running
 from tests.support.workers import wait_until
 
@@ -26,6 +29,7 @@ def test_a_broker_outage_fails_a_publisher_and_only_delays_the_services(tmp_path
             Webhook() as webhook,
             running("gateway", settings) as gateway,
             running("dispatch", settings, "--url", webhook.url) as dispatcher,
+            live_page(settings, plain_bundle(), tmp_path / "monitor", Listener(port=0)) as monitor_url,
             httpx.Client(base_url=gateway.url, timeout=90) as client,
         ):
             with (
@@ -51,5 +55,7 @@ def test_a_broker_outage_fails_a_publisher_and_only_delays_the_services(tmp_path
             produce(settings, "credit-scores", credit_score("s2", application_id="a2"))
             assert client.get("/applications/a2?wait=60").json()["id"] == "s2"
             assert client.get("/healthz").status_code == 200
+            overview = f"{monitor_url}/api/overview"
+            wait_until(lambda: client.get(overview).json()["assessment"]["applicants"] == ["u1"], "the monitor")
     finally:
         broker.stop()
