@@ -1,18 +1,24 @@
 """Writes loans.csv and clicks.csv: a synthetic lender's last two years, as its own systems might export them."""
 
 import tempfile
+from datetime import UTC, datetime
 from pathlib import Path
 
 import polars as pl
 
 from lendstream.simulator.lender import simulate
-from lendstream.times import DAY_MS, now_ms
+from lendstream.times import DAY_MS, now_ms, to_ms
+
+# The lender is simulated on fixed dates, so that it is the same on any day, and then moved to end yesterday.
+END_MS = to_ms(datetime(2025, 12, 31, tzinfo=UTC))
+shift = pl.duration(milliseconds=now_ms() - DAY_MS - END_MS)
 
 with tempfile.TemporaryDirectory() as scratch:
     history = Path(scratch, "history")
-    simulate(1500, 1, history, end_ms=now_ms() - DAY_MS)
+    simulate(1500, 1, history, end_ms=END_MS)
     activity, applications, outcomes = (
-        pl.read_parquet(history / f"{name}.parquet") for name in ("activity", "applications", "outcomes")
+        pl.read_parquet(history / f"{name}.parquet").with_columns(pl.col("time") + shift)
+        for name in ("activity", "applications", "outcomes")
     )
 
 names = {"applicant_id": "customer", "application_id": "loan"}
