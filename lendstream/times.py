@@ -4,6 +4,7 @@ import re
 import time
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from math import floor
 from typing import Annotated
 
 from pydantic import BeforeValidator, PlainSerializer
@@ -29,7 +30,8 @@ def now_ms() -> int:
 
 
 def to_ms(moment: datetime) -> int:
-    return (moment - _EPOCH) // _MILLISECOND
+    # Several times faster than dividing by a millisecond. Half a microsecond makes up for the float's rounding.
+    return floor(moment.timestamp() * SECOND_MS + 0.0005)
 
 
 def to_datetime(time_ms: int) -> datetime:

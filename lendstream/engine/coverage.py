@@ -43,9 +43,19 @@ class LateStart(msgspec.Struct, frozen=True):
     from_ms: int
 
 
-class Coverage(msgspec.Struct):
+class StoredCoverage(msgspec.Struct):
     topics: dict[str, TopicCoverage] = field(default_factory=lambda: {name: TopicCoverage() for name in INPUT_TOPICS})
     late_starts: list[LateStart] = field(default_factory=list)
+
+
+class Coverage:
+    """Keeps one partition's stored coverage up to date, and judges windows by it."""
+
+    def __init__(self, stored: StoredCoverage) -> None:
+        self.topics, self.late_starts = stored.topics, stored.late_starts
+        # By topic, what replays and live traffic cover together. Worked out again after any change.
+        self._covered: dict[str, list[Span]] | None = None
+        self._has_holes = False
 
     @property
     def has_live_traffic(self) -> bool:
@@ -53,13 +63,13 @@ class Coverage(msgspec.Struct):
 
     def add_replayed(self, topic: str, covers: Iterable[Span], until_ms: int) -> None:
         """Notes how far a replay has come. That also makes good any loss within it."""
-        known = self.topics[topic]
+        known, self._covered = self.topics[topic], None
         done = [Span(span.from_ms, min(span.until_ms, until_ms)) for span in covers if span.from_ms <= until_ms]
         known.replayed = _union([*known.replayed, *done])
         known.lost_here, known.lost_anywhere = _outside(known.lost_here, done), _outside(known.lost_anywhere, done)
 
     def update(self, update: CoverageUpdate, partition: int) -> None:
-        known = self.topics[update.topic]
+        known, self._covered = self.topics[update.topic], None
         known.first_live = sorted([*known.first_live, *update.first_live])[:FIRST_EVENTS]
         if update.lost:
             known.lost_anywhere = _union([*known.lost_anywhere, update.lost])
@@ -74,41 +84,37 @@ class Coverage(msgspec.Struct):
                 starts[each] = clock_ms
             elif new.window_of(each.by) > old.window_of(each.by):
                 starts[each] = max(starts.get(each, START_OF_TIME), clock_ms - old.window_of(each.by))
-        self.late_starts = [LateStart(each, starts[each]) for each in sorted(starts.keys() & new.inputs)]
+        self.late_starts[:] = [LateStart(each, starts[each]) for each in sorted(starts.keys() & new.inputs)]
+        self._covered = None
 
     def incomplete(self, features: Mapping[str, Velocity], time_ms: int) -> list[str]:
         """The features whose windows, ending at that time, the state does not hold whole."""
-        whole_ms = self._whole_for_ms(time_ms)
-        return [
-            name
-            for name, feature in features.items()
-            if feature.window_ms > whole_ms and not self._covers(feature, Span(time_ms - feature.window_ms, time_ms))
-        ]
+        if self._covered is None:
+            self._covered = {
+                name: _union([*topic.replayed, Span(self._live_from_ms(name), END_OF_TIME)])
+                for name, topic in self.topics.items()
+            }
+            self._has_holes = bool(self.late_starts) or any(
+                topic.lost_here or topic.lost_anywhere for topic in self.topics.values()
+            )
+        names = []
+        for name, feature in features.items():
+            spans, from_ms = self._covered[feature.on], time_ms - feature.window_ms
+            is_plainly_whole = spans[0].from_ms <= from_ms and time_ms <= spans[0].until_ms and not self._has_holes
+            if from_ms < spans[0].from_ms or not (is_plainly_whole or self._covers(feature, spans, time_ms)):
+                names.append(name)
+        return names
 
-    def _whole_for_ms(self, time_ms: int) -> int:
-        """How far back from that time nothing at all is lacking. Most windows need no closer look."""
-        since_ms = max([start.from_ms for start in self.late_starts], default=START_OF_TIME)
-        for topic in ACTIVITY, APPLICATIONS, OUTCOMES:
-            known = self.topics[topic]
-            whole_from_ms = self._live_from_ms(topic) if known.first_live else END_OF_TIME
-            if known.replayed and known.replayed[-1].until_ms >= min(time_ms, whole_from_ms):
-                whole_from_ms = min(whole_from_ms, known.replayed[-1].from_ms)
-            since_ms = max(since_ms, whole_from_ms)
-            for span in known.lost_anywhere + known.lost_here:
-                since_ms = max(since_ms, span.until_ms)
-        return time_ms - since_ms
-
-    def _covers(self, feature: Velocity, window: Span) -> bool:
-        known = self.topics[feature.on]
-        if any(
-            _overlap_ms(window, span) for span in (known.lost_here if feature.by == APPLICANT else known.lost_anywhere)
-        ):
-            return False
-        if any(window.from_ms < start.from_ms and start.input in inputs_of(feature) for start in self.late_starts):
-            return False
-        spans = _union([*known.replayed, Span(self._live_from_ms(feature.on), END_OF_TIME)])
-        gap_ms = feature.window_ms - sum(_overlap_ms(window, span) for span in spans)
-        return spans[0].from_ms <= window.from_ms and gap_ms <= _TOLERATED_GAP * feature.window_ms
+    def _covers(self, feature: Velocity, spans: list[Span], time_ms: int) -> bool:
+        known, window = self.topics[feature.on], Span(time_ms - feature.window_ms, time_ms)
+        for span in known.lost_here if feature.by == APPLICANT else known.lost_anywhere:
+            if _overlap_ms(window, span):
+                return False
+        for start in self.late_starts:
+            if window.from_ms < start.from_ms and start.input in inputs_of(feature):
+                return False
+        gap_ms = feature.window_ms - sum([_overlap_ms(window, span) for span in spans])
+        return gap_ms <= _TOLERATED_GAP * feature.window_ms
 
     def _live_from_ms(self, topic: str) -> int:
         from_ms = self.topics[topic].live_from_ms

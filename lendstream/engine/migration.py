@@ -14,7 +14,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from lendstream.config import ServingConfig
-from lendstream.engine.coverage import FIRST_EVENTS, Coverage, LateStart
+from lendstream.engine.coverage import FIRST_EVENTS, LateStart, StoredCoverage
 from lendstream.engine.deployment import BundleRef, Deployment, Pause, PauseCommand, encode_settings
 from lendstream.engine.messages import CoverageUpdate, EntityRow, Forget, Forwarded, LiveEvent, Message
 from lendstream.engine.recording import Input
@@ -214,9 +214,9 @@ def _progress(old: _Progress) -> Progress:
     )
 
 
-def _coverage(old: _Progress, roster: _Roster, outbox: list[Message]) -> Coverage:
+def _coverage(old: _Progress, roster: _Roster, outbox: list[Message]) -> StoredCoverage:
     """Format 1 had one start of coverage for all topics. A live partition tells the quiet ones since when it is."""
-    coverage = Coverage(late_starts=[LateStart(each, from_ms) for each, from_ms in roster.late_starts])
+    coverage = StoredCoverage(late_starts=[LateStart(each, from_ms) for each, from_ms in roster.late_starts])
     if old.covered_from_ms == NEVER:
         return coverage
     for name, topic in coverage.topics.items():

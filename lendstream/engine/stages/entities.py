@@ -71,11 +71,10 @@ class EntityStage:
         """Takes in the partition's messages and sends the answers that are due. Returns whether work is left over."""
         messages = self._inbox.for_entities
         most, has_more = MOST_PER_STEP + len(messages), False
-        if messages:
-            self._inbox.for_entities = []
-            self._take(messages)
-        if self._requests.next_due_ms != NO_TIMER:
-            has_more = self._serve_requests(most)
+        self._inbox.for_entities = []
+        requests = self._take(messages) if messages else []
+        if requests or self._requests.next_due_ms != NO_TIMER:
+            has_more = self._serve_requests(requests, most)
         if self._state.upkeep.sweep_from is not None:
             self._sweep(self._state.upkeep.sweep_from)
             has_more = True
@@ -83,31 +82,38 @@ class EntityStage:
             self._expire_due(most, now_ms)
         return has_more
 
-    def _take(self, messages: list[EntityRow | Query | Forget]) -> None:
-        self._entities.prefetch({message.entity for message in messages if isinstance(message, EntityRow)})
-        for message in messages:
-            if isinstance(message, EntityRow):
-                self._append(message)
-            else:
-                kind = b"f" if isinstance(message, Forget) else b"q"
-                name = b"\0".join((message.event_id.encode(), keys.person(message.applicant_id), message.entity, kind))
-                self._requests.add(message.time_ms, name, encode(message))
+    def _take(self, messages: list[EntityRow | Query | Forget]) -> list[Query | Forget]:
+        """Appends the events, and returns the requests in the order of their queue."""
+        rows = [message for message in messages if isinstance(message, EntityRow)]
+        self._entities.prefetch({row.entity for row in rows})
+        for row in rows:
+            self._append(row)
+        requests = [message for message in messages if not isinstance(message, EntityRow)]
+        return sorted(requests, key=lambda request: (request.time_ms, _name_of(request)))
 
-    def _serve_requests(self, most: int) -> bool:
+    def _serve_requests(self, new: list[Query | Forget], most: int) -> bool:
+        """Serves those that every partition has passed, in order. A new one is stored only if it must wait."""
         watermark = Watermark.lowest([report.applied for report in self._inbox.reports])
+        for request in new:
+            if not (request.time_ms < self._requests.next_due_ms and self._try_to_serve(request, watermark)):
+                self._requests.add(request.time_ms, _name_of(request), encode(request))
         for _ in range(most):
             if (timer := self._requests.first()) is None:
                 return False
-            request = _decode_request(timer.payload)
-            is_replayed = request.mode is not LIVE
-            if not watermark.has_passed(request.time_ms, replayed=is_replayed, newer_than_ms=request.newer_than_ms):
+            if not self._try_to_serve(_decode_request(timer.payload), watermark):
                 self._shuffle.ask_for_reports()
                 return False
             self._requests.remove_first()
-            if isinstance(request, Forget):
-                self._forget(request)
-            else:
-                self._answer(request)
+        return True
+
+    def _try_to_serve(self, request: Query | Forget, watermark: Watermark) -> bool:
+        is_replayed = request.mode is not LIVE
+        if not watermark.has_passed(request.time_ms, replayed=is_replayed, newer_than_ms=request.newer_than_ms):
+            return False
+        if isinstance(request, Forget):
+            self._forget(request)
+        else:
+            self._answer(request)
         return True
 
     def _windows_of(self, key: bytes) -> WindowStore:
@@ -210,6 +216,11 @@ class EntityStage:
                 for entry in entries:
                     self._shuffle.send_to_owner(EntityRow(new_key, entry.time_ms, entry.event_id, encode(entry)))
         upkeep.sweep_moves &= upkeep.sweep_from is not None
+
+
+def _name_of(request: Query | Forget) -> bytes:
+    kind = b"f" if isinstance(request, Forget) else b"q"
+    return b"\0".join((request.event_id.encode(), keys.person(request.applicant_id), request.entity, kind))
 
 
 def _was_overtaken(query: Query, entity: Entity) -> bool:

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from lendstream.engine.coverage import Coverage
+from lendstream.engine.coverage import Coverage, StoredCoverage
 from lendstream.engine.deployment import Deployment
 from lendstream.engine.policy.contact import Contact
 from lendstream.engine.state import keys
@@ -12,11 +12,14 @@ from lendstream.engine.time.timers import TimerQueue
 from lendstream.engine.time.watermark import START_OF_TIME
 from lendstream.store import Store
 
+# Someone who is filling in a form sends many events in a row.
+_PEOPLE_KEPT_DECODED = 1000
+
 
 class PartitionState:
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.people = Table(store, Person)
+        self.people = Table(store, Person, keep=_PEOPLE_KEPT_DECODED)
         self.journeys = Table(store, Journey)
         self.submissions = Table(store, Submission)
         self.contacts = Table(store, Contact)
@@ -28,9 +31,9 @@ class PartitionState:
         self.entity_requests = TimerQueue(store, keys.ENTITY_REQUESTS)
         self.entity_expiry = TimerQueue(store, keys.ENTITY_EXPIRY)
         progress = Cell(store, keys.PROGRESS, Progress)
-        coverage = Cell(store, keys.COVERAGE, Coverage)
+        coverage = Cell(store, keys.COVERAGE, StoredCoverage)
         upkeep = Cell(store, keys.UPKEEP, Upkeep)
-        self.progress, self.coverage, self.upkeep = progress.value, coverage.value, upkeep.value
+        self.progress, self.coverage, self.upkeep = progress.value, Coverage(coverage.value), upkeep.value
         stored = store.get(keys.DEPLOYMENT)
         self.deployment = None if stored is None else msgspec.msgpack.decode(stored, type=Deployment)
         self._cells = progress, coverage, upkeep

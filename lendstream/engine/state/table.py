@@ -15,31 +15,39 @@ encode = msgspec.msgpack.Encoder().encode
 
 
 class Table(Generic[Value]):
-    """A per-step cache of decoded records. Change them in place: `save` writes back every one that was read."""
+    """A per-step cache of decoded records. Change them in place: `save` writes back every one that was read.
 
-    def __init__(self, store: Store, kind: type[Value]) -> None:
-        self._store = store
+    Between one and two times `keep` of the latest records stay decoded for later steps.
+    """
+
+    def __init__(self, store: Store, kind: type[Value], keep: int = 0) -> None:
+        self._store, self._keep = store, keep
         self._decode = msgspec.msgpack.Decoder(kind).decode
         # None stands for absent or deleted.
         self.open: dict[bytes, Value | None] = {}
         self._new: set[bytes] = set()
+        self._recent: dict[bytes, Value | None] = {}
+        self._older: dict[bytes, Value | None] = {}
 
     def get(self, key: bytes) -> Value | None:
         if key not in self.open:
-            self._admit(key, self._store.get(key))
+            if (kept := self._recent.pop(key, None) or self._older.pop(key, None)) is None:
+                self._admit(key, self._store.get(key))
+            else:
+                self.open[key] = kept
         return self.open[key]
 
     def prefetch(self, wanted: Collection[bytes]) -> list[bytes]:
         """Opens the keys in one read, and returns those that have no stored value."""
-        wanted = [key for key in wanted if key not in self.open] if self.open else list(wanted)
-        opened, decode, absent = self.open, self._decode, []
-        for key, stored in zip(wanted, self._store.get_many(wanted), strict=True):
-            if stored is None:
-                self._admit(key, None)
-                absent.append(key)
-            else:
-                opened[key] = decode(stored)
-        return absent
+        opened, recent, older, unknown = self.open, self._recent, self._older, []
+        for key in wanted:
+            if (kept := recent.pop(key, None) or older.pop(key, None)) is not None:
+                opened[key] = kept
+            elif key not in opened:
+                unknown.append(key)
+        for key, stored in zip(unknown, self._store.get_many(unknown) if unknown else (), strict=True):
+            self._admit(key, stored)
+        return [key for key in unknown if opened[key] is None]
 
     def put(self, key: bytes, value: Value) -> None:
         """Sets a record. The key must have been read in this step, or be known to be absent."""
@@ -48,6 +56,7 @@ class Table(Generic[Value]):
         self.open[key] = value
 
     def delete(self, key: bytes) -> None:
+        """Deletes a record that has been read in this step."""
         self.open[key] = None
 
     def under(self, prefix: bytes) -> dict[bytes, Value]:
@@ -67,6 +76,10 @@ class Table(Generic[Value]):
                 put(key, encode(value))
             elif key not in self._new:
                 self._store.delete(key)
+        if self._keep:
+            if len(self._recent) > self._keep:
+                self._recent, self._older = {}, self._recent
+            self._recent.update(self.open)
         self.open.clear()
         self._new.clear()
         return True

@@ -32,7 +32,7 @@ MAX_HELD_BYTES = 8 << 20
 SET_ASIDE = "set aside by an operator"
 
 _decode_mark = msgspec.json.Decoder(Mark).decode
-by_time, _mode = attrgetter("time_ms"), attrgetter("mode")
+by_time = attrgetter("time_ms")
 
 
 class Arrival(msgspec.Struct, order=True, gc=False):
@@ -110,7 +110,7 @@ class Merge:
         return Watermark(self._watermark_ms, self._replayed_ms, now_ms)
 
     def read(self, batch: FetchResult, now_ms: int) -> list[Arrival]:
-        """Decodes a batch, and holds and returns its events. Marks and dead letters are dealt with at once."""
+        """Decodes a batch, and returns the events that it holds. Marks and dead letters are dealt with at once."""
         source = self._inputs[batch.topic]
         if arrivals := self._decode(source, batch.records, now_ms) if batch.records else []:
             self._hold(source, arrivals, has_backlog=batch.next_offset < batch.stable_offset)
@@ -157,6 +157,7 @@ class Merge:
         holding = self._move_positions()
         self.paused = [topic for topic in holding if watermarks[topic] > awaited_ms] if self._is_full() else []
         if self._warm:
+            self._keep_version_order([arrival for arrival in self._warm if arrival.topic == APPLICATIONS])
             released, self._warm = sorted(self._warm + released), []
         return released
 
@@ -197,16 +198,13 @@ class Merge:
                 continue
             if (person := people.get(event.applicant_id)) is None:
                 person = people[event.applicant_id] = keys.person(event.applicant_id)
-            arrivals.append(Arrival(event.time, event.event_id, topic, partition, offset, mode, event, record, person))
+            arrival = Arrival(event.time, event.event_id, topic, partition, offset, mode, event, record, person)
+            # A warm replay has no outputs, so its events wait for nothing and hold nothing back.
+            (self._warm if mode is SILENT else arrivals).append(arrival)
         return arrivals
 
     def _hold(self, source: _Input, arrivals: list[Arrival], *, has_backlog: bool) -> None:
         self._keep_log_order(source.topic, arrivals)
-        # A warm replay has no outputs, so its events wait for nothing, and say nothing of how far live ones have come.
-        if SILENT in map(_mode, arrivals):
-            self._warm += [arrival for arrival in arrivals if arrival.mode is SILENT]
-            if not (arrivals := [arrival for arrival in arrivals if arrival.mode is not SILENT]):
-                return
         self.held += arrivals
         last = arrivals[-1]
         if last.mode is LIVE:
@@ -225,11 +223,14 @@ class Merge:
                     own_place = min(arrival.time_ms, arrival.record.timestamp), arrival.tie_breaker
                     arrival.time_ms, arrival.tie_breaker = self._last_update = max(self._last_update, own_place)
         elif topic == APPLICATIONS:
-            # Versions of an application often share its time.
-            first_ids: dict[tuple[str, str | None, int], str] = {}
-            for arrival in [*(each for each in self.held if each.topic == APPLICATIONS), *arrivals]:
-                version_of = arrival.event.applicant_id, arrival.event.application_id, arrival.time_ms
-                arrival.tie_breaker = first_ids.setdefault(version_of, arrival.tie_breaker)
+            self._keep_version_order([*(each for each in self.held if each.topic == APPLICATIONS), *arrivals])
+
+    def _keep_version_order(self, applications: list[Arrival]) -> None:
+        """Versions of an application often share its time. Given the first one's id, they sort by offset."""
+        first_ids: dict[tuple[bytes, str | None, int], str] = {}
+        for arrival in applications:
+            version_of = arrival.person, arrival.event.application_id, arrival.time_ms
+            arrival.tie_breaker = first_ids.setdefault(version_of, arrival.tie_breaker)
 
     def _refuse(self, source: _Input, record: Record, cause: str) -> None:
         source.stored.refused.append(record.offset)
@@ -292,4 +293,7 @@ class Merge:
         return first_held
 
     def _is_full(self) -> bool:
-        return len(self.held) > MAX_HELD or sum([len(each.record.value or b"") for each in self.held]) > MAX_HELD_BYTES
+        # A sample gives their size well enough, and spares a pass over all of them.
+        sample = self.held[:: 1 + len(self.held) // 64]
+        sample_bytes = sum([len(each.record.value or b"") for each in sample])
+        return len(self.held) > MAX_HELD or sample_bytes * len(self.held) > MAX_HELD_BYTES * len(sample)
