@@ -63,7 +63,7 @@ def measure(name: str, dataset: TrainingSet, share: float, caught: dict[str, Cou
         dataset.part(slice(split)),
         pl.DataFrame(dataset.part(slice(split, None)).fields).to_dicts(),
     )
-    selection = select_inputs(earlier, Config().credit, seed=0)
+    selection = select_inputs(earlier, Config().credit)
     inputs = selection.sample.encoder.inputs if selection.sample else []
     read = [item.name for item in inputs if item.source == "field"]
 

@@ -8,15 +8,16 @@ from itertools import product
 import numpy as np
 import torch
 from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
 
 from benchmarks.credit.networks import Aitm, Mlp, Mmoe
 from benchmarks.credit.trials import Trial
-from lendstream.history.labels import TARGETS
 from lendstream.models.credit.description import DEFAULT, DRAW
 from lendstream.models.credit.logistic import log_loss
 from lendstream.models.credit.msis import Msis
-from lendstream.models.credit.recipes import Recipe, fit_msis
+from lendstream.models.credit.recipes import Recipe, fit_baseline, fit_msis
 from lendstream.models.credit.sample import FOLDS
+from lendstream.models.credit.scorecard import teach_scorecard
 from lendstream.models.credit.train_loop import Loss, Objective, Schedule, outputs_of, train_network
 from lendstream.models.credit.trees import fit_trees
 
@@ -24,6 +25,7 @@ PAPER_GAMMA = 6e-4
 _PAPER = Objective(gamma=PAPER_GAMMA, sums_entropy=True)
 _NO_ENTROPY = Objective()
 _CONFIDENT_SHARE = 0.25
+_SAMPLING = {"subsample": 0.8, "colsample_bytree": 0.7}
 _TREE_GRID = [{"max_depth": depth, "min_child_weight": weight} for depth, weight in product((2, 3, 5), (1, 10))]
 _NETWORK_GRID = [{"learning_rate": rate, "weight_decay": decay} for rate, decay in product((0.003, 0.01), (0.1, 1, 5))]
 
@@ -51,9 +53,11 @@ def _no_draw_stage(stages):
 def _boost(trial, settings, labels=None):
     sample = replace(trial.sample, stages=_default_only(trial.sample.stages))
     if labels is not None:
-        sample = replace(sample, labels=np.tile(labels[:, None], len(TARGETS)))
-    task = sample.task(DEFAULT, len(sample.values), trial.seed)
-    trees = fit_trees(sample, task, task.offsets + task.base, trial.seed, settings)
+        sample = replace(sample, labels={"mob6": labels})
+    task = sample.task(DEFAULT, len(sample.values))
+    trees = fit_trees(
+        sample, task, task.offsets + task.base, shaped=False, overrides={**_SAMPLING, "seed": trial.seed, **settings}
+    )
     scored = ~np.isnan(trees.held_out)
     loss = log_loss(task.base + trees.held_out[scored], task.labels[scored])
     return lambda values: expit(task.base + trees.margins(values)), loss
@@ -67,6 +71,28 @@ def _xgboost(trial, settings):
 def _ceiling(trial, settings):
     predict, loss = _boost(trial, settings, trial.hidden_labels)
     return predict(trial.test_values), loss
+
+
+def _random_loans(trial, settings):
+    """Learns from as many loans as the lender had, but drawn at random from all applicants."""
+    loans = np.count_nonzero(~np.isnan(trial.sample.target("mob6")))
+    drawn = np.random.default_rng(trial.seed).permutation(len(trial.hidden_labels)) < loans
+    predict, loss = _boost(trial, settings, np.where(drawn, trial.hidden_labels, np.nan))
+    return predict(trial.test_values), loss
+
+
+def _optbinning(trial, _settings):
+    """The usual scorecard: monotone bins, weights of evidence and a logistic regression, on the drawn loans."""
+    from optbinning import BinningProcess, Scorecard
+
+    columns = [item.column for item in trial.sample.encoder.inputs]
+    texts = [item.column for item in trial.sample.encoder.inputs if item.kind != "number"]
+    labels = trial.sample.target("mob6")
+    known = ~np.isnan(labels)
+    card = Scorecard(BinningProcess(columns, categorical_variables=texts), LogisticRegression(max_iter=1000))
+    loans = trial.sample.table.select(columns).filter(known).to_pandas()
+    card.fit(loans, labels[known].astype(int), metric_missing="empirical")
+    return card.predict_proba(trial.test_inputs.select(columns).to_pandas())[:, 1], 0.0
 
 
 def _self_learning(trial, settings):
@@ -91,9 +117,12 @@ def _network(trial, settings, build=Msis, stages=dict, objective=_NO_ENTROPY):
     return expit(base + outputs_of(network, sample.encoder, trial.test_values)[:, -1].mean(dim=0).numpy()), held_out
 
 
-def _ours(trial, _settings, stages=dict, **changes):
-    model = fit_msis(replace(trial.sample, stages=stages(trial.sample.stages)), trial.seed, Recipe(**changes))
-    return model.predict(trial.test_values)["mob6"], 0.0
+def _ours(trial, _settings, stages=dict, approval_path=True, as_scorecard=False, **changes):
+    sample = replace(trial.screened, stages=stages(trial.sample.stages))
+    model = fit_msis(fit_baseline(sample, approval_path=approval_path), trial.seed, Recipe(**changes))
+    if as_scorecard:
+        model = teach_scorecard(model, sample, trial.settings.points)
+    return model.predict(model.encoder.values_of_table(trial.test_inputs))["mob6"], 0.0
 
 
 def _rival(**choices) -> Contender:
@@ -109,6 +138,7 @@ def _ours_but(**changes) -> Contender:
 
 
 XGBOOST, CEILING, PLAIN, OURS = "XGBoost", "XGBoost given every outcome", "Plain MSIS", "Lendstream"
+RANDOM_LOANS = Contender(_random_loans, [{}])
 _TARGETS = {
     XGBOOST: Contender(_xgboost, _TREE_GRID),
     OURS: _ours_but(),
@@ -116,6 +146,11 @@ _TARGETS = {
 }
 STUDIES = {
     "targets": _TARGETS,
+    "scorecards": {
+        "optbinning": Contender(_optbinning, [{}]),
+        "Lendstream's scorecard": _ours_but(as_scorecard=True),
+        OURS: _TARGETS[OURS],
+    },
     "rivals": {
         XGBOOST: _TARGETS[XGBOOST],
         "MLP": _rival(build=Mlp, stages=_default_only),
@@ -141,8 +176,8 @@ STUDIES = {
         OURS: _TARGETS[OURS],
         "Ours, no path from approval": _ours_but(approval_path=False),
         "Ours, one target per stage": _ours_but(stages=_one_target_per_stage),
-        "Ours, no network": _ours_but(parts=("scorecard", "trees")),
-        "Ours, no trees": _ours_but(parts=("scorecard", "network")),
+        "Ours, no network": _ours_but(parts=("linear", "trees")),
+        "Ours, no trees": _ours_but(parts=("linear", "network")),
         **{f"Ours, mean entropy at {gamma:g}": _ours_but(objective=Objective(gamma=gamma)) for gamma in (0.03, 0.3)},
     },
 }

@@ -15,25 +15,38 @@ from lendstream.history.writer import write_history
 from lendstream.times import DAY_MS, MINUTE_MS, to_ms
 
 _START_MS = to_ms(datetime(2020, 1, 1, tzinfo=UTC))
-_APPROVAL_RATE, _DRAW_RATE = 0.4, 0.5
+_DRAW_RATE = 0.5
 _SCORECARD_NOISE = 0.5
 TEST_SHARE = 0.3
 
 
-def gmsc(data: Path, policy: str, seed: int) -> tuple[pl.DataFrame, int]:
+def gmsc_people(data: Path) -> tuple[pl.DataFrame, pl.Series]:
     with zipfile.ZipFile(data / "gmsc/cs-training.csv.zip") as archive:
         table = pl.read_csv(archive.read(archive.namelist()[0]), null_values="NA", infer_schema_length=None)
-    return _under_policy(table[:, 2:], table["SeriousDlqin2yrs"], 60_000, policy, seed)
+    return table[:, 2:], table["SeriousDlqin2yrs"]
+
+
+def taiwan_people(data: Path) -> tuple[pl.DataFrame, pl.Series]:
+    table = pl.read_csv(data / "taiwan/UCI_Credit_Card.csv.gz", infer_schema_length=None)
+    return table[:, 1:-1], table[:, -1]
+
+
+def lendingclub_people(data: Path) -> tuple[pl.DataFrame, pl.Series]:
+    table, _ = lendingclub(data, 0, last_year=2011)
+    return table["attributes"].struct.unnest(), table["defaults"].cast(pl.Int8)
+
+
+def gmsc(data: Path, policy: str, seed: int) -> tuple[pl.DataFrame, int]:
+    return under_policy(*gmsc_people(data), 60_000, policy, seed)
 
 
 def taiwan(data: Path, policy: str, seed: int) -> tuple[pl.DataFrame, int]:
-    table = pl.read_csv(data / "taiwan/UCI_Credit_Card.csv.gz", infer_schema_length=None)
-    return _under_policy(table[:, 1:-1], table[:, -1], 25_000, policy, seed)
+    return under_policy(*taiwan_people(data), 25_000, policy, seed)
 
 
-def lendingclub(data: Path, seed: int) -> tuple[pl.DataFrame, int]:
+def lendingclub(data: Path, seed: int, last_year: int = 2010) -> tuple[pl.DataFrame, int]:
     """Loans that do not meet the credit policy stand for rejects. The rows are the same for every seed."""
-    loans = pl.read_parquet(data / "lendingclub/loans.parquet").filter(pl.col("issue_d").dt.year() <= 2010)
+    loans = pl.read_parquet(data / "lendingclub/loans.parquet").filter(pl.col("issue_d").dt.year() <= last_year)
     loans = loans.with_columns(credit_history_days=(pl.col("issue_d") - pl.col("earliest_cr_line")).dt.total_days())
     not_inputs = "loan_id issue_d earliest_cr_line grade int_rate loan_status last_pymnt_d total_pymnt"
     status = pl.col("loan_status")
@@ -47,14 +60,14 @@ def lendingclub(data: Path, seed: int) -> tuple[pl.DataFrame, int]:
     return table, to_ms(datetime(2010, 1, 1, tzinfo=UTC))
 
 
-def _under_policy(
-    fields: pl.DataFrame, defaults: pl.Series, rows: int, policy: str, seed: int
+def under_policy(
+    fields: pl.DataFrame, defaults: pl.Series, rows: int, policy: str, seed: int, approval_rate: float = 0.4
 ) -> tuple[pl.DataFrame, int]:
     """`scorecard` is a noisy logistic model fitted on other rows, `poor` goes by one field of little use."""
     random = np.random.default_rng(seed)
     order = random.permutation(len(fields))
     applicants, others = order[:rows], order[rows:]
-    numbers = fields.fill_null(strategy="zero").cast(pl.Float64).to_numpy()
+    numbers = fields.select(pl.selectors.numeric()).fill_null(strategy="zero").cast(pl.Float64).to_numpy()
     clipped = numbers.clip(*np.quantile(numbers, [0.01, 0.99], axis=0))
     scaled = StandardScaler().fit_transform(np.sign(clipped) * np.log1p(np.abs(clipped)))
     labels = defaults.to_numpy()
@@ -73,7 +86,7 @@ def _under_policy(
         {
             "time": _START_MS + 10 * MINUTE_MS * np.arange(rows),
             "attributes": fields[applicants].to_struct(),
-            "approved": risk < np.quantile(risk, _APPROVAL_RATE),
+            "approved": risk < np.quantile(risk, approval_rate),
             "draws": random.random(rows) < _DRAW_RATE,
             "defaults": labels[applicants] == 1,
         }

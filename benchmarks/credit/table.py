@@ -19,7 +19,7 @@ from lendstream.config import load_config
 from lendstream.errors import UserError
 from lendstream.stats import auc, auc_estimate
 
-Study = Literal["targets", "rivals", "ablations", "sweeps", "ours"]
+Study = Literal["targets", "scorecards", "rivals", "ablations", "sweeps", "ours"]
 
 
 def main(

@@ -2,6 +2,7 @@
 
 import tempfile
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +10,13 @@ import polars as pl
 
 from benchmarks.credit.public import DATA_SETS, TEST_SHARE, write_public
 from lendstream.config import Config
+from lendstream.config.credit import CreditSettings
 from lendstream.errors import UserError
 from lendstream.features.defaults import prepare_features
 from lendstream.history.reader import History
 from lendstream.models.credit.description import DEFAULT
 from lendstream.models.credit.encoding_kernels import Floats
-from lendstream.models.credit.input_selection import select_inputs
+from lendstream.models.credit.input_selection import select_inputs, usable_inputs
 from lendstream.models.credit.sample import Sample
 from lendstream.models.credit.training_set import TrainingSet, read_training_set
 from lendstream.simulator.lender import simulate
@@ -27,11 +29,23 @@ SIMULATOR = "simulator-"
 class Trial:
     seed: int
     sample: Sample
+    """Every usable input, as the rivals get them."""
+    dataset: TrainingSet
+    settings: CreditSettings
     hidden_labels: Floats | None
     """The outcome of every application in the sample, where the source knows it. Only the ceiling reads it."""
-    test_values: Floats
+    test_inputs: pl.DataFrame
     test_labels: Floats
     test_rejected: Floats
+
+    @cached_property
+    def test_values(self) -> Floats:
+        return self.sample.encoder.values_of_table(self.test_inputs)
+
+    @cached_property
+    def screened(self) -> Sample:
+        """The inputs that Lendstream's own models get."""
+        return select_inputs(self.dataset, self.settings).sample
 
 
 def make_trial(source: str, seed: int, config: Config, data: Path | None) -> Trial:
@@ -43,7 +57,7 @@ def make_trial(source: str, seed: int, config: Config, data: Path | None) -> Tri
                 raise UserError(f"{source} is a public data set. Set LENDSTREAM_DATA to their folder.")
             truth, test_from_ms = write_public(source, data, seed, folder)
             dataset = _read(History.open(folder), config)
-            return _split(
+            return split_trial(
                 dataset,
                 dataset.part(np.flatnonzero(dataset.outcomes["time"] < test_from_ms)),
                 truth,
@@ -60,10 +74,10 @@ def make_trial(source: str, seed: int, config: Config, data: Path | None) -> Tri
             # Labels as they stood on the day of the split, young cohorts and all.
             earlier = _read(history.before(dataset.outcomes["time"][int(len(dataset) * (1 - TEST_SHARE))]), config)
             earlier = replace(dataset.part(slice(len(earlier))), outcomes=earlier.outcomes)
-            return _split(dataset, earlier, read_truth(folder).applications, config, seed)
+            return split_trial(dataset, earlier, read_truth(folder).applications, config, seed)
         loans = np.flatnonzero(~np.isnan(dataset.target("mob6")))
         end = loans[int(len(loans) * (1 - TEST_SHARE))] if len(loans) else 0
-        return _split(dataset, dataset.part(slice(end)), None, config, seed)
+        return split_trial(dataset, dataset.part(slice(end)), None, config, seed)
 
 
 def _read(history: History, config: Config) -> TrainingSet:
@@ -71,8 +85,10 @@ def _read(history: History, config: Config) -> TrainingSet:
     return read_training_set(history, config, features)
 
 
-def _split(dataset: TrainingSet, earlier: TrainingSet, truth: pl.DataFrame | None, config: Config, seed: int) -> Trial:
-    selection = select_inputs(earlier, config.credit, seed)
+def split_trial(
+    dataset: TrainingSet, earlier: TrainingSet, truth: pl.DataFrame | None, config: Config, seed: int
+) -> Trial:
+    selection = usable_inputs(earlier, config.credit)
     if (sample := selection.sample) is None or "mob6" not in sample.stages.get(DEFAULT, []):
         raise UserError(" ".join(["the comparison needs loans with mature mob6 labels.", *selection.notes]))
     labels = dataset.target("mob6")
@@ -83,8 +99,10 @@ def _split(dataset: TrainingSet, earlier: TrainingSet, truth: pl.DataFrame | Non
     return Trial(
         seed,
         sample,
+        earlier,
+        config.credit,
         None if truth is None else labels[: len(earlier)],
-        sample.encoder.values_of_table(dataset.inputs[rows]),
+        dataset.inputs[rows],
         labels[rows],
         dataset.target("credit")[rows] == 0,
     )

@@ -48,7 +48,10 @@ class Explanation:
 
     def compare(self, again: Mapping[str, Any]) -> None:
         self.recomputed += again
-        self.differences |= {name: value for name, value in again.items() if not _agree(value, self.score[name])}
+        for name, value in again.items():
+            pair = (value, self.score[name])
+            if not _agree(*(map(_unworded, pair) if name == "reasons" else pair)):
+                self.differences[name] = value
 
 
 def explain(trail: AuditTrail, application_id: str) -> list[Explanation]:
@@ -84,7 +87,10 @@ def _recompute(explanation: Explanation, bundle: Bundle, config: ServingConfig |
     score, assessor = explanation.score, Assessor(bundle, config or ServingConfig())
     case = Case(explanation.attributes, score["features"], score["incomplete_features"], score["applicant_id"])
     (assessment,) = assessor.assess([case])
-    left_out = ("features",) if config else ("features", *_POLICY_FIELDS)
+    left_out: tuple[str, ...] = ("features",) if config else ("features", *_POLICY_FIELDS)
+    if not config and any(reason["effect"] == 0 for reason in score["reasons"]):
+        # A knock-out's reason is the policy's.
+        left_out += ("reasons",)
     explanation.compare({name: value for name, value in asdict(assessment).items() if name not in left_out})
     explanation.fields = [reading._asdict() for reading in assessor.read(explanation.attributes)]
     if config is None:
@@ -138,6 +144,11 @@ def _read_literally(item: Input, values: Mapping[str, Value]) -> Value:
     return _UNKNOWN_CATEGORY if item.kind == "text" and value not in item.categories else value
 
 
+def _unworded(reasons: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Wording may have been changed since, with the same bundle and policy."""
+    return [{name: reason[name] for name in ("feature", "value", "effect")} for reason in reasons]
+
+
 def _agree(again: Any, recorded: Any) -> bool:
     if isinstance(again, dict) and isinstance(recorded, dict):
         return again.keys() == recorded.keys() and all(_agree(again[name], recorded[name]) for name in again)
@@ -179,7 +190,7 @@ def _describe(explanation: Explanation) -> str:
         f"Application {_shown(score['application_id'])} of {_shown(score['applicant_id'])}, at {score['time']}",
         f"Revision {score['revision']}, which {'stands' if explanation.standing else 'does not stand'}",
         f"Bundle {score['bundle']} ({score['model'] or 'no credit model'}), policy {score['policy']}",
-        ", ".join(f"{name} {_shown(score[name])}" for name in ("p_approve", "p_draw", "p_default")),
+        ", ".join(f"{name} {_shown(score[name])}" for name in ("p_approve", "p_draw", "p_default", "points")),
         *([f"Decision: {score['decision']} ({_shown(score['rule'])})"] if score["decision"] else []),
         *(f"Term {_shown(term)}: {_shown(value)}" for term, value in score["terms"].items()),
         *(f"Reason {rank}: {_shown(reason['text'])}" for rank, reason in enumerate(score["reasons"], 1)),

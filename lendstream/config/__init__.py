@@ -6,18 +6,19 @@ import tomllib
 import unicodedata
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from lendstream._util.progress import notice
-from lendstream.config.credit import CreditSettings
+from lendstream.config.credit import CreditSettings, ReasonSettings
 from lendstream.config.dropoff import DropoffSettings
 from lendstream.config.engine import EngineSettings
 from lendstream.config.features import FeatureSet
 from lendstream.config.fields import FieldSections
 from lendstream.config.labels import LabelSettings
 from lendstream.config.policy import Policy
+from lendstream.config.protected_rules import check_rules
 from lendstream.config.section import Section
 from lendstream.errors import UserError, describe_invalid
 
@@ -33,6 +34,7 @@ class ServingConfig(Section):
     )
     engine: EngineSettings = Field(EngineSettings(), description="How long the engine waits and remembers.")
     policy: Policy = Field(Policy(), description="Decisions, intervention rules and the checks before a contact.")
+    credit: ReasonSettings = Field(ReasonSettings(), description="How reasons are worded.")
 
     @cached_property
     def policy_version(self) -> str:
@@ -51,6 +53,11 @@ class Config(ServingConfig):
         CreditSettings(), description="How the credit model is trained, and what no model may read."
     )
     dropoff: DropoffSettings = Field(DropoffSettings(), description="How the drop-off model is trained.")
+
+    @model_validator(mode="after")
+    def _check_protected(self) -> Self:
+        check_rules(self.policy, self.features or {}, self.credit)
+        return self
 
 
 def read_toml(path: Path, schema: type[Model]) -> Model:

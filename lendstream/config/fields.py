@@ -21,6 +21,9 @@ class FieldSettings(Section):
         None, description='All the sound values, or "any" to accept values that training did not see.'
     )
     missing: list[Scalar] = Field([], description="Further codes that stand for no value, such as -999.")
+    special: list[float] = Field(
+        [], description="Codes of a number that are no amounts, such as 98. Training gives each a level of its own."
+    )
 
     @property
     def has_range(self) -> bool:

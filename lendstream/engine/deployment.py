@@ -5,12 +5,13 @@ topic. Workers follow the record with the highest number, and refuse nothing.
 """
 
 from functools import lru_cache
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 from msgspec.structs import replace
 
 from lendstream.config import ServingConfig
+from lendstream.config.credit import ReasonSettings
 from lendstream.config.features import FeatureSet, decode_features, encode_features
 from lendstream.errors import UserError, suggest
 
@@ -206,7 +207,8 @@ def read_deployment(message: bytes | None) -> Deployment | None:
 
 
 def encode_settings(config: ServingConfig) -> str:
-    return config.model_dump_json(include=set(ServingConfig.model_fields))
+    sections: dict[str, Any] = dict.fromkeys(ServingConfig.model_fields, True)
+    return config.model_dump_json(include=sections | {"credit": set(ReasonSettings.model_fields)})
 
 
 decode_settings = lru_cache(maxsize=8)(ServingConfig.model_validate_json)

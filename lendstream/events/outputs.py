@@ -26,14 +26,15 @@ class Output(BaseModel):
 
 
 class Reason(BaseModel):
-    """One input that raised the risk of default above the reference group's."""
+    """What counts against an application: the knock-out that declined it, or inputs that score worse than average."""
 
     model_config = ConfigDict(frozen=True)
 
     feature: str
     text: str
     value: bool | int | float | str | None
-    effect: float = Field(description="How much this input adds to the log-odds.")
+    effect: float = Field(description="How much this adds to the log-odds of default. 0 for a knock-out.")
+    code: str | None = Field(None, description="A stable name, such as `income_low`. The first release wrote none.")
 
 
 class InputIssue(BaseModel):
@@ -52,6 +53,7 @@ class CreditScore(Output):
     p_approve: Probability | None
     p_draw: Probability | None = Field(description="Given approval.")
     p_default: Probability | None = Field(description="Given a draw, for the longest trained target.")
+    points: float | None = Field(None, description="`p_default` on a points scale. Higher is safer.")
     targets: dict[str, Probability | None]
     features: dict[str, bool | int | float | str | None]
     reasons: list[Reason]

@@ -1,5 +1,6 @@
 """What became of each application, as far as the history can tell."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -29,6 +30,12 @@ class CreditLabels:
     table: pl.DataFrame
     # What was left out, and why.
     notes: list[str]
+
+
+def targets_in(labels: pl.DataFrame) -> list[str]:
+    """The targets that a table of labels has: `TARGETS`, and that of any other horizon. Shorter ones come first."""
+    defaults = [name for name in labels.columns if re.fullmatch("mob[0-9]+", name)]
+    return [*(name for name in TARGETS if name not in _PERIODS), *sorted(defaults, key=lambda name: int(name[3:]))]
 
 
 def standing_applications(history: EventSource, fields: Iterable[str] | None = None) -> pl.LazyFrame:

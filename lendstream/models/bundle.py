@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
+from lendstream.config.credit import ReasonSettings
 from lendstream.config.features import FeatureSet, formula_fields, with_parts
 from lendstream.config.labels import LabelSettings
 from lendstream.events.topics import APPLICATIONS
@@ -58,6 +59,8 @@ class Bundle:
     """What a sound application looks like."""
     missing: Codes = field(default_factory=dict)
     """The values that stand for "no value", by topic and field."""
+    reason_words: ReasonSettings = field(default_factory=ReasonSettings)
+    """The wording of reasons that it was trained with."""
 
     @property
     def model_features(self) -> FeatureSet:
@@ -101,4 +104,5 @@ class Bundle:
             summary=contents.summary,
             profile=profile or InputProfile(),
             missing=contents.missing,
+            reason_words=credit.description.words if credit else ReasonSettings(),
         )

@@ -85,7 +85,12 @@ class DictatedCredit:
     def score(self, attributes, features, untrusted):
         return [
             SimpleNamespace(
-                p_approve=0.5, p_draw=row.get("draw", 0.9), p_default=row.get("default", 0.01), targets={}, reasons=[]
+                p_approve=0.5,
+                p_draw=row.get("draw", 0.9),
+                p_default=row.get("default", 0.01),
+                targets={},
+                reasons=[],
+                points=None,
             )
             for row in attributes
         ]

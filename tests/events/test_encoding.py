@@ -8,7 +8,7 @@ from lendstream.events.encoding import encode_output, output_decoder, output_id,
 from lendstream.history.outputs import scan_outputs
 from tests.support import messages
 
-NEW_FIELDS = {"revision": 1, "input_issues": [], "terms": {}, "explored": False, "explore_share": None}
+NEW_FIELDS = {"revision": 1, "points": 612.5, "input_issues": [], "terms": {}, "explored": False, "explore_share": None}
 REASON = {"feature": "income", "text": "Income is low", "value": 900, "effect": 0.5}
 NO_IDS = dict.fromkeys(("applicant_id", "application_id", "time", "bundle", "policy"))
 EXAMPLES = [

@@ -34,7 +34,7 @@ class Evaluation:
     def __init__(self):
         self.serving, self.target, self.risk = "msis", "mob1", SCORES
         self.scores = {"msis": {"mob1": SCORES}}
-        self.tested = Applications()
+        self.tested, self.titles = Applications(), {"msis": "MSIS"}
 
     def labels(self):
         return LABELS

@@ -96,6 +96,10 @@ def assert_same_outputs(found, wanted):
             if other.get("incomplete_features"):
                 left_out += ["incomplete_features", "decision", "rule", "reasons"]
             kept = {name: value for name, value in other.items() if name not in left_out}
+            if "reasons" in kept and other.get("rule", "").startswith("shared_device:"):
+                # The knock-out now comes before the model's reasons.
+                others = [reason for reason in other["reasons"] if reason["feature"] != "device_people_30d"]
+                kept["reasons"] = [{"code": "shared_device"}, *others][:4]
             place = f"{topic} of {other['application_id']}"
             assert_as_released(one, kept, place)
             if "features" in other:

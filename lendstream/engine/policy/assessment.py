@@ -8,6 +8,7 @@ from lendstream.config import ServingConfig
 from lendstream.config.features import APPLICANT, FeatureSet, Formula, formula_fields, velocities, with_parts
 from lendstream.config.fields import missing_codes
 from lendstream.engine.policy.decisions import Evidence, Facts, Finding, Rulebook
+from lendstream.engine.policy.knockout_reasons import KnockoutReasons
 from lendstream.engine.policy.scopes import ApplicationScope
 from lendstream.events.inputs import INPUT_SCHEMAS
 from lendstream.events.outputs import Decision
@@ -37,6 +38,7 @@ class Assessment:
     p_approve: float | None
     p_draw: float | None
     p_default: float | None
+    points: float | None
     targets: dict[str, float]
     features: dict[str, Value]
     incomplete_features: list[str]
@@ -63,7 +65,10 @@ class Assessor:
     """Assesses applications with one bundle under one config. Build it once: that is the slow part."""
 
     def __init__(self, bundle: Bundle, config: ServingConfig) -> None:
-        self._credit = bundle.credit
+        self._credit, words = bundle.credit, config.credit
+        if self._credit and (words.reason_labels or words.reason_texts):
+            self._credit = self._credit.reworded(words)
+        self._knockout_reasons = KnockoutReasons(config.policy.knockouts, bundle.features, [bundle.reason_words, words])
         codes = merge_codes(bundle.missing, missing_codes(config.fields))
         self.missing = {topic: MissingCodes(codes.get(topic, {})) for topic in INPUT_SCHEMAS}
         self._codes = self.missing[APPLICATIONS] or None
@@ -105,8 +110,8 @@ class Assessor:
         else:
             untrusted = [[*fields.problems, *features] for fields, features in zip(checked, doubts, strict=True)]
             scores = self._credit.score(attributes, [case.features for case in cases], untrusted)
-        findings = self._rulebook.decide(list(map(self._facts, cases, checked, doubts, scores)))
-        return list(map(self._assessment, cases, checked, scores, findings))
+        facts = list(map(self._facts, cases, checked, doubts, scores))
+        return list(map(self._assessment, cases, checked, scores, facts, self._rulebook.decide(facts)))
 
     def read(self, attributes: Mapping[str, Value]) -> list[FieldReading]:
         """Each field that was sent, and each absent one that is an issue, in order of name."""
@@ -166,17 +171,18 @@ class Assessor:
         )
 
     def _assessment(
-        self, case: Case, checked: CheckedFields, score: CreditResult, finding: Finding | None
+        self, case: Case, checked: CheckedFields, score: CreditResult, facts: Facts, finding: Finding | None
     ) -> Assessment:
         return Assessment(
             p_approve=score.p_approve,
             p_draw=score.p_draw,
             p_default=score.p_default,
+            points=score.points,
             targets=score.targets,
             features=case.features,
             incomplete_features=list(case.incomplete),
             input_issues=[{"field": name, "problem": problem} for name, problem in checked.problems.items()],
-            reasons=score.reasons,
+            reasons=self._knockout_reasons.lead(score.reasons, finding, facts),
             model=self._credit.name if self._credit else None,
             decision=finding.decision if finding else None,
             rule=finding.rule if finding else None,

@@ -83,7 +83,7 @@ class ApplicationScope:
         # The bundle's profile as the config adjusts it, with the further fields that rules read.
         checked = set(map(fold, (*bundle.profile.fields, *config.fields, *self.fields_read)))
         profile = {name: field for name, field in fields.items() if fold(name) in checked}
-        # By field, the values that rules name.
+        # By field, the values that rules name, and special codes.
         self.named_values: dict[str, list[Scalar]] = {}
         for rule in policy.knockouts.values():
             if rule.attribute:
@@ -91,6 +91,8 @@ class ApplicationScope:
                 self.named_values.setdefault(fold(rule.attribute), []).extend(rule.one_of)
                 if fold(rule.attribute) not in map(fold, profile):
                     profile[rule.attribute] = FieldProfile(kind=compared_kind(rule))
+        for name, settings in config.fields.items():
+            self.named_values.setdefault(fold(name), []).extend(settings.special)
         for expression in self.expressions.values():
             for name, texts in expression.compared.items():
                 self.named_values.setdefault(fold(name), []).extend(texts)

@@ -5,13 +5,15 @@ is. If the policy was any good, that margin ranks the rejects too, and only one 
 defaults.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.special import softmax
 from scipy.stats import norm
 
+from lendstream.models.credit.linear import Linear
 from lendstream.models.credit.logistic import FREE_VARIANCE, fit_logistic
 from lendstream.models.credit.sample import Task
-from lendstream.models.credit.scorecard import Linear
 
 # The prior of the slope, in log-odds of default for one deviation of the margin. Three times in four the policy worked,
 # and else it was of no use. The fewer the defaults, the more this counts; a poor policy leaves enough to overrule it.
@@ -20,8 +22,13 @@ _MEANS = np.array([-1.1, 0.0])
 _VARIANCES = np.array([0.35, 0.25]) ** 2
 
 
-def fit_approval_prior(approval: Linear, task: Task) -> tuple[Linear, float]:
-    """Returns the log-odds of default given only the policy's margin, and the slope on that margin."""
+class ApprovalPrior(NamedTuple):
+    log_odds: Linear
+    """Of default, given only the policy's margin."""
+    slope: float
+
+
+def fit_approval_prior(approval: Linear, task: Task) -> ApprovalPrior:
     # A policy that could hardly be predicted has a margin that hardly varies, and it stays that small.
     deviation = max(float(approval.held_out.std()), 1.0)
     margin = approval.scaled(1 / deviation, -float(approval.held_out.mean()) / deviation)
@@ -34,4 +41,4 @@ def fit_approval_prior(approval: Linear, task: Task) -> tuple[Linear, float]:
     slope = float(chances @ ((found * _VARIANCES + _MEANS * noise) / (noise + _VARIANCES)))
 
     level = fit_logistic(columns[:, :1], task.labels, task.offsets + slope * margins, [intercept])
-    return margin.scaled(slope, float(level.weights[0])), slope
+    return ApprovalPrior(margin.scaled(slope, float(level.weights[0])), slope)

@@ -1,6 +1,7 @@
-"""Scores applications, with reasons, through the credit model's exported graphs."""
+"""Scores applications, with points and reasons."""
 
-from collections.abc import Collection, Mapping, Sequence
+import copy
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -8,57 +9,122 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from lendstream.config.credit import ReasonSettings
 from lendstream.events.values import MissingCodes, Value, fold
 from lendstream.models.credit import encoding_kernels as kernels
-from lendstream.models.credit.description import BLEND, DEFAULT, DESCRIPTION, STAGES, TREES, Description, has_longer
-from lendstream.models.credit.encoding_kernels import Floats
+from lendstream.models.credit.description import (
+    BLEND,
+    DEFAULT,
+    DESCRIPTION,
+    SCORE_NAMES,
+    TREES,
+    Description,
+    Factor,
+    has_longer,
+)
+from lendstream.models.credit.encoding_kernels import Doubles, Floats
 from lendstream.models.credit.input_encoder import Encoder
+from lendstream.models.credit.reason_writer import ReasonWriter
 from lendstream.models.graphs import Graph
 
+LogOdds = Callable[[Floats], Floats]
+"""A model: from rows of encoded values to a column of log-odds for each target."""
+
 MOST_REASONS = 4
-# An application goes through the graphs once as it is, and once more for each input that may be a reason.
+# An application goes through the model once as it is, and once more for each factor that may be a reason.
 _TRIED_REASONS = 7
-_LEAST_EFFECT = 0.005
+# In log-odds. A smaller effect is given only if it is an application's largest, or if the bundle has format 1.
+_TRIVIAL_EFFECT, _LEAST_EFFECT = 0.05, 0.005
 _BLOCK_APPLICATIONS = 32
 
 
 @dataclass(frozen=True, slots=True)
 class CreditResult:
-    """One application's scores. A probability is None if its stage was not trained."""
+    """One application's scores. A probability is None if its stage was not trained, as points are without default."""
 
     p_approve: float | None
     p_draw: float | None
     p_default: float | None
     targets: dict[str, float]
     reasons: list[dict[str, Any]]
+    points: float | None = None
+
+
+def load_model(folder: Path, description: Description) -> LogOdds:
+    """A trained model is the sum of its graphs and its curves. A scorecard has only curves."""
+    encoder, curves = Encoder(description.inputs), description.curves
+    if curves and description.is_scorecard:
+        return lambda values: curves.log_odds(values, encoder.is_category)
+    trees, blend = (Graph(folder / name, _TRIED_REASONS + 1) for name in (TREES, BLEND))
+
+    def log_odds(values: Floats) -> Floats:
+        (margins,) = trees.run(values=encoder.for_trees(values))
+        blended: Floats = blend.run(design=encoder.design(values), margins=margins)[0]
+        return blended + curves.log_odds(values, encoder.is_category) if curves else blended
+
+    return log_odds
 
 
 class CreditScorer:
-    def __init__(self, description: Description, trees: Graph, blend: Graph, missing: MissingCodes) -> None:
-        self.name = description.name
-        self.inputs = description.inputs
-        self.wordings = description.wordings
-        self._trees, self._blend = trees, blend
-        self._encoder, self._missing = Encoder(description.inputs), missing or None
+    def __init__(self, description: Description, log_odds: LogOdds, missing: MissingCodes) -> None:
+        self.description, self.log_odds = description, log_odds
+        self.name, self.inputs, self.wordings = description.name, description.inputs, description.wordings
+        self.encoder, self._missing = Encoder(description.inputs), missing or None
         self._places: dict[str, list[int]] = {}
         for index, item in enumerate(description.inputs):
             self._places.setdefault(fold(item.name), []).append(index)
-        self._targets = [name for targets in description.stages.values() for name in targets]
-        self._longest = [description.stages[stage][-1] if stage in description.stages else "" for stage in STAGES]
-        self.default_target = description.stages[DEFAULT][-1] if DEFAULT in description.stages else None
-        self._has_longer = has_longer(description.stages)
+        stages = description.stages
+        self.targets = [name for targets in stages.values() for name in targets]
+        self._longest = [stages[stage][-1] if stage in stages else "" for stage in SCORE_NAMES]
+        self.default_target = stages[DEFAULT][-1] if DEFAULT in stages else None
+        self._has_longer = has_longer(stages)
         if self.default_target:
-            self._usual_effects = np.array(description.usual_effects, np.float32)
-            self._reference = self._encoder.values_of_rows([[wording.typical for wording in self.wordings]])[0]
+            self._prepare_reasons(description)
+
+    def _prepare_reasons(self, description: Description) -> None:
+        factors = description.factors
+        self._trivial_effect = _LEAST_EFFECT if factors is None else _TRIVIAL_EFFECT
+        if factors is None:
+            factors = [Factor(inputs=[index], average=0) for index in range(len(self.inputs))]
+        factor_of = np.full(len(self.inputs), -1, np.intp)
+        for number, factor in enumerate(factors):
+            factor_of[factor.inputs] = number
+        self._averages = {index: factor.average for factor in factors for index in factor.inputs}
+        self._reference = (
+            self.encoder.values_of_rows([[wording.typical for wording in self.wordings]])[0],
+            np.array([item.direction * (item.turn is None and item.kind == "number") for item in self.inputs], np.intp),
+            np.array(description.usual_effects, np.float32),
+            factor_of,
+            np.array([max(factor.average, 0) for factor in factors], np.float32),
+        )
+        self.writers = self._writers([description.words])
+
+    def _writers(self, settings: list[ReasonSettings]) -> list[ReasonWriter]:
+        quotes = self.description.factors is None
+        return [ReasonWriter(*pair, settings, quotes=quotes) for pair in zip(self.inputs, self.wordings, strict=False)]
 
     @classmethod
     def load(cls, folder: Path, missing: MissingCodes) -> Self:
         description = Description.model_validate_json((folder / DESCRIPTION).read_bytes())
-        rows = _TRIED_REASONS + 1
-        scorer = cls(description, Graph(folder / TREES, rows), Graph(folder / BLEND, rows), missing)
+        scorer = cls(description, load_model(folder, description), missing)
         # Loads the compiled loops now, so that the first application does not wait for them.
         scorer.score([{}], [{}])
         return scorer
+
+    def reworded(self, settings: ReasonSettings) -> Self:
+        """The same scorer, with these words in place of those that it was trained with."""
+        scorer = copy.copy(self)
+        scorer.writers = self._writers([self.description.words, settings])
+        return scorer
+
+    def probabilities(self, log_odds: Floats) -> Doubles:
+        """A column for each of `targets`."""
+        return kernels.to_probabilities(log_odds, self._has_longer)
+
+    def points(self, log_odds: Floats) -> Doubles:
+        """Each row's points: whole ones for a scorecard, and else to two decimals. It takes a default target."""
+        points: Doubles = self.description.scale.points(log_odds[:, -1].astype(np.float64))
+        return points.round(0 if self.description.is_scorecard else 2)
 
     def score(
         self,
@@ -73,7 +139,7 @@ class CreditScorer:
         """
         if self._missing is not None:
             attributes = list(map(self._missing.drop, attributes))
-        rows = [self._encoder.pick(*pair) for pair in zip(attributes, features, strict=True)]
+        rows = [self.encoder.pick(*pair) for pair in zip(attributes, features, strict=True)]
         barred = np.zeros((len(rows), len(self.inputs)), np.bool_)
         for row, names in enumerate(untrusted):
             if names:
@@ -82,40 +148,34 @@ class CreditScorer:
         return [result for block in blocks for result in self._score_block(rows[block], barred[block])]
 
     def _score_block(self, rows: list[list[Value]], barred: NDArray[np.bool_]) -> list[CreditResult]:
-        values = self._encoder.values_of_rows(rows)
+        values = self.encoder.values_of_rows(rows)
         if not self.default_target:
-            return self._results(self._log_odds(values), [[] for _ in rows])
-        variants, changed = kernels.with_variants(
-            values, self._encoder.is_category, self._usual_effects, self._reference, barred, _TRIED_REASONS
+            return [self._result(row, [], None) for row in self.probabilities(self.log_odds(values)).tolist()]
+        variants, leads = kernels.with_variants(
+            values, self.encoder.is_category, barred, _TRIED_REASONS, *self._reference
         )
-        log_odds = self._log_odds(variants).reshape(len(rows), _TRIED_REASONS + 1, -1)
-        reasons = list(map(self._reasons, rows, changed.tolist(), log_odds[:, :, -1].tolist()))
-        return self._results(log_odds[:, 0].copy(), reasons)
+        log_odds = self.log_odds(variants).reshape(len(rows), _TRIED_REASONS + 1, -1)
+        reasons = map(self._reasons, rows, leads.tolist(), log_odds[:, :, -1].tolist())
+        own = log_odds[:, 0].copy()
+        return list(map(self._result, self.probabilities(own).tolist(), reasons, self.points(own).tolist()))
 
-    def _log_odds(self, values: Floats) -> Floats:
-        (margins,) = self._trees.run(values=values)
-        return self._blend.run(design=self._encoder.design(values), margins=margins)[0]
+    def _reasons(self, row: list[Value], leads: list[int], risks: list[float]) -> list[dict[str, Any]]:
+        """A factor is a reason if it scores worse than it does both for the average applicant and at typical values."""
+        own, averages = risks[0], self._averages
+        ranked = sorted(
+            (risk + averages[index] - own, index)
+            for risk, index in zip(risks[1:], leads, strict=True)
+            if index >= 0 and own - risk >= _LEAST_EFFECT
+        )
+        reasons: list[dict[str, Any]] = []
+        for relief, index in ranked[:MOST_REASONS]:
+            if -relief >= (self._trivial_effect if reasons else _LEAST_EFFECT):
+                code, text = self.writers[index].write(value := row[index])
+                name = self.inputs[index].name
+                reasons.append({"feature": name, "text": text, "value": value, "effect": -relief, "code": code})
+        return reasons
 
-    def _reasons(self, row: list[Value], changed: list[int], risks: list[float]) -> list[dict[str, Any]]:
-        return [
-            {
-                "feature": self.inputs[index].name,
-                "text": self.wordings[index].explain(row[index]),
-                "value": row[index],
-                "effect": risks[0] - risk,
-            }
-            for risk, index in sorted(zip(risks[1:], changed, strict=True))[:MOST_REASONS]
-            if index >= 0 and risks[0] - risk >= _LEAST_EFFECT
-        ]
-
-    def _results(self, log_odds: Floats, reasons: list[list[dict[str, Any]]]) -> list[CreditResult]:
+    def _result(self, probabilities: list[float], reasons: list[dict[str, Any]], points: float | None) -> CreditResult:
         approve, draw, default = self._longest
-        results = []
-        for row, its_reasons in zip(
-            kernels.to_probabilities(log_odds, self._has_longer).tolist(), reasons, strict=True
-        ):
-            targets = dict(zip(self._targets, row, strict=True))
-            results.append(
-                CreditResult(targets.get(approve), targets.get(draw), targets.get(default), targets, its_reasons)
-            )
-        return results
+        targets = dict(zip(self.targets, probabilities, strict=True))
+        return CreditResult(targets.get(approve), targets.get(draw), targets.get(default), targets, reasons, points)

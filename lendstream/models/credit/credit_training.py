@@ -4,27 +4,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import polars as pl
 import torch
 
 from lendstream._util.progress import progress
 from lendstream._util.threads import one_thread
 from lendstream.config import Config
-from lendstream.config.credit import CreditSettings
 from lendstream.config.features import FeatureSet
 from lendstream.models.credit.description import BLEND, DEFAULT, DESCRIPTION, SCORE_NAMES, TREES, Description
 from lendstream.models.credit.encoding_kernels import Doubles
-from lendstream.models.credit.evaluation import RECIPES
+from lendstream.models.credit.evaluation import fit_models
 from lendstream.models.credit.input_selection import profile_of, select_inputs
-from lendstream.models.credit.reasons import usual_effects, word_inputs
+from lendstream.models.credit.reasons import describe
 from lendstream.models.credit.recipes import Model
 from lendstream.models.credit.report import overview
 from lendstream.models.credit.report.cutoffs import cutoff_section, rejects_section
 from lendstream.models.credit.report.fairness import fairness_section
 from lendstream.models.credit.report.input_tables import importance_section, omissions_section
 from lendstream.models.credit.report.performance import calibration_section, ranking_section, stability_section
-from lendstream.models.credit.sample import Sample
 from lendstream.models.credit.searched_features import evaluate_unsearched
 from lendstream.models.credit.training_set import TrainingSet
 from lendstream.models.input_checks import InputProfile
@@ -50,7 +46,7 @@ class CreditOutcome:
 def train_credit(dataset: TrainingSet, features: FeatureSet, config: Config, folder: Path, seed: int) -> CreditOutcome:
     """Trains the model and writes it into `folder`, unless there is too little to learn from."""
     settings = config.credit
-    selection = select_inputs(dataset, settings, seed)
+    selection = select_inputs(dataset, settings)
     leaks, label_notes = overview.leak_warnings(selection, settings), [*dataset.notes, *selection.notes]
     notes = [*label_notes, *overview.omissions(dataset, selection), *leaks]
     omissions = omissions_section(dataset, selection, leaks)
@@ -68,12 +64,13 @@ def train_credit(dataset: TrainingSet, features: FeatureSet, config: Config, fol
     with one_thread(), progress("Training the credit model", total=4) as advance:
         evaluation, search_warnings = evaluate_unsearched(dataset, selection, features, settings, seed)
         advance(2)
-        model = RECIPES[settings.model](sample, seed)
+        model = fit_models(sample, settings, seed)[settings.model]
         advance(1)
-        description = _describe(model, dataset, sample, features, settings, seed)
-        _save(model, description, sample, folder)
+        description = describe(model.name, model.stages, model.encoder, model.risk, dataset.inputs, features, settings)
+        _save(model, description, folder)
         rows = slice(None, None, 1 + len(dataset) // _MOST_DESCRIBED_ROWS)
-        probabilities = model.predict(sample.values[rows])
+        values = model.encoder.values_of_table(dataset.inputs[rows])
+        probabilities = model.predict(values)
 
     summary, warnings = overview.summarise(model.name, sample, evaluation), overview.model_warnings(sample, evaluation)
     warnings += search_warnings
@@ -90,27 +87,17 @@ def train_credit(dataset: TrainingSet, features: FeatureSet, config: Config, fol
             cutoff_section(evaluation),
             *([rejects_section(evaluation)] if (evaluation.labels("credit") == 0).any() else []),
             fairness_section(evaluation, cutoffs.approve_below if cutoffs else None),
-            importance_section(model, description, sample.values[rows]),
+            importance_section(model, description, values),
         ]
     scores = {SCORE_NAMES[stage]: probabilities[targets[-1]] for stage, targets in model.stages.items()}
     return CreditOutcome(True, [*notes, *warnings], unmonitored, profile, [*sections, omissions], summary, scores)
 
 
-def _describe(
-    model: Model, dataset: TrainingSet, sample: Sample, features: FeatureSet, settings: CreditSettings, seed: int
-) -> Description:
-    inputs, wordings, effects = model.encoder.inputs, [], []
-    if DEFAULT in model.stages:
-        group = dataset.inputs.filter(pl.Series(sample.target(sample.targets[-1]) == 0))
-        wordings = word_inputs(inputs, group, features, settings)
-        reference = model.encoder.values_of_rows([[wording.typical for wording in wordings]])[0]
-        effects = usual_effects(model, sample.values, reference, seed).astype(np.float64).round(4).tolist()
-    return Description(name=model.name, stages=model.stages, inputs=inputs, wordings=wordings, usual_effects=effects)
-
-
-def _save(model: Model, description: Description, sample: Sample, folder: Path) -> None:
+def _save(model: Model, description: Description, folder: Path) -> None:
     folder.mkdir()
+    description = description.model_copy(update={"curves": model.curves})
     (folder / DESCRIPTION).write_text(description.model_dump_json(), encoding="utf-8")
-    export_trees([trees.booster for trees in model.trees], folder / TREES)
-    examples = {"design": torch.zeros(8, len(sample.encoder.sources)), "margins": torch.zeros(8, len(model.trees))}
-    export_graph(model.blend, folder / BLEND, examples, ["log_odds"])
+    if model.blend is not None:
+        export_trees([trees.booster for trees in model.trees], folder / TREES)
+        examples = {"design": torch.zeros(8, len(model.encoder.sources)), "margins": torch.zeros(8, len(model.trees))}
+        export_graph(model.blend, folder / BLEND, examples, ["log_odds"])

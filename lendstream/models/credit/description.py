@@ -1,33 +1,33 @@
-"""What a bundle stores about the credit model beside its two graphs: its targets, inputs and reasons' wording."""
+"""What a bundle stores about the credit model beside its graphs: its targets, inputs, curves and reasons."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from lendstream.config.credit import PointsScale, ReasonSettings
 from lendstream.events.values import Value
+from lendstream.models.credit.encoding_kernels import Doubles, Floats, sum_curves
 from lendstream.models.credit.input_encoder import Input
 
 APPROVAL, DRAW, DEFAULT = "approval", "draw", "default"
-# Within a stage, each target implies the next.
-STAGES = {APPROVAL: ("credit",), DRAW: ("draw_30", "draw_90"), DEFAULT: ("mob1", "mob3", "mob6")}
+_TARGET_PREFIXES = {APPROVAL: "credit", DRAW: "draw", DEFAULT: "mob"}
 SCORE_NAMES = {APPROVAL: "p_approve", DRAW: "p_draw", DEFAULT: "p_default"}
 
 Stages = dict[str, list[str]]
-"""The targets of each stage that has any, shortest first."""
+"""The targets of each stage that has any, shortest first. Within a stage, each target implies the next."""
 
-REFERENCE_GROUP = "borrowers who did not default"
+_FORMAT_1_REFERENCE_GROUP = "borrowers who did not default"
 _LONGEST_TEXT = 60
 _UNIT_SECONDS = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
 
 DESCRIPTION, TREES, BLEND = "model.json", "trees.onnx", "blend.onnx"
 
 
-def stages_of(targets: Iterable[str]) -> Stages:
-    wanted = set(targets)
-    stages = {stage: [name for name in names if name in wanted] for stage, names in STAGES.items()}
+def stages_of(targets: Sequence[str]) -> Stages:
+    stages = {stage: [name for name in targets if name.startswith(start)] for stage, start in _TARGET_PREFIXES.items()}
     return {stage: names for stage, names in stages.items() if names}
 
 
@@ -40,11 +40,15 @@ class Wording(BaseModel, frozen=True):
     """How a reason words one input."""
 
     label: str
+    stem: str | None = None
+    """The start of its reasons' codes. By default, the input's name."""
     typical: Value
     """The reference group's median or commonest value, or None if most of the group lack one."""
+    middle: float | None = None
+    """The median of those who have a value."""
     in_seconds: bool = False
     text: str | None = None
-    """The lender's own words for the whole reason."""
+    """The lender's own words for the whole reason, where format 1 stored them."""
 
     def write(self, value: Value) -> str:
         if value is None:
@@ -59,19 +63,42 @@ class Wording(BaseModel, frozen=True):
         return _number(value)
 
     def explain(self, value: Value) -> str:
-        """The text of a reason, such as "Income is 900, against a typical 2,100 for borrowers who did not default"."""
-        return self.write(value).join(self._around_value) if self.text is None else self.text
+        """A reason as format 1 words it, such as "Income is 900, against a typical 2,100 for borrowers who..."."""
+        return self.write(value).join(self._around_value)
 
     @cached_property
     def _around_value(self) -> tuple[str, str]:
         usual = (
             "while it is usually missing" if self.typical is None else f"against a typical {self.write(self.typical)}"
         )
-        return f"{self.label[:1].upper()}{self.label[1:]} is ", f", {usual} for {REFERENCE_GROUP}"
+        return f"{self.label[:1].upper()}{self.label[1:]} is ", f", {usual} for {_FORMAT_1_REFERENCE_GROUP}"
 
 
 def _number(value: float) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}"
+
+
+class Factor(BaseModel, frozen=True):
+    """Related inputs, which count as one reason."""
+
+    inputs: list[int]
+    average: float
+    """What they add to the log-odds of default over their typical values, on average over all applicants."""
+
+
+class Curves(BaseModel, frozen=True):
+    """The additive part of a model: a base for each target, and a curve for each input and target."""
+
+    bases: list[float]
+    tables: list[list[list[float]]]
+    """Log-odds as `[input, position, target]`. `sum_curves` says what a position is."""
+
+    @cached_property
+    def _arrays(self) -> tuple[Doubles, Doubles]:
+        return np.array(self.tables), np.array(self.bases)
+
+    def log_odds(self, values: Floats, is_category: NDArray[np.bool_]) -> Floats:
+        return sum_curves(values, is_category, *self._arrays)
 
 
 class Description(BaseModel):
@@ -80,7 +107,16 @@ class Description(BaseModel):
     name: str
     stages: Stages
     inputs: list[Input]
-    wordings: list[Wording]
+    wordings: list[Wording] = []
     """One for each input; none if default was not trained."""
-    usual_effects: list[list[float]]
+    usual_effects: list[list[float]] = []
     """What each input usually adds to the log-odds of default, by its bin. It only picks which reasons to try."""
+    # Format 1 has none of the rest.
+    factors: list[Factor] | None = None
+    words: ReasonSettings = ReasonSettings()
+    curves: Curves | None = None
+    scale: PointsScale = PointsScale()
+
+    @property
+    def is_scorecard(self) -> bool:
+        return self.name == "scorecard"

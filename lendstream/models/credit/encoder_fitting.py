@@ -1,11 +1,13 @@
 """Learns how to encode each column, and says which columns are of no use."""
 
 import re
+from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
 from scipy.special import ndtr, ndtri
 
+from lendstream.events.values import as_category
 from lendstream.history.columns import kind_of
 from lendstream.models.credit import encoding_kernels as kernels
 from lendstream.models.credit.input_encoder import Encoder, Input, split_column
@@ -19,12 +21,19 @@ _ID_NAME = re.compile(r"(^|[^a-zA-Z])(?i:id|uuid|key|ref|ssn|phone)$|[a-z](Id|ID
 ID_LIKE = "id-like, as an identifier or a timestamp is"
 
 
-def fit_encoder(table: pl.DataFrame) -> tuple[Encoder, dict[str, str]]:
-    """Fits an encoder to a table in time order. Also returns why each column that it leaves out is of no use."""
+def fit_encoder(table: pl.DataFrame, special: Mapping[str, list[float]] = {}) -> tuple[Encoder, dict[str, str]]:
+    """Fits an encoder to a table in time order. Also returns why each column that it leaves out is of no use.
+
+    `special` has the special codes of any columns of numbers.
+    """
     sample = table.gather_every(1 + len(table) // _SAMPLE_ROWS)
     inputs, unused = [], {}
     for column in sample.iter_columns():
         (source, name), kind = split_column(column.name), kind_of(column.dtype)
+        if codes := special.get(column.name, []) if kind == "number" else []:
+            texts = [text for code in codes if (text := as_category(code)) and (column == code).any()]
+            inputs.append(Input(source=source, name=name, kind="text", categories=[*texts], special=codes))
+            column = Input(source=source, name=name, kind="number", special=codes).read(sample)
         present = column.filter(column.is_finite()) if kind == "number" else column.drop_nulls()
         if kind is None or present.is_empty():
             unused[column.name] = "always missing"
@@ -32,7 +41,7 @@ def fit_encoder(table: pl.DataFrame) -> tuple[Encoder, dict[str, str]]:
             unused[column.name] = ID_LIKE
         elif kind == "number":
             knots, scores = _normal_scores(present)
-            inputs.append(Input(source=source, name=name, kind=kind, knots=knots, scores=scores))
+            inputs.append(Input(source=source, name=name, kind=kind, knots=knots, scores=scores, special=codes))
         elif _is_nearly_unique(present, 0.5):
             unused[column.name] = ID_LIKE
         elif categories := list(common_values(present, kernels.BINS - 1, LEAST_CATEGORY_ROWS)):
@@ -43,7 +52,9 @@ def fit_encoder(table: pl.DataFrame) -> tuple[Encoder, dict[str, str]]:
     values = Encoder(inputs).values_of_table(sample) if inputs else np.empty((0, 0), np.float32)
     inputs = [item.model_copy(update={"terms": _terms(item, values[:, index])}) for index, item in enumerate(inputs)]
     unused |= {item.column: "constant" for item in inputs if not item.terms}
-    return Encoder([item for item in inputs if item.terms]), unused
+    inputs = [item for item in inputs if item.terms]
+    used = {item.column for item in inputs}
+    return Encoder(inputs), {column: cause for column, cause in unused.items() if column not in used}
 
 
 def _is_nearly_unique(present: pl.Series, share: float) -> bool:

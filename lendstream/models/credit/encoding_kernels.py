@@ -14,6 +14,9 @@ LARGEST_NUMBER = 1e300
 # Bins of a normal score or of a category's code, and one more for missing.
 BINS = 32
 LINE, LOW_TAIL, BEND, HIGH_TAIL, MISSING, EQUALS = range(6)
+# The normal scores at which a number's curve has its points.
+CURVE_STEP = 0.5
+CURVE_SCORES = np.arange(-LARGEST_SCORE, LARGEST_SCORE + CURVE_STEP, CURVE_STEP)
 
 
 @njit(cache=True, nogil=True)
@@ -83,7 +86,7 @@ def to_probabilities(log_odds: Floats, has_longer: NDArray[np.bool_]) -> Doubles
 def _bin(value: float, is_category: bool) -> int:
     if np.isnan(value):
         return BINS
-    return int(value) if is_category else min(int((value + LARGEST_SCORE) * (BINS / 2 / LARGEST_SCORE)), BINS - 1)
+    return min(max(int(value if is_category else (value + LARGEST_SCORE) * (BINS / 2 / LARGEST_SCORE)), 0), BINS - 1)
 
 
 @njit(cache=True, nogil=True)
@@ -96,32 +99,75 @@ def to_bins(values: Floats, is_category: NDArray[np.bool_]) -> NDArray[np.uint8]
 
 
 @njit(cache=True, nogil=True)
+def sum_curves(values: Floats, is_category: NDArray[np.bool_], tables: Doubles, bases: Doubles) -> Floats:
+    """Adds up each input's curve, for each target. `tables` is `[input, position, target]`.
+
+    A position is a category's code, a point of `CURVE_SCORES`, or `BINS` for missing. A curve is straight between
+    its points.
+    """
+    sums = np.empty((values.shape[0], len(bases)), np.float32)
+    total = np.empty(len(bases))
+    for row in range(values.shape[0]):
+        total[:] = bases
+        for column in range(values.shape[1]):
+            value = np.float64(values[row, column])
+            position = value if is_category[column] else (value + LARGEST_SCORE) / CURVE_STEP
+            if np.isnan(position):
+                position = np.float64(BINS)
+            low = int(position)
+            share, high = position - low, min(low + 1, BINS)
+            for target in range(len(bases)):
+                start = tables[column, low, target]
+                total[target] += start + share * (tables[column, high, target] - start)
+        for target in range(len(bases)):
+            sums[row, target] = total[target]
+    return sums
+
+
+@njit(cache=True, nogil=True)
 def with_variants(
     values: Floats,
     is_category: NDArray[np.bool_],
-    usual_effects: Floats,
-    reference: Floats,
     untrusted: NDArray[np.bool_],
     count: int,
+    reference: Floats,
+    directions: Indexes,
+    usual_effects: Floats,
+    factor_of: Indexes,
+    averages: Floats,
 ) -> tuple[Floats, Indexes]:
-    """Follows each row by `count` copies, each with one of its likeliest reasons set to the reference's value.
+    """Follows each row by `count` copies, each with one of its likeliest factors set to the reference's values.
 
-    Also gives the input that each copy changes, or -1 once none is left. An untrusted value is never changed.
+    Also gives the input that counts most in each copy's factor, or -1 once no factor is left. An untrusted value is
+    never changed, and one on the safe side of the reference never counts most.
     """
     variants = np.empty((values.shape[0] * (count + 1), values.shape[1]), np.float32)
-    changed = np.full((values.shape[0], count), -1, np.intp)
-    effects = np.empty(values.shape[1], np.float32)
+    chosen = np.full((values.shape[0], count), -1, np.intp)
+    effects, lead_effects = np.empty(len(averages), np.float32), np.empty(len(averages), np.float32)
+    leads = np.empty(len(averages), np.intp)
     for row in range(values.shape[0]):
         first = row * (count + 1)
+        for factor in range(len(averages)):
+            effects[factor], lead_effects[factor], leads[factor] = -averages[factor], -np.inf, -1
         for column in range(values.shape[1]):
-            value, usual = values[row, column], reference[column]
-            is_no_reason = untrusted[row, column] or value == usual or (np.isnan(value) and np.isnan(usual))
-            effects[column] = -np.inf if is_no_reason else usual_effects[column, _bin(value, is_category[column])]
+            value, usual, factor = values[row, column], reference[column], factor_of[column]
             for copy in range(count + 1):
                 variants[first + copy, column] = value
+            if factor < 0 or untrusted[row, column] or value == usual or (np.isnan(value) and np.isnan(usual)):
+                continue
+            effect = usual_effects[column, _bin(value, is_category[column])]
+            effects[factor] += effect
+            if effect > lead_effects[factor] and not directions[column] * (value - usual) < 0:
+                lead_effects[factor], leads[factor] = effect, column
         for copy in range(count):
-            column = int(effects.argmax())
-            if effects[column] > -np.inf:
-                changed[row, copy], variants[first + copy + 1, column] = column, reference[column]
-                effects[column] = -np.inf
-    return variants, changed
+            best = -1
+            for factor in range(len(averages)):
+                if leads[factor] >= 0 and (best < 0 or effects[factor] > effects[best]):
+                    best = factor
+            if best < 0:
+                break
+            chosen[row, copy], leads[best] = leads[best], -1
+            for column in range(values.shape[1]):
+                if factor_of[column] == best and not untrusted[row, column]:
+                    variants[first + copy + 1, column] = reference[column]
+    return variants, chosen

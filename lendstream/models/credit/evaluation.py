@@ -1,4 +1,4 @@
-"""Tests both recipes out of time: fitted on the earlier applications, and scored on the later ones."""
+"""Tests the recipes out of time: fitted on the earlier applications, and scored on the later ones."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -9,20 +9,20 @@ from scipy.special import expit
 from lendstream.config.credit import CreditSettings
 from lendstream.models.credit.encoding_kernels import Doubles, Floats
 from lendstream.models.credit.input_selection import LEAST_OF_EACH, select_inputs, trainable_targets
-from lendstream.models.credit.recipes import fit_msis, fit_xgboost
+from lendstream.models.credit.recipes import Model, fit_baseline, fit_msis, fit_xgboost
 from lendstream.models.credit.sample import Sample
+from lendstream.models.credit.scorecard import teach_scorecard
 from lendstream.models.credit.training_set import TrainingSet
 from lendstream.times import NEVER
 
-RECIPES = {"msis": fit_msis, "xgboost": fit_xgboost}
-RECIPE_TITLES = {"msis": "MSIS", "xgboost": "XGBoost"}
+RECIPE_TITLES = {"scorecard": "Scorecard", "msis": "MSIS", "xgboost": "XGBoost"}
 TEST_SHARE = 0.25
 _MOST_TEST_ROWS = 200_000
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Both recipes' scores on the test applications."""
+    """Each recipe's scores on the test applications."""
 
     tested: TrainingSet
     """The applications that were scored."""
@@ -33,6 +33,11 @@ class Evaluation:
     """Probabilities by recipe, then by target."""
     is_out_of_time: bool
     """If not, the scores are cross-validated, and only the last stage's labelled applications have them."""
+
+    @property
+    def titles(self) -> dict[str, str]:
+        """What the report calls each recipe that was tested."""
+        return {recipe: title for recipe, title in RECIPE_TITLES.items() if recipe in self.scores}
 
     @property
     def risk(self) -> Doubles:
@@ -46,6 +51,18 @@ class Evaluation:
         labels = self.labels(target)
         known = ~np.isnan(labels)
         return labels[known], self.scores[recipe or self.serving][target or self.target][known]
+
+
+def fit_models(sample: Sample, settings: CreditSettings, seed: int, *, rivals: bool = False) -> dict[str, Model]:
+    """The model that the settings ask for and its teacher, by recipe. `rivals` adds whichever of the two it lacks."""
+    baseline, models = fit_baseline(sample), {}
+    if rivals or settings.model != "xgboost":
+        models["msis"] = fit_msis(baseline, seed)
+    if rivals or settings.model == "xgboost":
+        models["xgboost"] = fit_xgboost(baseline)
+    if settings.model == "scorecard":
+        models["scorecard"] = teach_scorecard(models["msis"], sample, settings.points)
+    return models
 
 
 def tested_from_ms(dataset: TrainingSet) -> int:
@@ -67,14 +84,14 @@ def evaluate(
     start = _first_tested(labels)
     served = {item.column for item in sample.encoder.inputs}
     kept = replace(dataset, inputs=dataset.inputs.drop(leak for leak in leaks if leak not in served))
-    earlier = select_inputs(kept.part(slice(start)), settings, seed).sample
+    earlier = select_inputs(kept.part(slice(start)), settings).sample
     if earlier and earlier.targets[-1] == target and min((labels[start:] == y).sum() for y in (0, 1)) >= LEAST_OF_EACH:
         later = kept.part(slice(start, None, 1 + (len(dataset) - start) // _MOST_TEST_ROWS))
-        values = earlier.encoder.values_of_table(later.inputs)
-        scores = {name: fit(earlier, seed).predict(values) for name, fit in RECIPES.items()}
+        models = fit_models(earlier, settings, seed, rivals=True)
+        scores = {name: model.predict(model.encoder.values_of_table(later.inputs)) for name, model in models.items()}
         return Evaluation(later, target, settings.model, scores, is_out_of_time=True)
 
-    held_out = {name: fit(sample, seed).held_out for name, fit in RECIPES.items()}
+    held_out = {name: model.held_out for name, model in fit_models(sample, settings, seed, rivals=True).items()}
     rows = np.flatnonzero(~np.isnan(labels + sum(held_out.values())))
     scores = {name: {target: expit(log_odds[rows].astype(np.float64))} for name, log_odds in held_out.items()}
     return Evaluation(dataset.part(rows), target, settings.model, scores, is_out_of_time=False)

@@ -47,13 +47,41 @@ class Input(BaseModel, frozen=True):
     """Any other value gets the code after the last."""
     terms: dict[int, float] = {}
     """The shape of each of its columns in the design, and that column's mean."""
+    special: list[float] = []
+    """A field with special codes is two inputs: a number that lacks them, and a text that holds only them."""
+    affects_risk: bool = True
+    """If not, only the scores for approval and drawing read it."""
+    direction: int = 0
+    """1 if the risk of default never falls as the value rises, -1 if it never rises, and 0 for no rule."""
+    turn: float | None = None
+    """The encoded value at which risk bends. Below it, the direction is the opposite one."""
 
     @property
     def column(self) -> str:
         return column_name(self.source, self.name)
 
+    def read(self, table: pl.DataFrame) -> pl.Series:
+        """Its column of a training set, as `reader` would read each value."""
+        column = table.get_column(self.column)
+        if not self.special:
+            return column
+        column = column.cast(pl.Float64)
+        if self.kind == "number":
+            return column.replace(self.special, None)
+        texts = {code: as_category(code) for code in self.special}
+        return column.replace_strict(texts, default=None, return_dtype=pl.String)
+
     def reader(self) -> Reader:
         """Reads a value as this input's kind, and a known category as it is spelt here. Unreadable is missing."""
+        if self.special:
+            codes, is_number = set(self.special), self.kind == "number"
+
+            def read(value: Value) -> Value:
+                if (number := number_or_none(value)) in codes:
+                    return None if is_number else as_category(number)
+                return number if is_number else None
+
+            return read
         if self.kind != "text":
             return number_or_none if self.kind == "number" else partial(read_or_none, "flag")
         known = Categories(self.categories)
@@ -72,6 +100,8 @@ class Encoder:
         self.is_category = np.array([item.kind != "number" for item in inputs])
         self.sources = np.array([index for index, item in enumerate(inputs) for _ in item.terms], np.intp)
         self.shapes = np.array([shape for item in inputs for shape in item.terms], np.intp)
+        self.bent = [index for index, item in enumerate(inputs) if item.turn is not None]
+        self._turns = np.array([inputs[index].turn for index in self.bent], np.float32)
         self._centres = np.array([centre for item in inputs for centre in item.terms.values()], np.float32)
         self._ranks = (
             np.cumsum([0, *(len(item.knots) for item in inputs)]),
@@ -101,18 +131,26 @@ class Encoder:
         return kernels.to_values(np.array(raw, np.float64), *self._ranks)
 
     def values_of_table(self, table: pl.DataFrame) -> Floats:
+        table = pl.DataFrame({str(index): item.read(table) for index, item in enumerate(self.inputs)})
         columns = []
-        for item, codes in zip(self.inputs, self._codes, strict=True):
-            column = pl.col(item.column)
+        for name, item, codes in zip(table.columns, self.inputs, self._codes, strict=True):
+            column = pl.col(name)
             if item.kind != "number":
                 code = column.replace_strict(codes, default=len(codes), return_dtype=pl.Float64)
                 column = pl.when(column.is_not_null()).then(code)
-            columns.append(column.cast(pl.Float64).alias(item.column))
+            columns.append(column.cast(pl.Float64).alias(name))
         values = np.empty((len(table), len(columns)), np.float32)
         for start in range(0, len(table), _CHUNK_ROWS):
             raw = table.slice(start, _CHUNK_ROWS).select(columns).to_numpy(order="c", writable=True)
             values[start : start + len(raw)] = kernels.to_values(raw, *self._ranks)
         return values
+
+    def for_trees(self, values: Floats) -> Floats:
+        """The values, then the bent inputs' up to their turns, then from their turns. Each part has one direction."""
+        if not self.bent:
+            return values
+        bent = values[:, self.bent]
+        return np.concatenate((values, np.minimum(bent, self._turns), np.maximum(bent, self._turns)), axis=1)
 
     def design(self, values: Floats) -> Floats:
         return kernels.to_design(values, self.sources, self.shapes, self._centres)

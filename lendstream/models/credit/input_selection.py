@@ -1,23 +1,26 @@
 """Chooses the targets and the inputs that a training set is good for, and encodes it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
 from lendstream.config.credit import CreditSettings
-from lendstream.history.labels import TARGETS
-from lendstream.models.credit.description import DEFAULT, Stages, stages_of
+from lendstream.errors import UserError
+from lendstream.models.credit.description import APPROVAL, DEFAULT, Stages, stages_of
 from lendstream.models.credit.encoder_fitting import ID_LIKE, fit_encoder
 from lendstream.models.credit.encoding_kernels import Floats, to_bins
-from lendstream.models.credit.input_encoder import Encoder, split_column
-from lendstream.models.credit.leaks import held_out_auc, leak_evidence, presence_evidence
+from lendstream.models.credit.input_encoder import Encoder, Input, split_column
+from lendstream.models.credit.leaks import held_out_auc, joint_leak_evidence, leak_evidence, presence_evidence
 from lendstream.models.credit.sample import Sample, assign_folds
+from lendstream.models.credit.screening import telling_inputs
 from lendstream.models.credit.training_set import TrainingSet
 from lendstream.models.input_checks import InputProfile
 from lendstream.models.profiling import learn_profile
 
 LEAST_OF_EACH = 3
+ADDS_NOTHING = "adds nothing out of time"
 _MOST_SCREENED_ROWS = 30_000
 # Training time grows with the cube of this. A number takes up to five columns, and a category one for each value.
 _MOST_DESIGN_COLUMNS = 1200
@@ -55,9 +58,55 @@ def profile_of(dataset: TrainingSet, selection: Selection) -> InputProfile:
     )
 
 
-def select_inputs(dataset: TrainingSet, settings: CreditSettings, seed: int) -> Selection:
+def select_inputs(dataset: TrainingSet, settings: CreditSettings) -> Selection:
+    """The usable inputs that add something out of time, with their declared directions."""
+    selection = usable_inputs(dataset, settings)
+    if (sample := selection.sample) is None:
+        return selection
+    telling = {stage: telling_inputs(sample, stage) for stage in sample.stages}
+    declared = np.array([settings.direction(item.name) != 0 for item in sample.encoder.inputs])
+    for_risk = telling.get(DEFAULT, declared) | declared
+    kept = np.any([for_risk, *telling.values()], axis=0)
+    # A model needs an input, even if it is to give everyone the same score.
+    kept[0] |= not kept.any()
+    inputs = [
+        item.model_copy(update={"affects_risk": bool(affects), "direction": _direction(item, dataset, settings)})
+        for item, affects in zip(sample.encoder.inputs, for_risk, strict=True)
+    ]
+    columns = np.array([item.column for item in inputs])
+    sample = replace(
+        sample,
+        encoder=Encoder(list(compress(inputs, kept))),
+        values=np.ascontiguousarray(sample.values[:, kept]),
+        policy_inputs=frozenset(columns[telling.get(APPROVAL, for_risk) & ~for_risk].tolist()),
+    )
+    idle = dict.fromkeys(sorted({*columns[~kept].tolist()} - {*columns[kept].tolist()}), ADDS_NOTHING)
+    return replace(selection, sample=sample, unused=selection.unused | idle)
+
+
+def _direction(item: Input, dataset: TrainingSet, settings: CreditSettings) -> int:
+    if item.special and item.kind == "text":
+        return 0
+    direction = settings.direction(item.name)
+    if (older := dataset.ages.get(item.column)) is not None:
+        if direction == older:
+            raise UserError(
+                f"{item.name} is an age, and risk may not rise with age: those of 62 and over would lose by it. "
+                "Take it out of `credit.risk_rises_with` and `credit.risk_falls_with`."
+            )
+        return -older
+    if direction and item.kind == "text":
+        raise UserError(
+            f"`credit.risk_{'rises' if direction > 0 else 'falls'}_with` names {item.name}, which is read as text and "
+            f'so has no order. If it holds numbers, set kind = "number" under [fields.{item.name}].'
+        )
+    return direction if item.kind == "number" or len(item.categories) == 2 else 0
+
+
+def usable_inputs(dataset: TrainingSet, settings: CreditSettings) -> Selection:
+    """All inputs but the useless ones and the leaks."""
     trainable, notes = trainable_targets(dataset)
-    encoder, unused = fit_encoder(dataset.inputs)
+    encoder, unused = fit_encoder(dataset.inputs, dataset.special)
     if not trainable:
         cause = "no target has mature labels of both kinds" if len(dataset) else "the history has no applications"
         return Selection(None, unused, {}, [*notes, f"No credit model was trained: {cause}."])
@@ -71,15 +120,16 @@ def select_inputs(dataset: TrainingSet, settings: CreditSettings, seed: int) -> 
     weakest = _weakest(dataset, Encoder(inputs), stages)
     unused |= dict.fromkeys(weakest, "the weakest alone, of more inputs than the model has room for")
     encoder = Encoder([item for item in inputs if item.column not in weakest])
-    folds = assign_folds(dataset.applicants, dataset.labels, seed)
-    sample = Sample(encoder, encoder.values_of_table(dataset.inputs), dataset.labels, folds, stages)
+    folds = assign_folds(dataset.applicants, dataset.labels)
+    labels = {name: dataset.target(name) for name in trainable}
+    sample = Sample(encoder, dataset.inputs, encoder.values_of_table(dataset.inputs), labels, folds, stages)
     return Selection(sample, unused, leaks, notes)
 
 
 def trainable_targets(dataset: TrainingSet) -> tuple[list[str], list[str]]:
     """The targets with enough of each outcome, and a note on each other target that has labels."""
     trainable, notes = [], []
-    for name, column in zip(TARGETS, dataset.labels.T, strict=True):
+    for name, column in zip(dataset.targets, dataset.labels.T, strict=True):
         yes, no = int((column == 1).sum()), int((column == 0).sum())
         if min(yes, no) >= LEAST_OF_EACH:
             trainable.append(name)
@@ -105,6 +155,7 @@ def _find_leaks(dataset: TrainingSet, encoder: Encoder, stages: Stages) -> dict[
         values, labels = _labelled(dataset, encoder, targets[-1])
         if stage == DEFAULT:
             evidence |= leak_evidence(values, encoder.is_category, labels)
+            evidence |= joint_leak_evidence(values, encoder, labels, known=set(evidence))
         else:
             evidence = presence_evidence(values, labels, targets[-1]) | evidence
     return {encoder.inputs[index].column: text for index, text in evidence.items()}

@@ -1,78 +1,153 @@
-"""Prepares the reasons: the reference group's typical values, each input's words, and its usual effects."""
+"""Prepares a model's reasons: each input's words, which inputs count as one, and the reference group's scores."""
 
 import re
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import polars as pl
 
-from lendstream.config.credit import CreditSettings
-from lendstream.config.features import FeatureSet, Velocity
+from lendstream.config.credit import CreditSettings, ReasonSettings
+from lendstream.config.features import FeatureSet, Ratio, Velocity
 from lendstream.events.values import Value
-from lendstream.features.naming import describe
+from lendstream.features import naming
 from lendstream.models.credit import encoding_kernels as kernels
-from lendstream.models.credit.description import Wording
+from lendstream.models.credit.description import DEFAULT, Description, Factor, Stages, Wording
 from lendstream.models.credit.encoding_kernels import Floats
-from lendstream.models.credit.input_encoder import Input
-from lendstream.models.credit.recipes import Model
+from lendstream.models.credit.input_encoder import Encoder, Input
+from lendstream.models.credit.reason_writer import slug
+
+Risk = Callable[[Floats], Floats]
+"""The log-odds of default for each row of values."""
 
 _WORD_BREAK = re.compile(r"_+|(?<=[a-z])(?=[A-Z0-9])|(?<=[0-9])(?=[A-Z][a-z])")
-_BACKGROUND_ROWS = 24
-_OBSERVED_ROWS = 5000
+_WINDOW_WORDS = re.compile(r" in the last (?:[0-9]+ )?(?:day|hour|minute|second)s?")
+_WINDOW_NAME = re.compile(r"_[0-9]+[dhms](?=_by_|$)")
+_BACKGROUND_ROWS, _OBSERVED_ROWS = 24, 5000
+# Fields whose names differ only in their numbers are one series if they also move together.
+_SERIES_CORRELATION, _SHORTEST_SERIES_NAME = 0.2, 3
 
 
-def word_inputs(
-    inputs: list[Input], group: pl.DataFrame, features: FeatureSet, settings: CreditSettings
-) -> list[Wording]:
-    """The wording of each input's reason. `group` holds the inputs of the reference group."""
-    wordings = []
-    for item in inputs:
-        feature = features[item.name] if item.source == "feature" else None
-        wordings.append(
-            Wording(
-                label=label_of(item, features, settings),
-                typical=_typical(item, group.get_column(item.column)),
-                in_seconds=isinstance(feature, Velocity) and feature.aggregate.startswith("since_"),
-                text=settings.reason_text(item.name),
-            )
-        )
-    return wordings
+def describe(
+    name: str,
+    stages: Stages,
+    encoder: Encoder,
+    risk: Risk,
+    table: pl.DataFrame,
+    features: FeatureSet,
+    settings: CreditSettings,
+) -> Description:
+    """Describes a model. `table` holds the inputs of all applicants, who are the reasons' reference group."""
+    description = Description(name=name, stages=stages, inputs=encoder.inputs, scale=settings.points)
+    if DEFAULT not in stages:
+        return description
+    wordings = [_wording(item, item.read(table), features) for item in encoder.inputs]
+    reference = encoder.values_of_rows([[wording.typical for wording in wordings]])[0]
+    observed = encoder.values_of_table(table.gather_every(1 + len(table) // _OBSERVED_ROWS))
+    risks, factors = risk(observed), []
+    for group in _related(encoder.inputs, wordings, observed, settings):
+        typical = observed.copy()
+        typical[:, group] = reference[group]
+        factors.append(Factor(inputs=group, average=round(float((risks - risk(typical)).mean(dtype=np.float64)), 6)))
+    return description.model_copy(
+        update={
+            "wordings": wordings,
+            "usual_effects": _usual_effects(encoder, risk, observed, reference).astype(np.float64).round(4).tolist(),
+            "factors": factors,
+            "words": ReasonSettings(reason_labels=settings.reason_labels, reason_texts=settings.reason_texts),
+        }
+    )
 
 
-def label_of(item: Input, features: FeatureSet, settings: CreditSettings) -> str:
-    if (label := settings.reason_label(item.name)) is not None:
-        return label
-    if item.source == "feature":
-        return describe(item.name, features)
-    return _WORD_BREAK.sub(" ", item.name).lower()
+def _wording(item: Input, column: pl.Series, features: FeatureSet) -> Wording:
+    present = column.filter(column.is_finite() if item.kind == "number" else column.is_in(item.categories))
+    middle: Value = None
+    if len(present):
+        middle = present.sort()[len(present) // 2] if item.kind == "number" else present.mode().sort()[0]
+    feature = features[item.name] if item.source == "feature" else None
+    label, stem = _words(item.name, features) if feature else _plain_words(item.name)
+    return Wording(
+        label=label,
+        stem=stem,
+        typical=None if column.null_count() > len(column) / 2 else middle,
+        middle=middle if isinstance(middle, int | float) and item.kind == "number" else None,
+        in_seconds=isinstance(feature, Velocity) and feature.aggregate.startswith("since_"),
+    )
 
 
-def usual_effects(model: Model, values: Floats, reference: Floats, seed: int) -> Floats:
-    """For each input and bin, how far a value in that bin moves the log-odds of default from the reference value's.
+def _plain_words(name: str) -> tuple[str, str]:
+    label = _WORD_BREAK.sub(" ", name).lower()
+    return label, slug(label) or "input"
 
-    It is a mean over a few random applicants.
+
+def _words(name: str, features: FeatureSet) -> tuple[str, str]:
+    """A feature's label, and the start of its codes. Neither names the window, so all windows share them."""
+    feature = features[name]
+    if isinstance(feature, Ratio):
+        (top, top_stem), (bottom, bottom_stem) = (_words(part, features) for part in feature.ratio)
+        if top_stem == bottom_stem:
+            return f"{top}, compared with other periods,", f"{top_stem}_trend"
+        return f"{top}, compared with {bottom},", slug(name)
+    if not isinstance(feature, Velocity):
+        return _plain_words(name)
+    label = _WINDOW_WORDS.sub("", naming.describe(name, features))
+    # "Actions" is the word for any event of a person, which a customer would not know.
+    label = re.sub(r"\bof actions\b", "of account transactions" if feature.field else "of account activities", label)
+    if not feature.aggregate.startswith("since_"):
+        label = f"recent {label}"
+    return label, _WINDOW_NAME.sub("", naming.name_for(feature))
+
+
+def _related(
+    inputs: Sequence[Input], wordings: list[Wording], observed: Floats, settings: CreditSettings
+) -> list[list[int]]:
+    """The groups of inputs that count as one reason: one statistic over several windows, or a series of fields."""
+    groups: dict[tuple[str, str], list[int]] = {}
+    for index, (item, wording) in enumerate(zip(inputs, wordings, strict=True)):
+        if not item.affects_risk:
+            continue
+        stem = wording.stem or ""
+        key: tuple[str, str] = item.source, stem
+        series = ("series", re.sub(r"[0-9_]+", "", stem))
+        if declared := settings.reason_group(item.name):
+            key = "declared", declared
+        elif item.source == "field" and len(series[1]) >= _SHORTEST_SERIES_NAME:
+            others = groups.get(series, [])
+            if not others or any(
+                inputs[other].name == item.name or _move_together(observed[:, index], observed[:, other])
+                for other in others
+            ):
+                key = series
+        groups.setdefault(key, []).append(index)
+    return list(groups.values())
+
+
+def _move_together(one: Floats, other: Floats) -> bool:
+    both = ~np.isnan(one + other)
+    one, other = one[both], other[both]
+    return bool(both.any() and np.ptp(one) and np.ptp(other) and np.corrcoef(one, other)[0, 1] >= _SERIES_CORRELATION)
+
+
+def _usual_effects(encoder: Encoder, risk: Risk, observed: Floats, reference: Floats) -> Floats:
+    """For each input and bin, how far a value in that bin moves the log-odds of default from the typical value's.
+
+    It is a mean over a few applicants.
     """
-    random = np.random.default_rng(seed)
-    background = values[random.integers(len(values), size=_BACKGROUND_ROWS)]
-    observed = values[random.permutation(len(values))[:_OBSERVED_ROWS]]
-    observed_bins = kernels.to_bins(observed, model.encoder.is_category)
-    effects = np.empty((len(reference), kernels.BINS + 1), np.float32)
-    for index, item in enumerate(model.encoder.inputs):
+    background = observed[:: 1 + len(observed) // _BACKGROUND_ROWS]
+    observed_bins = kernels.to_bins(observed, encoder.is_category)
+    effects = np.zeros((len(reference), kernels.BINS + 1), np.float32)
+    for index, item in enumerate(encoder.inputs):
+        if not item.affects_risk:
+            continue
         # An observed value stands for its bin, and its neighbours for a bin that has none.
         bins, firsts = np.unique(observed_bins[:, index], return_index=True)
         probes = dict(zip(bins.tolist(), observed[firsts, index].tolist(), strict=True))
         if item.kind != "number":
-            probes |= {code: code for code in range(len(item.categories) + 1)}
+            probes |= {code: code for code in range(min(len(item.categories) + 1, kernels.BINS))}
         probes = dict(sorted((probes | {kernels.BINS: np.nan}).items()))
         trials = np.tile(background, (len(probes) + 1, 1))
         trials[:, index] = np.repeat([*probes.values(), reference[index]], len(background))
-        risks = model.log_odds(trials)[:, -1].reshape(-1, len(background)).mean(axis=1)
-        effects[index] = np.interp(np.arange(kernels.BINS + 1), list(probes), risks[:-1] - risks[-1])
+        risks = risk(trials).reshape(-1, len(background)).mean(axis=1)
+        probed = list(probes)[:-1] or [0]
+        effects[index] = np.interp(np.arange(kernels.BINS + 1), probed, risks[: len(probed)] - risks[-1])
+        effects[index, kernels.BINS] = risks[-2] - risks[-1]
     return effects
-
-
-def _typical(item: Input, column: pl.Series) -> Value:
-    present = column.filter(column.is_finite() if item.kind == "number" else column.is_in(item.categories))
-    if present.is_empty() or column.null_count() > len(column) / 2:
-        return None
-    typical: Value = present.sort()[len(present) // 2] if item.kind == "number" else present.mode().sort()[0]
-    return typical

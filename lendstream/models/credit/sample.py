@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 from scipy.special import logit
 
-from lendstream.history.labels import TARGETS
 from lendstream.models.credit.description import Stages
 from lendstream.models.credit.encoding_kernels import Floats, Indexes
 from lendstream.models.credit.input_encoder import Encoder
@@ -32,11 +32,15 @@ class Sample:
     """A training set once it is encoded and split into folds."""
 
     encoder: Encoder
+    table: pl.DataFrame
+    """The inputs before they were encoded."""
     values: Floats
-    labels: Floats
-    """A column for each of `TARGETS`, with NaN where it is not known."""
+    labels: dict[str, Floats]
+    """By target, with NaN where it is not known."""
     folds: Indexes
     stages: Stages
+    policy_inputs: frozenset[str] = frozenset()
+    """The columns that only the old policy speaks for: the loans alone do not show that they affect risk."""
 
     @property
     def targets(self) -> list[str]:
@@ -47,13 +51,13 @@ class Sample:
         return list(self.stages)[-1]
 
     def target(self, name: str) -> Floats:
-        return self.labels[:, TARGETS.index(name)]
+        return self.labels[name]
 
-    def task(self, stage: str, most_rows: int, seed: int) -> Task:
+    def task(self, stage: str, most_rows: int) -> Task:
         known = np.column_stack([self.target(name) for name in reversed(self.stages[stage])])
         rows = np.flatnonzero(~np.isnan(known).all(axis=1))
         if len(rows) > most_rows:
-            rows = np.sort(np.random.default_rng(seed).choice(rows, most_rows, replace=False))
+            rows = np.sort(np.random.default_rng(0).choice(rows, most_rows, replace=False))
         horizons = np.isnan(known[rows]).argmin(axis=1)
         bases = logit(np.nanmean(known, axis=0, dtype=np.float64))
         return Task(rows, known[rows, horizons], (bases - bases[0]).astype(np.float32)[horizons], float(bases[0]))
@@ -68,12 +72,14 @@ class Sample:
         return np.array(log_odds, np.float32)
 
 
-def assign_folds(applicants: Indexes, labels: Floats, seed: int) -> Indexes:
-    """Assigns rows to folds. A person stays in one fold, and each mix of outcomes is spread evenly over them all."""
+def assign_folds(applicants: Indexes, labels: Floats) -> Indexes:
+    """Assigns rows to folds. A person stays in one fold, and each mix of outcomes is spread evenly over them all.
+
+    No seed is used, so that two runs weigh the parts of a model alike, and give an applicant the same reasons.
+    """
     if applicants.max() < _LEAST_APPLICANTS:
         applicants = np.arange(len(applicants))
     outcomes = np.zeros(applicants.max() + 1)
-    np.maximum.at(outcomes, applicants, (np.nan_to_num(labels, nan=-1) + 1) @ 3 ** np.arange(len(TARGETS)))
-    order = np.lexsort([np.random.default_rng(seed).random(len(outcomes)), outcomes])
-    folds: Indexes = order.argsort()[applicants] % FOLDS
+    np.maximum.at(outcomes, applicants, (np.nan_to_num(labels, nan=-1) + 1) @ 3 ** np.arange(labels.shape[1]))
+    folds: Indexes = outcomes.argsort(kind="stable").argsort()[applicants] % FOLDS
     return folds

@@ -28,7 +28,7 @@ def evaluate_unsearched(
     if not seen:
         return evaluation, []
     dataset = replace(dataset, inputs=dataset.inputs.drop(set(seen)))
-    if (rest := select_inputs(dataset, settings, seed)).sample is None:
+    if (rest := select_inputs(dataset, settings)).sample is None:
         raise UserError(
             "The model cannot be tested: it reads only searched features, and the search saw the loans that would "
             "test them. Train on a longer history, or search again on this one."

@@ -99,7 +99,7 @@ def train_network(network: nn.Module, sample: Sample, loss: Loss, schedule: Sche
     random = np.random.default_rng(seed)
     row_count = len(sample.values)
     # Half of each batch has labels for the last stage, however rare those are. Weights undo that for other stages.
-    scarce = sample.task(sample.last_stage, row_count, seed).rows
+    scarce = sample.task(sample.last_stage, row_count).rows
     pools = [pool for pool in (scarce, np.setdiff1d(np.arange(row_count), scarce)) if len(pool)]
     half = schedule.batch_rows // 2
     row_weights = np.repeat([len(pool) / row_count for pool in pools], half).astype(np.float32)

@@ -1,25 +1,28 @@
 """The credit model's training set: a row for each application, with its inputs and its labels."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self, get_args
 
 import numpy as np
 import polars as pl
 
 from lendstream.config import Config
+from lendstream.config.credit import is_age, is_protected
 from lendstream.config.features import FeatureSet, Topic
 from lendstream.config.fields import FieldSettings
 from lendstream.errors import UserError
 from lendstream.events import topics
 from lendstream.events.values import fold
 from lendstream.features.offline.feature_table import feature_table, read_feature
-from lendstream.features.withholding import PROTECTED, cause_for_feature, cause_for_name
-from lendstream.history.labels import TARGETS, credit_labels, standing_applications
+from lendstream.features.withholding import cause_for_feature, cause_for_name
+from lendstream.history.labels import credit_labels, standing_applications, targets_in
 from lendstream.history.reader import History
 from lendstream.history.typed_columns import columns_of, read_column
 from lendstream.models.attributes import names_to_read
 from lendstream.models.credit.encoding_kernels import Floats, Indexes
-from lendstream.models.credit.input_encoder import column_name
+from lendstream.models.credit.input_encoder import column_name, split_column
+
+_UNORDERED_AGE = "an age that is no number, so those of 62 and over cannot be kept from losing by it"
 
 
 @dataclass(frozen=True)
@@ -37,13 +40,21 @@ class TrainingSet:
     notes: list[str]
     protected: list[str]
     """The fields that the fairness report compares groups by."""
+    special: dict[str, list[float]] = field(default_factory=dict)
+    """The declared special codes, by column."""
+    ages: dict[str, int] = field(default_factory=dict)
+    """The columns that hold a person's age: 1 where a higher value is older, and -1 where it is younger."""
 
     def __len__(self) -> int:
         return len(self.outcomes)
 
     @property
+    def targets(self) -> list[str]:
+        return targets_in(self.outcomes)
+
+    @property
     def labels(self) -> Floats:
-        return self.outcomes.select(pl.col(TARGETS).cast(pl.Float32)).to_numpy(order="c", writable=True)
+        return self.outcomes.select(pl.col(self.targets).cast(pl.Float32)).to_numpy(order="c", writable=True)
 
     @property
     def applicants(self) -> Indexes:
@@ -61,7 +72,7 @@ def read_training_set(history: History, config: Config, features: FeatureSet) ->
     labels = credit_labels(history, config.labels)
     notes, settings = list(labels.notes), config.credit
     outcomes = _without_young_draws(labels.table, history, config, notes)
-    names = names_to_read(history, topics.APPLICATIONS, [*config.fields, *settings.fairness_groups])
+    names = names_to_read(history, topics.APPLICATIONS, [*config.fields, *settings.reported_fields])
     if rare := len(history.attributes(topics.APPLICATIONS)) - len(names):
         notes.append(f"The credit model leaves out {rare:,} fields that very few applications have.")
     applications = standing_applications(history, names).collect()
@@ -74,14 +85,30 @@ def read_training_set(history: History, config: Config, features: FeatureSet) ->
     columns |= {column_name("feature", name): read_feature(values.get_column(name)) for name in features}
     causes = {column_name("field", name): cause_for_name(name, settings) for name in fields}
     causes |= {column_name("feature", name): cause_for_feature(name, features, settings) for name in features}
+    ages = {}
+    for name, column in columns.items():
+        if causes[name] is None and is_age(split_column(name)[1]):
+            if column.dtype.is_numeric():
+                ages[name] = _direction_of_age(column)
+            else:
+                causes[name] = _UNORDERED_AGE
+    special = {fold(name): section.special for name, section in config.fields.items()}
     return TrainingSet(
         outcomes,
         fields=fields,
         inputs=pl.DataFrame({name: column for name, column in columns.items() if causes[name] is None}),
         withheld={name: cause for name, cause in causes.items() if cause},
         notes=notes,
-        protected=[name for name in fields if causes[column_name("field", name)] == PROTECTED],
+        protected=[name for name in fields if is_protected(name) or settings.protects(name)],
+        special={column_name("field", name): special.get(fold(name), []) for name in fields},
+        ages=ages,
     )
+
+
+def _direction_of_age(column: pl.Series) -> int:
+    """A year or a date of birth is lower for the older, and so is a count of days that runs back from today."""
+    middle = float(np.nanmedian(column.cast(pl.Float64).to_numpy())) if column.count() else 0.0
+    return -1 if middle < 0 or 1900 <= middle <= 2100 or middle > 1e6 else 1
 
 
 def _read_fields(

@@ -7,7 +7,7 @@ import numpy as np
 import xgboost
 
 from lendstream.models.credit.encoding_kernels import Floats
-from lendstream.models.credit.input_encoder import Encoder
+from lendstream.models.credit.input_encoder import Encoder, Input
 from lendstream.models.credit.logistic import log_loss
 from lendstream.models.credit.sample import FOLDS, Sample, Task
 
@@ -17,6 +17,8 @@ _SETTINGS = {
     "min_child_weight": 3,
     "subsample": 0.8,
     "colsample_bytree": 0.7,
+    # Fixed, so that two runs give an applicant the same reasons.
+    "seed": 0,
     "max_bin": 64,
     # Every split on a category is then a test for one value, which the exported graph can hold.
     "max_cat_to_onehot": 64,
@@ -39,11 +41,22 @@ class Trees:
         return np.asarray(self.booster.inplace_predict(values, predict_type="margin"), np.float32)
 
 
-def fit_trees(sample: Sample, task: Task, starts: Floats, seed: int, overrides: Mapping[str, float] = {}) -> Trees:
-    """Boosts from the log-odds `starts`, one for each of the task's rows."""
+def fit_trees(
+    sample: Sample, task: Task, starts: Floats, *, shaped: bool, overrides: Mapping[str, float] = {}
+) -> Trees:
+    """Boosts from the log-odds `starts`, one for each of the task's rows. The trees read `Encoder.for_trees`.
+
+    If `shaped`, they read only the inputs that affect risk, and keep to their shapes.
+    """
     is_large = len(task.rows) >= _LARGE_ROWS
-    settings = {**_SETTINGS, "eta": 0.12 if is_large else 0.06, "seed": seed, **overrides}
-    data = _matrix(sample.encoder, sample.values[task.rows], task.labels, starts)
+    settings = {**_SETTINGS, "eta": 0.12 if is_large else 0.06, **overrides}
+    inputs, values = sample.encoder.inputs, sample.encoder.for_trees(sample.values[task.rows])
+    if shaped:
+        values[:, [index for index, item in enumerate(inputs) if not _is_read_as_it_is(item)]] = np.nan
+        directions = np.array([item.direction for item in inputs])
+        bends = directions[sample.encoder.bent]
+        settings["monotone_constraints"] = str(tuple(np.concatenate([directions, -bends, bends]).tolist()))
+    data = _matrix(sample.encoder, values, task.labels, starts)
     trials = []
     for fold in np.unique(sample.folds[task.rows])[: 1 if is_large else FOLDS]:
         held = sample.folds[task.rows] == fold
@@ -65,6 +78,11 @@ def fit_trees(sample: Sample, task: Task, starts: Floats, seed: int, overrides: 
     return Trees(xgboost.train(settings, data, best_count), best_margins - starts)
 
 
+def _is_read_as_it_is(item: Input) -> bool:
+    """XGBoost cannot hold a category, such as a flag, to a direction."""
+    return item.affects_risk and item.turn is None and (item.kind == "number" or not item.direction)
+
+
 def _matrix(encoder: Encoder, values: Floats, labels: Floats, starts: Floats) -> xgboost.DMatrix:
-    kinds = ["c" if is_category else "q" for is_category in encoder.is_category]
+    kinds = ["c" if is_category else "q" for is_category in encoder.is_category] + ["q", "q"] * len(encoder.bent)
     return xgboost.DMatrix(values, labels, base_margin=starts, feature_types=kinds, enable_categorical=True, nthread=1)

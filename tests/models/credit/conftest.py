@@ -29,7 +29,12 @@ def xgboost_bundle(loan_history, tmp_path_factory):
     return train(loan_history, tmp_path_factory.mktemp("xgboost"), model="xgboost")
 
 
-@pytest.fixture(params=["msis", "xgboost"])
+@pytest.fixture(scope="session")
+def scorecard_bundle(loan_history, tmp_path_factory):
+    return train(loan_history, tmp_path_factory.mktemp("scorecard"), model="scorecard")
+
+
+@pytest.fixture(params=["msis", "scorecard", "xgboost"])
 def any_bundle(request):
     return request.getfixturevalue(f"{request.param}_bundle")
 

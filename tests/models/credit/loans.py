@@ -7,6 +7,7 @@ from scipy.special import expit
 from lendstream.config import Config
 from lendstream.history.reader import History
 from lendstream.history.writer import write_history
+from lendstream.models.credit.evaluation import fit_models
 from lendstream.models.credit.input_selection import select_inputs
 from lendstream.models.credit.training_set import read_training_set
 from lendstream.models.training import train_bundle
@@ -83,7 +84,16 @@ def dataset_of(history, features=None, **credit):
 
 
 def selection_from(history, **credit):
-    return select_inputs(dataset_of(history, **credit), config_of(**credit).credit, seed=0)
+    return select_inputs(dataset_of(history, **credit), config_of(**credit).credit)
+
+
+def fit_with(history, **credit):
+    settings = config_of(**credit).credit
+    return fit_models(select_inputs(dataset_of(history, **credit), settings).sample, settings, 0)[settings.model]
+
+
+def values_of(model, people):
+    return model.encoder.values_of_table(people.rename(lambda name: f"field:{name}"))
 
 
 def train(history, out, **credit):

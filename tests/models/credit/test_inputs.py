@@ -4,7 +4,12 @@ import pytest
 
 from lendstream.config.credit import CreditSettings
 from lendstream.models.credit.encoder_fitting import fit_encoder
-from tests.models.credit.loans import FIELDS, applicants, dataset_of, lend, selection_from
+from lendstream.models.credit.input_selection import usable_inputs
+from tests.models.credit.loans import FIELDS, applicants, config_of, dataset_of, lend
+
+
+def usable_from(history, **credit):
+    return usable_inputs(dataset_of(history, **credit), config_of(**credit).credit)
 
 
 def names(selection):
@@ -31,6 +36,11 @@ def names(selection):
         "applicant_title",
         "is_single",
         "mar_status",
+        "color",
+        "custage",
+        "MARSTAT",
+        "publicAssistance",
+        "receives_welfare",
     ],
 )
 def test_usual_names_of_protected_attributes_are_excluded(name):
@@ -40,7 +50,18 @@ def test_usual_names_of_protected_attributes_are_excluded(name):
 
 @pytest.mark.parametrize(
     "name",
-    ["trace_id", "account_age_days", "vehicle_age", "job_title", "mortgage", "average", "essex", "page", "status"],
+    [
+        "trace_id",
+        "account_age_days",
+        "vehicle_age",
+        "job_title",
+        "mortgage",
+        "average",
+        "essex",
+        "page",
+        "status",
+        "car_color",
+    ],
 )
 def test_lookalikes_are_not(name):
     assert not CreditSettings().excludes(name)
@@ -103,10 +124,22 @@ LEAKS = {
 
 def test_leaks_are_left_out_until_allowed(tmp_path):
     history = lend(tmp_path, applicants(1500, policy="poor").with_columns(**LEAKS), [*FIELDS, *LEAKS])
-    selection = selection_from(history)
+    selection = usable_from(history)
     assert set(selection.leaks) == {f"field:{name}" for name in LEAKS}
     assert names(selection) == set(FIELDS) - {"gender"}
-    assert names(selection_from(history, allow_leaks=["status"])) == {*FIELDS, "status"} - {"gender"}
+    assert names(usable_from(history, allow_leaks=["status"])) == {*FIELDS, "status"} - {"gender"}
+
+
+def test_two_columns_that_together_give_the_outcome_away_lose_one(tmp_path):
+    owed = (1000 * pl.col("noise").exp()).round()
+    paid = pl.when(pl.col("period") > 0).then(owed * pl.col("period") / 10).otherwise(owed)
+    people = applicants(2000, policy="poor").with_columns(owed=owed, paid=paid)
+    history = lend(tmp_path, people, ["debt", "income", "owed", "paid"])
+    selection = usable_from(history)
+    assert list(selection.leaks) == ["field:paid"]
+    assert "such as owed" in selection.leaks["field:paid"]
+    assert names(selection) == {"debt", "income", "owed"}
+    assert "paid" in names(usable_from(history, allow_leaks=["paid"]))
 
 
 def test_fields_filled_in_after_a_decision_or_a_draw_are_leaks(tmp_path):
@@ -117,7 +150,7 @@ def test_fields_filled_in_after_a_decision_or_a_draw_are_leaks(tmp_path):
     }
     # A knock-out on a missing field is the old policy, and no leak.
     people = applicants(1500).with_columns(pl.col("approved") & pl.col("income").is_not_null()).with_columns(**later)
-    selection = selection_from(lend(tmp_path, people, [*FIELDS, *later]))
+    selection = usable_from(lend(tmp_path, people, [*FIELDS, *later]))
     assert set(selection.leaks) == {f"field:{name}" for name in later}
     assert names(selection) == set(FIELDS) - {"gender"}
 
@@ -129,16 +162,14 @@ def test_young_cohorts_do_not_inflate_the_rates(tmp_path):
 
 
 def test_a_misspelt_setting_is_pointed_out(loan_history):
-    notes = " ".join(
-        dataset_of(loan_history, exclude=["incme", "noi*"], reason_labels={"dept": "x", "debt": "y"}).notes
-    )
-    assert "`credit.exclude` names 'incme'" in notes and "`credit.reason_labels` names 'dept'" in notes
+    notes = " ".join(dataset_of(loan_history, exclude=["incme", "noi*"], risk_rises_with=["dept", "debt"]).notes)
+    assert "`credit.exclude` names 'incme'" in notes and "`credit.risk_rises_with` names 'dept'" in notes
     assert "noi*" not in notes and "'debt'" not in notes
 
 
 def test_a_very_wide_history_keeps_its_strongest_inputs(tmp_path):
     noise = pl.DataFrame(np.random.default_rng(0).normal(size=(600, 400)))
-    selection = selection_from(lend(tmp_path, applicants(600).hstack(noise), [*noise.columns, *FIELDS]))
+    selection = usable_from(lend(tmp_path, applicants(600).hstack(noise), [*noise.columns, *FIELDS]))
     assert len(selection.sample.encoder.sources) <= 1200
     assert {"debt", "income"} <= names(selection)
     assert len(names(selection)) + len(selection.unused) == 405

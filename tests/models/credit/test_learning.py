@@ -9,10 +9,10 @@ from sklearn.metrics import roc_auc_score
 from lendstream import stats
 from lendstream.models.credit.logistic import Logistic
 from lendstream.models.credit.msis import Msis
-from lendstream.models.credit.recipes import fit_msis
+from lendstream.models.credit.recipes import fit_baseline, fit_msis
 from lendstream.models.credit.sample import FOLDS, assign_folds
 from lendstream.models.credit.train_loop import Loss, Objective
-from tests.models.credit.loans import applicants, lend, score, selection_from
+from tests.models.credit.loans import applicants, fit_with, lend, score, selection_from, values_of
 
 
 def risks(bundle, people):
@@ -36,9 +36,8 @@ def test_probabilities_are_calibrated(msis_bundle, newcomers):
 
 
 def fitted_risks(history, people):
-    sample = selection_from(history).sample
-    values = sample.encoder.values_of_table(people.rename(lambda name: f"field:{name}"))
-    return fit_msis(sample, 0).predict(values)["mob6"]
+    model = fit_with(history)
+    return model.predict(values_of(model, people))["mob6"]
 
 
 def test_rejects_do_not_look_safe_on_average_over_lenders(tmp_path, newcomers):
@@ -51,7 +50,7 @@ def test_rejects_do_not_look_safe_on_average_over_lenders(tmp_path, newcomers):
 def test_p_approve_follows_the_latest_policy(tmp_path):
     people = applicants(4000).with_columns(pl.col("approved") & ((pl.int_range(4000) < 2000) | (pl.col("noise") > 0)))
     sample = selection_from(lend(tmp_path, people, ["debt", "income"], kinds=("approved", "rejected"))).sample
-    assert fit_msis(sample, 0).predict(sample.values)["credit"].mean() == pytest.approx(0.3, abs=0.03)
+    assert fit_msis(fit_baseline(sample), 0).predict(sample.values)["credit"].mean() == pytest.approx(0.3, abs=0.03)
 
 
 def test_a_poor_old_policy_is_not_copied(tmp_path, newcomers):
@@ -94,7 +93,7 @@ def test_folds_keep_a_person_together_and_share_out_rare_defaults():
     people = np.arange(400) // 2
     labels = np.zeros((400, 6), np.float32)
     labels[np.arange(8) * 50, -1] = 1
-    folds = assign_folds(people, labels, seed=0)
+    folds = assign_folds(people, labels)
     assert (folds[::2] == folds[1::2]).all()
     assert np.bincount(folds[labels[:, -1] == 1]).tolist() == [2] * FOLDS
 

@@ -4,12 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.special import logit
 
-from lendstream.events.outputs import Reason
 from lendstream.models.credit.description import Wording
-from lendstream.models.credit.evaluation import RECIPES
-from tests.models.credit.loans import FIELDS, dataset_of, score, selection_from
+from tests.models.credit.loans import FIELDS, dataset_of, fit_with, score, values_of
 
 RISKY = {"debt": 2.0, "income": 900, "housing": "none", "verified": False, "noise": 0.0}
 
@@ -27,11 +24,11 @@ def test_a_score_is_the_same_in_any_batch(any_bundle, newcomers):
     assert any_bundle.credit.score([], []) == []
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
-def test_the_graphs_give_what_was_fitted(recipe, loan_history, request):
-    sample = selection_from(loan_history).sample
-    fitted = RECIPES[recipe](sample, 0).predict(sample.values)
+@pytest.mark.parametrize("recipe", ["msis", "scorecard", "xgboost"])
+def test_the_bundle_gives_what_was_fitted(recipe, loan_history, request):
+    model = fit_with(loan_history, model=recipe)
     rows = dataset_of(loan_history).inputs.rename(lambda name: name.removeprefix("field:"))
+    fitted = model.predict(values_of(model, rows))
     served = score(request.getfixturevalue(f"{recipe}_bundle"), rows)
     for target, expected in fitted.items():
         assert [result.targets[target] for result in served] == pytest.approx(expected, abs=2e-6)
@@ -45,30 +42,9 @@ def test_shorter_targets_are_never_likelier(any_bundle, newcomers):
         assert (result.p_approve, result.p_draw, result.p_default) == (p["credit"], p["draw_90"], p["mob6"])
 
 
-def test_neutralising_a_reason_lowers_the_risk_by_its_effect(any_bundle, newcomers):
-    scorer = any_bundle.credit
-    typical = {item.name: wording.typical for item, wording in zip(scorer.inputs, scorer.wordings, strict=True)}
-    explained = 0
-    for fields, result in zip(newcomers[:200].to_dicts(), score(any_bundle, newcomers[:200]), strict=True):
-        effects = [reason["effect"] for reason in result.reasons]
-        assert len(effects) <= 4 and effects == sorted(effects, reverse=True)
-        explained += bool(effects)
-        for reason in map(Reason.model_validate, result.reasons):
-            neutral = one(any_bundle, fields | {reason.feature: typical[reason.feature]})
-            assert neutral.p_default < result.p_default
-            assert logit(result.p_default) - logit(neutral.p_default) == pytest.approx(reason.effect, abs=1e-4)
-            assert reason.value == fields[reason.feature]
-    assert explained > 150
-    assert one(any_bundle, typical).reasons == []
-
-
-def test_reasons_name_the_true_cause_in_words_that_can_be_overridden(msis_bundle):
-    top = one(msis_bundle, RISKY).reasons[0]
-    assert top["feature"] == "debt"
-    assert top["text"].startswith("Debt is 2, against a typical ") and top["text"].endswith("who did not default")
-    texts = {reason["feature"]: reason["text"] for reason in one(msis_bundle, RISKY).reasons}
-    assert texts["housing"].startswith('Home ownership is "none", against a typical "own"')
-    assert texts["income"] == "Income too low for the amount"
+def test_points_are_linear_in_the_log_odds(any_bundle, newcomers):
+    for result in score(any_bundle, newcomers[:100]):
+        assert result.points == pytest.approx(600 + 20 * np.log2((1 / result.p_default - 1) / 50), abs=0.01)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +57,7 @@ def test_reasons_name_the_true_cause_in_words_that_can_be_overridden(msis_bundle
         (Wording(label="{0}", typical="a"), "{b}", '{0} is "{b}", against a typical "a"'),
     ],
 )
-def test_wording(wording, value, text):
+def test_the_wording_of_format_1(wording, value, text):
     assert wording.explain(value) == f"{text} for borrowers who did not default"
 
 

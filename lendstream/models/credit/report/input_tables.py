@@ -3,7 +3,7 @@
 import numpy as np
 
 from lendstream.models.credit import encoding_kernels as kernels
-from lendstream.models.credit.description import REFERENCE_GROUP, Description
+from lendstream.models.credit.description import Description
 from lendstream.models.credit.encoding_kernels import Floats
 from lendstream.models.credit.input_selection import Selection
 from lendstream.models.credit.recipes import Model
@@ -15,7 +15,7 @@ from lendstream.reports import Section, charts, tables
 _MOST_CHARTED = 20
 _FACTS = {
     "network": "Weight of the MSIS ensemble",
-    "scorecard": "Weight of the direct path from each input",
+    "linear": "Weight of the direct path from each input",
     "trees": "Weight of the boosted trees",
     "approval_slope": "Change in log-odds for one deviation of the old policy's margin",
 }
@@ -29,8 +29,8 @@ def importance_section(model: Model, description: Description, values: Floats) -
         for index in np.argsort(-importance, kind="stable")
     ]
     text = (
-        f"A reason is an input that raises an application's risk above what it would be with that input at its typical "
-        f"value, all else unchanged. Typical is the median, or the commonest value, among {REFERENCE_GROUP}. "
+        "A reason is an input that raises an application's risk above what it would be with that input at its typical "
+        "value, all else unchanged. Typical is the median, or the commonest value, among all applicants. "
         "Importance is the mean size of that effect over applicants, in log-odds."
     )
     rows = [[item.name, wording.label, wording.write(wording.typical), size] for item, wording, size in ranked]

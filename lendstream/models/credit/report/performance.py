@@ -3,7 +3,7 @@
 import numpy as np
 
 from lendstream.models.credit.encoding_kernels import Doubles
-from lendstream.models.credit.evaluation import RECIPE_TITLES, Evaluation
+from lendstream.models.credit.evaluation import Evaluation
 from lendstream.models.credit.report.overview import gain_over_xgboost
 from lendstream.models.credit.training_set import TrainingSet
 from lendstream.reports import Section, charts, tables
@@ -17,11 +17,11 @@ def ranking_section(evaluation: Evaluation) -> Section:
     rows: list[list[tables.Cell]] = []
     for target in evaluation.scores[evaluation.serving]:
         labels, scores = evaluation.labelled(target=target)
-        aucs = (ranged(auc_estimate(*evaluation.labelled(recipe, target))) for recipe in RECIPE_TITLES)
+        aucs = (ranged(auc_estimate(*evaluation.labelled(recipe, target))) for recipe in evaluation.titles)
         rows.append([target, len(labels), int(labels.sum()), *aucs, ks(labels, scores)])
-    headers = ["Target", "Test rows", "Positive", *(f"{title} AUC" for title in RECIPE_TITLES.values()), "KS"]
+    headers = ["Target", "Test rows", "Positive", *(f"{title} AUC" for title in evaluation.titles.values()), "KS"]
     curves = {}
-    for recipe, title in RECIPE_TITLES.items():
+    for recipe, title in evaluation.titles.items():
         _, negatives, positives = caught_shares(*evaluation.labelled(recipe))
         curves[title] = negatives, positives
     everyone, negatives, positives = caught_shares(*evaluation.labelled())
@@ -53,7 +53,7 @@ def ranking_section(evaluation: Evaluation) -> Section:
 
 def calibration_section(evaluation: Evaluation) -> Section:
     curves = {}
-    for recipe, title in RECIPE_TITLES.items():
+    for recipe, title in evaluation.titles.items():
         groups = calibration(*evaluation.labelled(recipe))
         curves[title] = groups.predicted, groups.observed
     rows = []
