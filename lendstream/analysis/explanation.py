@@ -38,6 +38,8 @@ class Explanation:
     standing: bool
     attributes: Mapping[str, Value]
     meanings: dict[str, str]
+    # What the lender then decided, as a `FinalDecision`, if an outcome has said.
+    final_decision: dict[str, Any] | None = None
     # Each field's name, its value as sent and as read, and its problem, if any.
     fields: list[dict[str, Value]] = field(default_factory=list)
     # The parts of the score that were computed again, and those of them that came out otherwise.
@@ -78,6 +80,8 @@ def explain(trail: AuditTrail, application_id: str) -> list[Explanation]:
         meanings = {name: describe(name, bundle.features) for name in bundle.features}
         recompute = _recompute_unchecked if score.pop("unchecked") else _recompute
         explanation = Explanation(score, score["id"] in standing, attributes, meanings)
+        if explanation.standing and (final := trail.final_decision(score)):
+            explanation.final_decision = final.model_dump(mode="json")
         recompute(explanation, bundle, trail.configs.get(score["policy"]))
         explanations.append(explanation)
     return explanations
@@ -193,6 +197,7 @@ def _describe(explanation: Explanation) -> str:
         ", ".join(f"{name} {_shown(score[name])}" for name in ("p_approve", "p_draw", "p_default", "points")),
         *([f"Decision: {score['decision']} ({_shown(score['rule'])})"] if score["decision"] else []),
         *(f"Term {_shown(term)}: {_shown(value)}" for term, value in score["terms"].items()),
+        *([_describe_final(explanation.final_decision)] if explanation.final_decision else []),
         *(f"Reason {rank}: {_shown(reason['text'])}" for rank, reason in enumerate(score["reasons"], 1)),
     ]
     fields = [
@@ -217,6 +222,12 @@ def _describe(explanation: Explanation) -> str:
         text_table("Features", ("name", "meaning", "value"), features, 2),
     )
     return "\n\n".join(["\n".join(lines), *tables, "\n".join([proof, *explanation.notes])])
+
+
+def _describe_final(final: Mapping[str, Any]) -> str:
+    who = f" by {_shown(final['decided_by'])}" if final["decided_by"] else ""
+    why = f" ({_shown(final['reason'])})" if final["reason"] else ""
+    return f"Final decision: {final['outcome']}{who} at {final['time']}{why}{', an override' * final['override']}"
 
 
 def _literal(value: Value, if_none: str) -> str:

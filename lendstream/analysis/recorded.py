@@ -1,14 +1,17 @@
 """What a recorded history holds about past decisions: the scores, and the bundles and policies behind them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from lendstream.config import ServingConfig
 from lendstream.errors import UserError
-from lendstream.events.topics import BUNDLES, CREDIT_SCORES
+from lendstream.events.final_decision import DECIDED_BY, FINAL_OUTCOMES, REASON, FinalDecision
+from lendstream.events.topics import BUNDLES, CREDIT_SCORES, OUTCOMES
+from lendstream.history.columns import attribute_column, attributes_among
 from lendstream.history.folder import topic_files
 from lendstream.history.outputs import scan_outputs, standing_scores
 from lendstream.history.reader import History
@@ -42,6 +45,18 @@ class AuditTrail:
             pl.col("explored").fill_null(False),
             unchecked=pl.col("revision").is_null(),
         )
+
+    def final_decision(self, score: Mapping[str, Any]) -> FinalDecision | None:
+        """On the application of that score."""
+        outcomes = self.history.scan(OUTCOMES, [DECIDED_BY, REASON]).filter(
+            pl.col("outcome").is_in(FINAL_OUTCOMES), **{key: score[key] for key in ("applicant_id", "application_id")}
+        )
+        if (found := outcomes.sort("time", "event_id").tail(1).collect()).is_empty():
+            return None
+        row = found.row(0, named=True)
+        cells = ((key.name, row[attribute_column(*key)]) for key in attributes_among(found.columns))
+        attributes = {name: value for name, value in cells if value is not None}
+        return FinalDecision.of(row["outcome"], row["time"], attributes, score["decision"])
 
     def scores_between(self, since: datetime | None, until: datetime | None) -> pl.DataFrame:
         """Without their reasons and targets. A time with no offset is in UTC."""

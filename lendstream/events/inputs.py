@@ -96,7 +96,7 @@ class Application(InputEvent):
 
 
 class Outcome(InputEvent):
-    """What became of an application."""
+    """What became of an application. The attributes `decided_by` and `reason` may say who decided, and why."""
 
     application_id: Id
     outcome: OutcomeName

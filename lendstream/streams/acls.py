@@ -42,7 +42,9 @@ def acls_by_service(settings: KafkaSettings) -> dict[str, list[Acl]]:
             Acl("Read", "Group", settings.group),
             transactions,
         ],
-        "gateway": service((topics.APPLICATIONS, topics.APPLICANTS, topics.CREDIT_SCORES, DEAD_LETTERS), INPUT_TOPICS),
+        "gateway": service(
+            (topics.APPLICATIONS, topics.OUTCOMES, topics.APPLICANTS, topics.CREDIT_SCORES, DEAD_LETTERS), INPUT_TOPICS
+        ),
         "dispatch": [
             *service(
                 (topics.INTERVENTIONS, topics.APPLICATIONS, topics.OUTCOMES, topics.APPLICANTS, CONTROL, DELIVERIES),

@@ -68,6 +68,23 @@ def test_a_replay_fills_every_part_of_the_page(visit, bundle, newcomers):
         assert page.evaluate("() => document.documentElement.scrollWidth") == 390
 
 
+def test_the_policys_decisions_are_shown_apart_from_the_final_ones(visit, new_monitor):
+    monitor, loans = new_monitor(), [Loan(number) for number in range(10)]
+    decisions = ["approve"] * 5 + ["refer"] * 2 + ["decline"] * 3
+    pairs = [loan.score(decision=decision, rule="a rule") for loan, decision in zip(loans, decisions, strict=True)]
+    pairs += [loan.outcome("approved") for loan in (*loans[:3], loans[5])]
+    feed(monitor, [*pairs, loans[9].outcome("approved", attributes={"decided_by": "desk 2", "reason": MARKUP})])
+    with serving_in_thread(page_app(monitor, None), Listener(port=0)) as url:
+        page = visit(url)
+        expect(page.locator("#figures")).to_contain_text("Approved by the policy50%20% referred, 30% declined, of 10")
+        expect(page.locator("#figures")).to_contain_text("Overrides25%1 of 4 final decisions")
+        expect(page.locator("#figures")).to_contain_text("Final approval rate100%of 5 outcomes")
+        page.get_by_label("Applicant id").fill("person-9")
+        page.keyboard.press("Enter")
+        expect(page.locator(".final")).to_have_text(f"approved Overridden by desk 2: {MARKUP}")
+        assert "lendstream_monitor_override_ratio 0.25" in httpx.get(f"{url}/metrics", trust_env=False).text
+
+
 def test_event_text_is_shown_as_text(visit, new_monitor):
     monitor = new_monitor(plain_bundle(MARKUP, fields={MARKUP: [MARKUP] * 200}))
     loan = Loan(200, applicant_id=MARKUP)

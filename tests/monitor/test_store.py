@@ -84,6 +84,7 @@ def test_an_erasure_in_a_store_of_format_1_still_holds_and_its_hash_is_salted(tm
         monitor.store.database.executescript(
             f"INSERT INTO erased VALUES ({person_of('person-0')}, {ALL_MATURE_MS});"
             "DELETE FROM facts WHERE name = 'salt'; PRAGMA user_version = 1;"
+            "ALTER TABLE outcomes DROP decided_by; ALTER TABLE outcomes DROP reason;"
             "ALTER TABLE credit_scores DROP revision; ALTER TABLE credit_scores DROP input_issues;"
         )
     with open_monitor(tmp_path) as monitor:

@@ -29,7 +29,7 @@ class Lender:
         history = History.open(history_path)
         some_id = history.scan("applications", ()).select("application_id").max().collect().item()
         self.sound = history.submissions(some_id)[0].attributes
-        self.events, self.scores = [], []
+        self.events, self.scores, self.outcomes = [], [], []
 
     def submit(self, attributes, scored_as=None):
         self.events.append(sent := event(len(self.events), "u1", application_id="a1", attributes=attributes))
@@ -41,7 +41,8 @@ class Lender:
         return self.scores[-1]
 
     def explain(self, *options):
-        folder = write_lines(self._folder / "history", applications=self.events, **{"credit-scores": self.scores})
+        tables = {"applications": self.events, "outcomes": self.outcomes, "credit-scores": self.scores}
+        folder = write_lines(self._folder / "history", **{topic: rows for topic, rows in tables.items() if rows})
         return self._lendstream("explain", "a1", "--history", folder, "--bundle", self._bundle_path, *options)
 
 
@@ -52,6 +53,19 @@ def lender(lendstream, tmp_path, bundle, history):
 
 def rows_of(text, first_word):
     return [line.split() for line in text.splitlines() if line.split()[:1] == [first_word]]
+
+
+def test_an_override_is_shown_with_who_made_it_and_why(lender):
+    lender.submit(lender.sound)
+    said = {"Decided_By": 17, "reason": "suspected fraud"}
+    lender.outcomes.append(event(5, "u1", application_id="a1", outcome="rejected", attributes=said))
+
+    (line,) = [line for line in lender.explain().splitlines() if line.startswith("Final decision")]
+
+    assert (
+        line
+        == f"Final decision: rejected by 17 at {format_time(lender.outcomes[0]['time'])} (suspected fraud), an override"
+    )
 
 
 def test_each_revision_shows_its_values_as_sent_and_as_read(lender):

@@ -65,6 +65,23 @@ def patch(client, name, query="", **attributes):
     return client.patch(f"/applications/{name}{query}", json={"attributes": attributes})
 
 
+def test_the_final_decision_is_shown_beside_the_score(client):
+    score = client.post("/applications", json=application("fay")).json()
+    said = {"decided_by": "underwriter 7", "reason": "payslip checked"}
+    outcomes = [
+        event("second", "u-fay", application_id="fay", outcome="approved", attributes=said, time=now_ms()),
+        event("first", "u-fay", application_id="fay", outcome="rejected", time=now_ms() - MINUTE_MS),
+        event("strangers", "u-other", application_id="fay", outcome="rejected", time=now_ms() + 1),
+    ]
+    client.post("/events", json={"outcomes": outcomes})
+
+    answer = client.get("/applications/fay").json()
+
+    final = answer.pop("final_decision")
+    assert final == {"outcome": "approved", "time": final["time"], "override": False, **said}
+    assert answer == score
+
+
 def test_an_application_is_answered_with_its_committed_score(client, settings):
     accepted = client.post("/events", json={"activity": [login("ann", 1), login("ann", 2)]})
     assert (accepted.status_code, accepted.json()) == (202, {"accepted": 2})

@@ -16,7 +16,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from lendstream.config.kafka import KafkaSettings
 from lendstream.events import Activity, ApplicantUpdate, Application, Attributes, CreditScore, Outcome
-from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES
+from lendstream.events.final_decision import FinalDecision
+from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES, OUTCOMES
 from lendstream.http_server import Listener, serving
 from lendstream.services.gateway.bodies import MAX_BODY_BYTES, check_batch, check_event, check_patch
 from lendstream.services.gateway.index import WATCHED_TOPICS, ApplicationIndex
@@ -48,6 +49,12 @@ class AddedFields(BaseModel):
     """Fields to add to an application, or to change. Names match in any letter case, and null removes a field."""
 
     attributes: Attributes
+
+
+class DecidedScore(CreditScore):
+    """The standing score and, once an outcome has approved or rejected the application, the final decision."""
+
+    final_decision: FinalDecision | None = None
 
 
 class Accepted(BaseModel):
@@ -124,7 +131,11 @@ def gateway_app(service: ScoringService, wait_s: float) -> FastAPI:
         """Adds fields to an application and waits for the new revision's score. A retry changes nothing."""
         return _answer(application_id, await service.patch(application_id, check_patch(await request.body()), wait))
 
-    @app.get("/applications/{application_id:path}", responses=_problems(404, 410) | _SCORED, operation_id="get_score")
+    @app.get(
+        "/applications/{application_id:path}",
+        responses=_problems(404, 410) | _SCORED | {200: {"model": DecidedScore}},
+        operation_id="get_score",
+    )
     async def get_score(application_id: str, wait: Wait = 0) -> Response:
         """The standing score of an application, however it reached Kafka. Pending while a newer revision waits."""
         return _answer(application_id, await service.look_up(application_id, wait))
@@ -177,7 +188,9 @@ async def serve_gateway(settings: KafkaSettings, listener: Listener, wait_s: flo
     layout = await asyncio.to_thread(check_topics, settings)
     index = ApplicationIndex()
     async with (
-        Follower(settings, [CREDIT_SCORES, APPLICATIONS], max_partition_fetch_bytes=1, fetch_max_wait_ms=10) as older,
+        Follower(
+            settings, [CREDIT_SCORES, APPLICATIONS, OUTCOMES], max_partition_fetch_bytes=1, fetch_max_wait_ms=10
+        ) as older,
         keep_updated(settings, index, [CREDIT_SCORES], memory_ms, unhurried=WATCHED_TOPICS) as updater,
         # It gives up before the request does, so that it starts afresh after a write that failed.
         Producer(settings, timeout_s=KAFKA_TIMEOUT_S - 1) as producer,

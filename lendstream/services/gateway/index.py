@@ -10,16 +10,17 @@ from lendstream.events import CreditScore, DeadLetter
 from lendstream.events.control import WARM_HEADER
 from lendstream.events.decoding import Event
 from lendstream.events.encoding import output_decoder, output_id
-from lendstream.events.topics import APPLICANTS, APPLICATIONS, CREDIT_SCORES, DEAD_LETTERS
+from lendstream.events.final_decision import FINAL_OUTCOMES
+from lendstream.events.topics import APPLICANTS, APPLICATIONS, CREDIT_SCORES, DEAD_LETTERS, OUTCOMES
 from lendstream.events.values import fingerprint
-from lendstream.services.gateway.revisions import Patch, Position, Revisions, Score, Submission
+from lendstream.services.gateway.revisions import Patch, Position, Revisions, Score, Submission, Verdict
 from lendstream.services.views import Erasures, Recent, valid_event
 from lendstream.streams.follower import Message, arrived_ms
 from lendstream.streams.publishing import Headers
 from lendstream.times import to_ms
 
 # Besides the scores, which callers wait for.
-WATCHED_TOPICS = (APPLICATIONS, APPLICANTS, DEAD_LETTERS)
+WATCHED_TOPICS = (APPLICATIONS, APPLICANTS, DEAD_LETTERS, OUTCOMES)
 PATCH_HEADER = "lendstream-patch"
 # Older messages are read back from Kafka when they are needed.
 CACHE_BYTES = 16 * 2**20
@@ -82,6 +83,11 @@ class ApplicationIndex:
             if topic == APPLICATIONS and WARM_HEADER not in record.headers:
                 self._last_offsets[record.partition] = record.offset
                 self.add_submission(event, record.value or b"", record.headers, position, arrived_ms(record))
+            elif event.outcome in FINAL_OUTCOMES and WARM_HEADER not in record.headers:
+                verdicts = self._change(event.application_id or "", arrived_ms(record)).verdicts
+                verdict = Verdict(event.time, position)
+                verdicts[event.applicant_id] = max(verdict, verdicts.get(event.applicant_id, verdict))
+                self._cache(OUTCOMES, position, record.value or b"")
 
     def forget(self, before_ms: int) -> None:
         self._applications.forget(before_ms)

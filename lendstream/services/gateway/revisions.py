@@ -46,6 +46,13 @@ class Score(NamedTuple):
     position: Position
 
 
+class Verdict(NamedTuple):
+    """A record of the outcomes topic that approves or rejects."""
+
+    time_ms: int
+    position: Position
+
+
 @dataclass(slots=True)
 class Revisions:
     """All that Kafka holds under one application id. The records of different topics may be added in any order."""
@@ -55,6 +62,8 @@ class Revisions:
     scores: dict[str, Score] = field(default_factory=dict)
     # The workers' errors, by the position of the submission.
     refusals: dict[Position, str] = field(default_factory=dict)
+    # The latest, by applicant.
+    verdicts: dict[str, Verdict] = field(default_factory=dict)
 
     def add(self, submission: Submission) -> None:
         """A gateway adds what it publishes at once, so earlier records, and the same one, may follow."""

@@ -13,7 +13,8 @@ from fastapi import HTTPException
 from lendstream.errors import UserError
 from lendstream.events import Attributes
 from lendstream.events.decoding import Event, event_decoder
-from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES
+from lendstream.events.final_decision import FinalDecision
+from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES, OUTCOMES
 from lendstream.events.values import fingerprint, lookup
 from lendstream.services.gateway.bodies import ValidMessage, check_event
 from lendstream.services.gateway.index import PATCH_HEADER, ApplicationIndex
@@ -108,7 +109,18 @@ class ScoringService:
     async def look_up(self, application_id: str, wait_s: float) -> bytes | None:
         async with _kafka_deadline():
             await self.updater.catch_up()
-        return await self._wait_for_score(application_id, wait_s)
+        score = await self._wait_for_score(application_id, wait_s)
+        return score and await self._with_final_decision(application_id, score)
+
+    async def _with_final_decision(self, application_id: str, score: bytes) -> bytes:
+        if not (verdicts := self.index.revisions(application_id).verdicts):
+            return score
+        fields = msgspec.json.decode(score)
+        if (verdict := verdicts.get(fields["applicant_id"])) is None:
+            return score
+        event = event_decoder(OUTCOMES)(await self._message(OUTCOMES, verdict.position))
+        final = FinalDecision.of(event.outcome or "", event.time, event.attributes, fields.get("decision"))
+        return msgspec.json.encode(fields | {"final_decision": final.model_dump(mode="json")})
 
     async def _publish_application(self, application: ValidMessage, headers: Headers = ()) -> Submission:
         [position] = await self.publish([application], headers)
@@ -157,7 +169,7 @@ class ScoringService:
         async with _kafka_deadline(), self._reading:
             record = await self.older_records.record_at(topic, *position)
         if record is None or record.value is None:
-            what = "score" if topic == CREDIT_SCORES else "application"
+            what = {CREDIT_SCORES: "score", APPLICATIONS: "application", OUTCOMES: "outcome"}[topic]
             raise HTTPException(410, f"Kafka's retention has deleted that {what}")
         return record.value
 

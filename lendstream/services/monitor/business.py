@@ -1,13 +1,16 @@
-"""The lender's own figures: the approval rate, and how far people get from starting a journey to drawing the money."""
+"""The lender's own figures: decisions, the final approval rate, and how far people get from a journey to a loan."""
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import get_args
 
 import numpy as np
 import polars as pl
 
+from lendstream.events.final_decision import is_override
+from lendstream.events.outputs import Decision
 from lendstream.services.monitor.database import MonitorStore
-from lendstream.services.monitor.drift import change_points
+from lendstream.services.monitor.drift import change_points, latest_rows
 from lendstream.services.monitor.trimming import Sample
 from lendstream.times import DAY_MS, NEVER
 
@@ -48,13 +51,36 @@ class Approvals:
     unexpected: bool = False
 
 
-def measure_approvals(store: MonitorStore, expected_rate: float | None) -> Approvals:
+@dataclass(frozen=True)
+class DecisionMix:
+    """Lendstream's own decisions on the latest applications, and how often the lender's final decision differs."""
+
+    counts: dict[str, int]
+    # Of the approvals and declines: those that have a final decision, and those where it goes the other way.
+    settled: int
+    overrides: int
+    override_rate: float | None
+
+
+def measure_decisions(store: MonitorStore) -> DecisionMix:
+    ours = latest_rows(store, "credit_scores", "decision", str).rename({"applicant_id": "person"})
+    pairs = ours.filter(pl.col("decision") != "refer").join(_final_decisions(store), on=["person", "application_id"])
+    overrides = sum(map(is_override, pairs["decision"], pairs["outcome"]))
+    counts = {decision: int((ours["decision"] == decision).sum()) for decision in get_args(Decision)}
+    return DecisionMix(counts, len(pairs), overrides, overrides / len(pairs) if len(pairs) else None)
+
+
+def _final_decisions(store: MonitorStore) -> pl.DataFrame:
     decisions = store.table(
         {"time": int, "person": int, "application_id": str, "outcome": str},
         f"outcomes WHERE outcome IN ('approved', 'rejected') AND {store.fair}",
     ).sort("time", "person", "outcome", "application_id")
     # An application that was decided again counts once, by its last decision.
-    decisions = decisions.unique(_APPLICATION, keep="last", maintain_order=True)
+    return decisions.unique(_APPLICATION, keep="last", maintain_order=True)
+
+
+def measure_approvals(store: MonitorStore, expected_rate: float | None) -> Approvals:
+    decisions = _final_decisions(store)
     if decisions.is_empty():
         return Approvals([], [], expected_rate, drifted=False)
     times_ms = decisions["time"]

@@ -26,6 +26,7 @@ KEEP_MS = 760 * DAY_MS
 _MIGRATIONS = {
     1: "ALTER TABLE credit_scores ADD revision INTEGER NOT NULL DEFAULT 1;"
     "ALTER TABLE credit_scores ADD input_issues TEXT NOT NULL DEFAULT '[]';"
+    "ALTER TABLE outcomes ADD decided_by TEXT; ALTER TABLE outcomes ADD reason TEXT;"
     "INSERT INTO facts VALUES ('salt', hex(randomblob(16)));"
     "UPDATE erased SET person = salted(person, (SELECT value FROM facts WHERE name = 'salt'));"
     "INSERT OR REPLACE INTO facts SELECT 'needs_scrub', 1 FROM erased LIMIT 1;"

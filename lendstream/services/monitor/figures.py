@@ -14,7 +14,14 @@ from lendstream.events.topics import APPLICATIONS
 from lendstream.events.values import Codes, MissingCodes, merge_codes
 from lendstream.models.bundle import Bundle
 from lendstream.models.registry import BundleRegistry
-from lendstream.services.monitor.business import Approvals, Funnel, measure_approvals, measure_funnels
+from lendstream.services.monitor.business import (
+    Approvals,
+    DecisionMix,
+    Funnel,
+    measure_approvals,
+    measure_decisions,
+    measure_funnels,
+)
 from lendstream.services.monitor.cohorts import Accuracy, measure_accuracy
 from lendstream.services.monitor.database import KEEP_MS, MonitorStore, Positions
 from lendstream.services.monitor.drift import PSI_LIMIT, Drift, measure_drift
@@ -50,6 +57,7 @@ class Figures:
     store_bytes: int
     drift: list[Drift]
     input_issues: list[FieldIssues]
+    decisions: DecisionMix
     approvals: Approvals
     accuracy: list[Accuracy]
     funnels: list[Funnel]
@@ -143,6 +151,7 @@ class Monitor:
             store_bytes=store.size_bytes(),
             drift=measure_drift(store, serving, known),
             input_issues=input_issues(store),
+            decisions=measure_decisions(store),
             approvals=measure_approvals(store, next((one.mean for one in histograms if one.name == "p_approve"), None)),
             accuracy=measure_accuracy(store, sample, known.labels),
             funnels=measure_funnels(sample, store.facts.clock_ms, store.kept_from_ms),

@@ -11,6 +11,7 @@ from lendstream.events.control import MARK_HEADER, WARM_HEADER, Mark, is_live
 from lendstream.events.decoding import check_time, read_event
 from lendstream.events.encoding import output_decoder
 from lendstream.events.erasure import erased_until
+from lendstream.events.final_decision import DECIDED_BY, REASON, text_of
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
 from lendstream.events.values import MissingCodes, Value, lookup
 from lendstream.history.labels import TARGETS
@@ -80,7 +81,8 @@ class RowBatch:
         event = read_event(arrival.topic, arrival.message, arrival.arrived_ms)
         self.clock_ms = max(self.clock_ms, event.time)
         if arrival.topic == topics.OUTCOMES:
-            self._add_row("outcomes", event, event.time, event.event_id, event.outcome, event.period)
+            texts = text_of(event.attributes, DECIDED_BY), text_of(event.attributes, REASON)
+            self._add_row("outcomes", event, event.time, event.event_id, event.outcome, event.period, *texts)
         elif arrival.topic == topics.APPLICATIONS:
             attributes = self._missing.drop(event.attributes or {}) if self._missing else event.attributes or {}
             fields = self._serving.reference.fields

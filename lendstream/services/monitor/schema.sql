@@ -19,6 +19,7 @@ CREATE INDEX applications_by_time ON applications (time);
 
 CREATE TABLE outcomes (
     person INTEGER, time INTEGER, application_id TEXT, event_id TEXT, outcome TEXT, period INTEGER,
+    decided_by TEXT, reason TEXT,
     PRIMARY KEY (person, event_id)
 ) WITHOUT ROWID;
 

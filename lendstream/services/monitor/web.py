@@ -108,6 +108,11 @@ def _of_models(latest: Figures) -> Iterator[Metric]:
     help = "Of the latest applications, those with an input issue on the field."
     yield _metric("input_issues", help, [(one.field, one.applications) for one in issues], "field")
     yield _metric("input_issue_ratio", "Their share.", [(one.field, one.share) for one in issues], "field")
+    mix = latest.decisions
+    help = "Of the latest applications, those that the policy decided so."
+    yield _metric("decisions", help, list(mix.counts.items()), "decision")
+    help = "Of those approved or declined that have a final decision, the share where it goes the other way."
+    yield _metric("override_ratio", help, [] if mix.override_rate is None else [(mix.override_rate,)])
     regimes = latest.approvals.regimes
     yield _metric("approval_ratio", "The approval rate since its last change.", [(one.rate,) for one in regimes[-1:]])
     changes = [(one.from_ms / 1000,) for one in regimes[1:][-1:]]

@@ -20,7 +20,7 @@ export function applicant(id, rows, chosenApplication, choose, width) {
     div(
       "pair",
       div("grow", risk(steps, of("interventions"), isRoomy ? (width - 24) / 2 : width), timeline(steps, of)),
-      div("grow", creditScore(of("credit_scores"), of("applications"))),
+      div("grow", creditScore(of("credit_scores"), of("applications"), of("outcomes"))),
     ),
   ];
 }
@@ -79,18 +79,26 @@ function timeline(steps, of) {
   return html("ol", { class: "timeline" }, entries.map(item));
 }
 
-function creditScore(scores, submissions) {
+function finalDecision({ outcome, decided_by, reason }, decision) {
+  const isOverride = decision === (outcome === "approved" ? "decline" : "approve");
+  const words = [isOverride ? "Overridden" : "Final decision", decided_by && ` by ${decided_by}`, reason && `: ${reason}`];
+  return html("p", { class: "final" }, pill(toneOf(outcome), outcome), " ", words.filter(Boolean).join(""));
+}
+
+function creditScore(scores, submissions, outcomes) {
   const score = scores.reduce((best, one) => (one.revision > best.revision ? one : best), scores[0]);
   const title = html("h4", {}, score?.revision > 1 ? `Credit score, revision ${score.revision}` : "Credit score");
   if (!score && submissions.length) return [title, empty("Submitted, and not scored yet. If the workers refuse it, it becomes a dead letter.")];
   if (!score) return [title, empty("Not scored: no application has been submitted.")];
   const resent = submissions.some((one) => one.time > score.time);
+  const final = outcomes.findLast((one) => ["approved", "rejected"].includes(one.outcome));
   const chances = Object.keys(SCORES).filter((name) => typeof score[name] === "number");
   const strongest = Math.max(...score.reasons.map((reason) => reason.effect));
   return [
     title,
     html("dl", { class: "chances" }, chances.map((name) => div("", html("dt", {}, SCORES[name]), html("dd", {}, percent(score[name], 1))))),
     score.decision && html("p", {}, pill(toneOf(score.decision), score.decision), " ", score.rule),
+    final && finalDecision(final, score.decision),
     score.input_issues.length > 0 && html("h4", {}, plural(score.input_issues.length, "input issue")),
     score.input_issues.map((issue) => div("issue", html("b", {}, issue.field), " ", issue.problem)),
     score.reasons.length > 0 && html("h4", {}, `${plural(score.reasons.length, "reason")} for a higher risk of default`),

@@ -47,6 +47,8 @@ export function figures({ assessment, stream }) {
   const { with_journey, without_journey } = assessment.funnels.at(-1);
   const [, submitted, , drawn] = with_journey.map((number, at) => number + without_journey[at]);
   const regime = assessment.approvals.regimes.at(-1);
+  const { counts, settled, overrides, override_rate } = assessment.decisions;
+  const decided = counts.approve + counts.refer + counts.decline;
   const judged = Object.keys(TARGETS).flatMap((target) => assessment.accuracy.filter((one) => one.target === target))[0];
   const measured = assessment.drift.filter((one) => one.status !== "waiting").length;
   const { latency, kept_days } = assessment;
@@ -54,7 +56,19 @@ export function figures({ assessment, stream }) {
   const lag = stream?.lags.length ? stream.lag_points.at(-1) : null;
   return [
     figure("Applications", count(submitted), `${plural(drawn, "loan")} drawn${period}`),
-    figure("Approval rate", regime && percent(regime.rate), regime ? `since ${day(regime.from_ms)}` : "no decisions yet"),
+    decided > 0 && [
+      figure(
+        "Approved by the policy",
+        percent(counts.approve / decided),
+        `${percent(counts.refer / decided)} referred, ${percent(counts.decline / decided)} declined, of ${count(decided)}`,
+      ),
+      figure("Overrides", settled ? percent(override_rate) : null, `${count(overrides)} of ${plural(settled, "final decision")}`),
+    ],
+    figure(
+      "Final approval rate",
+      regime && percent(regime.rate),
+      regime ? `of ${plural(regime.decisions, "outcome")} since ${day(regime.from_ms)}` : "no outcomes yet",
+    ),
     figure("Live AUC", judged?.auc.toFixed(2), judged ? TARGETS[judged.target].toLowerCase() : "no cohort is mature yet"),
     figure(
       "Drifted",
