@@ -4,7 +4,6 @@ import re
 import time
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from math import floor
 from typing import Annotated
 
 from pydantic import BeforeValidator, PlainSerializer
@@ -30,8 +29,8 @@ def now_ms() -> int:
 
 
 def to_ms(moment: datetime) -> int:
-    # Several times faster than dividing by a millisecond. Half a microsecond makes up for the float's rounding.
-    return floor(moment.timestamp() * SECOND_MS + 0.0005)
+    elapsed = moment - _EPOCH
+    return elapsed.days * DAY_MS + elapsed.seconds * SECOND_MS + elapsed.microseconds // 1000
 
 
 def to_datetime(time_ms: int) -> datetime:
