@@ -17,7 +17,8 @@ from lendstream.times import NEVER, now_ms
 
 logger = logging.getLogger(__name__)
 
-FETCH_BYTES = 2 << 20
+# On a backlog, a larger poll rewrites each busy applicant less often.
+FETCH_BYTES = 4 << 20
 # The second releases what the first withheld.
 MAX_FETCHES_PER_POLL = 2
 ORIGIN_KEY = b"\0origin"
