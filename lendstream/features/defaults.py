@@ -44,7 +44,7 @@ class Prepared(NamedTuple):
 
 def prepare_features(history: History, config: Config, features: FeatureSet | None = None) -> Prepared:
     """The features to compute, and the history to compute them on. `features` takes the place of the config's."""
-    history = history.with_missing(missing_codes(config.fields))
+    history = history.with_missing(missing_codes(config.fields)).with_days_ended()
     if features is None:
         features = default_features(history, config.credit.excludes) if config.features is None else config.features
     history = history.with_missing(learnt_placeholders(history, features))

@@ -17,9 +17,9 @@ from lendstream.history.folder import hold_parts, topic_files
 from lendstream.history.outputs import scan_outputs
 from lendstream.history.parquet import KAFKA_PLACE
 from lendstream.history.parts import Part, PartReader
-from lendstream.history.scan_stats import ID_HASH, NO_PROBLEMS, ScanStats, precision_notes, settle_units, without_rows
+from lendstream.history.scan_stats import ID_HASH, NO_PROBLEMS, ScanStats, midnights, settle_units, without_rows
 from lendstream.history.spool import in_batches
-from lendstream.times import now_ms
+from lendstream.times import format_time, now_ms
 
 _ROW, _TIME = pl.col("row"), pl.col("time")
 
@@ -82,6 +82,8 @@ class Audit:
 
     def __init__(self, folders: Sequence[Path]) -> None:
         self.notes: list[str] = []
+        # By topic, the times of day that stand for a whole day.
+        self.midnights: dict[str, list[int]] = {}
         # The times of the first and last valid event of each folder that has any.
         self.spans: dict[Path, tuple[int, int]] = {}
         self.topics = {topic: TopicRows(topic) for topic in topics.INPUT_TOPICS}
@@ -118,7 +120,13 @@ class Audit:
                     id_hashes[topic].append(batch)
             if times_ms := [time_ms for each in stats.values() for time_ms in each.extremes_ms]:
                 self.spans[folder] = min(times_ms), max(times_ms)
-            self.notes += precision_notes(stats)
+            for topic, times_ms in midnights(stats).items():
+                self.midnights.setdefault(topic, []).extend(times_ms)
+                self.notes.append(
+                    f"Many events of {topic} are at exactly {format_time(times_ms[0])[11:16]} UTC, as if only their "
+                    "day were known. Training dates them at the end of that day, since they may have followed its "
+                    "applications. A replay takes them as they are."
+                )
         return id_hashes
 
     def _explain(self, topic: str, problems: pl.DataFrame, reader: PartReader) -> None:

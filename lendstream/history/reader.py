@@ -58,6 +58,7 @@ class History:
     # Whether nothing happened before the first event.
     whole_from_start: bool = False
     before_ms: int = NEVER
+    days_ended: bool = False
     _outputs: dict[tuple[str, tuple[Path, ...]], pl.LazyFrame] = field(default_factory=dict, repr=False)
     _counts: dict[str, Counter[AttributeKey]] = field(default_factory=dict, init=False, repr=False)
 
@@ -130,6 +131,10 @@ class History:
         """The same history, with these missing codes as well as its own."""
         return replace(self, missing=merge_codes(self.missing, codes))
 
+    def with_days_ended(self) -> Self:
+        """The same history, with the events that are dated only by day moved to that day's last moment."""
+        return replace(self, days_ended=True)
+
     def scan(self, topic: str, fields: Iterable[str] | None = None) -> pl.LazyFrame:
         """The events that the engine would keep, in any order, with a column for each kind of each attribute.
 
@@ -139,6 +144,8 @@ class History:
         events = self.audit.topics[topic].kept(self._names(topic).values() if fields is None else fields)
         if topic == topics.APPLICATIONS:
             events = events.with_columns(self.audit.revision)
+        if self.days_ended and (midnights := self.audit.midnights.get(topic)):
+            events = events.with_columns(_TIME + (_TIME % DAY_MS).is_in(midnights).cast(pl.Int64) * (DAY_MS - 1))
         return self._cut(without_codes(events.drop("row"), self.missing.get(topic, {})))
 
     def attributes(self, topic: str) -> dict[str, set[Kind]]:

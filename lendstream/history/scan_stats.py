@@ -8,7 +8,7 @@ import polars as pl
 from lendstream.events import topics
 from lendstream.events.decoding import InvalidEventError, check_time
 from lendstream.events.inputs import EPOCH_SECONDS, MAX_AHEAD_MS, wrong_unit
-from lendstream.times import DAY_MS, MINUTE_MS, SECOND_MS, format_time, now_ms
+from lendstream.times import DAY_MS, MINUTE_MS, SECOND_MS, now_ms
 
 _APPLICANT, _EVENT = (pl.col(name).cast(pl.String) for name in ("applicant_id", "event_id"))
 # Equal for an event and its repeats, and for hardly any others.
@@ -94,19 +94,17 @@ def settle_units(folder: Collection[ScanStats]) -> None:
             stats.refuse(rows, wrong_unit(rows["time"][0]))
 
 
-def precision_notes(folder: Mapping[str, ScanStats]) -> list[str]:
-    """Points out events that seem to be dated by day, beside applications that have a time of day."""
+def midnights(folder: Mapping[str, ScanStats]) -> dict[str, list[int]]:
+    """By topic, the UTC times of day at which so many events fall that only their day can be known.
+
+    That matters only beside applications that have a time of day. Summer time gives a zone two such midnights.
+    """
     applications = folder[topics.APPLICATIONS]
     if 2 * applications.on_quarters.sum() >= applications.row_count:
-        return []
-    notes = []
-    for topic in (topics.ACTIVITY, topics.OUTCOMES):
-        counts = folder[topic].on_quarters
-        if counts.max() >= max(20, folder[topic].row_count / 20):
-            clock = format_time(int(counts.argmax()) * _QUARTER_MS)[11:16]
-            notes.append(
-                f"{counts.max():,} events of {topic} are at exactly {clock} UTC. If only their day is known, features "
-                "see them before applications that they followed. Date them at the end of their day, as "
-                "`lendstream import` does."
-            )
-    return notes
+        return {}
+    found = {
+        topic: (np.flatnonzero(stats.on_quarters >= max(20, stats.row_count / 20)) * _QUARTER_MS).tolist()
+        for topic, stats in folder.items()
+        if topic in (topics.ACTIVITY, topics.OUTCOMES)
+    }
+    return {topic: times_ms for topic, times_ms in found.items() if times_ms}

@@ -142,6 +142,30 @@ def test_lost_input_counts_for_its_topic_and_for_every_partitions_entities(clust
     assert score(cluster, on(0), device)["incomplete_features"] == []
 
 
+@pytest.mark.parametrize(
+    ("sent", "incomplete"),
+    [
+        (click("u", NOW - MINUTE, action="pay", amount="1,200", device="d"), ["paid_1h", "least_1d", "device_paid"]),
+        (click("u", NOW - 2 * HOUR, action="pay", amount="$5"), ["least_1d"]),
+        (click("u", NOW - MINUTE, action="browse", amount="lots"), []),
+        (click("u", NOW - MINUTE, action="pay", amount=" 12.5", device="d"), []),
+        (click("u", NOW - MINUTE, action="pay", amount="N/A", device="d"), []),
+    ],
+)
+def test_a_feature_that_had_to_skip_an_unreadable_number_is_incomplete(sent, incomplete):
+    paid = {"aggregate": "sum", "field": "amount", "where": {"action": "pay"}, "window": "1h"}
+    features = {
+        "paid_1h": paid,
+        "least_1d": paid | {"aggregate": "min", "window": "1d"},
+        "device_paid": paid | {"by": "device"},
+        "clicks_1h": FEATURES["clicks_1h"],
+    }
+    cluster = Cluster(dictated_bundle(features), CUTOFFS).warmed()
+    cluster.send(click("u", NOW - 9, action="pay", amount=7), sent)
+    found = score(cluster)
+    assert (found["incomplete_features"], found["decision"]) == (incomplete, "refer" if incomplete else "approve")
+
+
 def test_behind_an_open_transaction_an_application_waits_and_is_then_referred():
     cluster = Cluster(dictated_bundle(FEATURES), CUTOFFS | {"engine": {"entity_timeout": "10s"}}).warmed()
     cluster.send(click("busy", NOW, "a1"))

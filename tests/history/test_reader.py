@@ -10,8 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
 
+from lendstream.config import Config
 from lendstream.errors import UserError
 from lendstream.events.decoding import InvalidEventError, event_decoder
+from lendstream.features.defaults import prepare_features
 from lendstream.history.folder import READERS_LOCK
 from lendstream.history.reader import History
 from lendstream.history.slices import slices
@@ -350,12 +352,14 @@ def test_an_end_in_epoch_seconds_is_refused(tmp_path):
         History.open(tmp_path)
 
 
-def test_events_dated_by_day_are_pointed_out(tmp_path):
+def test_training_dates_events_that_are_known_only_by_day_at_its_end(tmp_path):
     midnight = 18_500 * DAY_MS
     payments = [event(0, action="pay", time=midnight + day * DAY_MS) for day in range(20)]
     for time, count in [(midnight + 1234, 1), (midnight, 0)]:
         history = written(tmp_path, "lines", activity=payments, applications=[event(0, application_id="a", time=time)])
         assert sum("at exactly 00:00 UTC" in note for note in history.notes) == count
+        times = prepare_features(history, Config(), {}).history.scan("activity").collect()["time"]
+        assert times.min() == midnight + count * (DAY_MS - 1)
 
 
 @both_forms

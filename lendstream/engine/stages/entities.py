@@ -149,7 +149,8 @@ class EntityStage:
                 incomplete += [name for name, feature in features.items() if feature.on == APPLICATIONS]
         values: dict[str, Value] = {}
         if held is not None:
-            (values,) = windows.read([windows.view(held, key, state.store, query.time_ms, own_events(query))])
+            (read,) = windows.read([windows.view(held, key, state.store, query.time_ms, own_events(query))])
+            values, incomplete = dict(read), [*incomplete, *read.doubtful]
         parked = keys.parked(query.applicant_id, query.event_id)
         self._shuffle.send(query.reply_to, Answer(parked, query.plan, by, values, incomplete))
 

@@ -61,6 +61,7 @@ class FeatureStage:
                 for name, feature in (plan.features.items() if unread_topics or pending.has_unknown_past else ())
                 if feature.on in unread_topics or (pending.has_unknown_past and feature.on != ACTIVITY)
             ]
+            pending.incomplete += values.doubtful
             # While this partition is blocked, no entity would answer.
             if entities and not unread_topics:
                 self._park(pending, entities, now_ms)

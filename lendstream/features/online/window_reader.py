@@ -2,15 +2,15 @@
 
 import hashlib
 import struct
-from collections.abc import Mapping, Sequence
-from itertools import count
+from collections.abc import Callable, Mapping, Sequence
+from itertools import compress, count
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from lendstream.config.features import Velocity
-from lendstream.events.values import Scalar
+from lendstream.events.values import NO_VALUE, Scalar, fold
 from lendstream.features.fields import EVENT
 from lendstream.features.kernels import Floats, Ints, moments
 from lendstream.features.kernels.cells import AS_NUMBER, COMPARABLE, MISSING, TEXT, TRUE, read_texts, texts_to_read
@@ -29,6 +29,7 @@ from lendstream.features.program import (
 
 _MAX_RETAINED_BYTES = 48_000
 _MAX_CACHED_TEXTS = 2**15
+_STAND_INS = np.array([1e100, -1e100]).view(np.int64).tolist()
 _NO_ROWS = np.empty(0, np.int64)
 
 
@@ -50,9 +51,18 @@ class View(NamedTuple):
     parts: list[tuple[int, Summary]]
 
 
+class FeatureValues(dict[str, Scalar | None]):
+    """The features of one read, by name."""
+
+    # Those that had to skip a value, because it was meant as a number but cannot be read as one.
+    doubtful: Sequence[str] = ()
+
+
 class _Unpacked(NamedTuple):
     data: bytes
     times: Ints
+    # A row for each field as it was sent, and one for each column as the program reads it.
+    sent: Ints
     cells: Ints
     # The (start, stop) in the data of each text as it was sent, and of each entry.
     texts: Ints
@@ -84,6 +94,7 @@ class Reader:
         # The first three are the fields that `unpack` fills by itself.
         fields = list(dict.fromkeys([EVENT, "action", "outcome", *(column.field for column in columns)]))
         self._plan = np.array([(fields.index(column.field), column.reading) for column in columns], np.int64)
+        self._numeric = np.flatnonzero(self._plan[:, 1] == AS_NUMBER)
         self._codes = codes = {name: code for code, name in enumerate(fields)}
         rows = {column: row for row, column in enumerate(columns)}
         self._program = build_program(definitions, rows, lambda text: codes.setdefault(text, len(codes)))
@@ -101,14 +112,19 @@ class Reader:
         """Loads the kernels, or on a new machine compiles them, so that the first event does not wait for that."""
         self.read(View(0, [(0, self.summarise([]))]))
 
-    def read(self, view: View) -> dict[str, Scalar | None]:
-        data, times, cells, texts, _ = self._unpack([part for _, part in view.parts])
+    def read(self, view: View) -> FeatureValues:
+        events = self._unpack([part for _, part in view.parts])
+        data, times, texts = events.data, events.times, events.texts
         sealed = self._nothing_sealed
         if summarised := [(oldest_ms, part) for oldest_ms, part in view.parts if part.moments]:
             ages_ms = np.array([view.time_ms - oldest_ms for oldest_ms, _ in summarised], np.int64)
             sealed = sealed_moments(self._program, _moments_of([part for _, part in summarised]), ages_ms)
         query = np.array([(0, len(times), view.time_ms, 0, 0)])
-        found = evaluate(self._program, times, cells, query, _NO_ROWS, sealed).ravel()
+
+        def evaluate_on(cells: Ints) -> Ints:
+            return evaluate(self._program, times, cells, query, _NO_ROWS, sealed).ravel()
+
+        found = evaluate_on(events.cells)
         values: list[Any] = [number if number == number else None for number in found.view(np.float64).tolist()]
         for at in self._whole:
             values[at] = int(values[at])
@@ -118,7 +134,25 @@ class Reader:
                 values[at] = data[start:stop].decode()
             elif cell > MISSING:
                 values[at] = cell == TRUE
-        return dict(zip(self._names, values, strict=True))
+        read = FeatureValues(zip(self._names, values, strict=True))
+        if len(self._numeric) and events.sent[self._plan[self._numeric, 0]].max(initial=0) >= TEXT:
+            read.doubtful = self._doubtful(events, found, evaluate_on)
+        return read
+
+    def _doubtful(self, events: _Unpacked, found: Ints, evaluate_on: Callable[[Ints], Ints]) -> list[str]:
+        """The features that would differ if each unreadable number were a very high one, or a very low one."""
+        sent = events.sent[self._plan[self._numeric, 0]]
+        skipped = (sent >= TEXT) & (events.cells[self._numeric] == MISSING)
+        for code in np.unique(sent[skipped]).tolist():
+            start, stop = events.texts[code - TEXT].tolist()
+            if fold(events.data[start:stop].decode()) in NO_VALUE:
+                skipped &= sent != code
+        differs = np.zeros(len(found), bool)
+        for stand_in in _STAND_INS if skipped.any() else ():
+            cells = events.cells.copy()
+            cells[self._numeric] = np.where(skipped, stand_in, cells[self._numeric])
+            differs |= evaluate_on(cells) != found
+        return list(compress(self._names, differs))
 
     def summarise(self, parts: Sequence[Summary]) -> Summary:
         events = self._unpack(parts)
@@ -138,7 +172,7 @@ class Reader:
         if len(cache := self._cache) > _MAX_CACHED_TEXTS:
             cache = self._cache = _TextCache(self._codes)
         readings = np.frombuffer(b"".join([cache[data[start:stop]] for start, stop in extents.tolist()]), np.int64)
-        return _Unpacked(data, times, read_texts(sent, self._plan, places, readings), texts, entries)
+        return _Unpacked(data, times, sent, read_texts(sent, self._plan, places, readings), texts, entries)
 
 
 def _moments_of(parts: Sequence[Summary]) -> Floats:

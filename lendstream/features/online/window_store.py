@@ -16,7 +16,6 @@ import msgspec
 from lendstream.config.features import APPLICANT, FeatureSet, velocities
 from lendstream.events.decoding import Event
 from lendstream.events.topics import ACTIVITY, APPLICATIONS, INPUT_TOPICS, OUTCOMES
-from lendstream.events.values import Scalar
 from lendstream.features.fields import APPLICATION, EVENT, LABELS, OWN_FIELDS, shorten
 from lendstream.features.online.archive import Archive, repeat_key
 from lendstream.features.online.rows import (
@@ -29,7 +28,7 @@ from lendstream.features.online.rows import (
     join_entries,
     split_entries,
 )
-from lendstream.features.online.window_reader import Reader, Summary, View
+from lendstream.features.online.window_reader import FeatureValues, Reader, Summary, View
 from lendstream.store import Store
 from lendstream.times import DAY_MS, NEVER
 
@@ -93,7 +92,7 @@ class WindowStore:
         self.keep_also(pair for name in self.names for pair in self.needs(name))
         if self.names:
             self._reader.load_kernels()
-        self._when_empty = self._reader.read(View(0, [])) if self.names else {}
+        self._when_empty = self._reader.read(View(0, [])) if self.names else FeatureValues()
 
     def needs(self, name: str) -> Kept:
         """The (topic, field) pairs that entries must hold for a feature."""
@@ -157,8 +156,8 @@ class WindowStore:
         parts.append((time_ms, recent))
         return View(time_ms, parts)
 
-    def read(self, views: Sequence[View]) -> list[dict[str, Scalar | None]]:
-        return [self._reader.read(view) if view.parts else self._when_empty.copy() for view in views]
+    def read(self, views: Sequence[View]) -> list[FeatureValues]:
+        return [self._reader.read(view) if view.parts else FeatureValues(self._when_empty) for view in views]
 
     def expire(self, state: WindowState, key: bytes, store: Store, before_ms: int) -> int | None:
         """Deletes the events before `before_ms`. Returns the time to expire next, or None if nothing is left."""
