@@ -12,6 +12,7 @@ from lendstream.engine.recording import Input, Recording, inputs_of
 from lendstream.engine.time.watermark import END_OF_TIME, START_OF_TIME
 from lendstream.events.control import Span
 from lendstream.events.topics import ACTIVITY, APPLICATIONS, INPUT_TOPICS, OUTCOMES
+from lendstream.times import MINUTE_MS
 
 # A topic's live traffic starts at the median time of its first few events on any partition. So neither a wrongly dated
 # event nor a lone test application can move that, and a quiet partition need not wait for events of its own.
@@ -19,11 +20,14 @@ FIRST_EVENTS = 5
 _FEWEST_FIRST_EVENTS = 3
 # Gaps between replays and live traffic are overlooked up to this share of a window.
 _TOLERATED_GAP = 0.01
+# Right after a replay, a topic with no events is taken to be quiet for this long, and not yet to lack its producer.
+_QUIET_AFTER_REPLAY_MS = 15 * MINUTE_MS
 
 
 class TopicCoverage(msgspec.Struct):
     # In order, and apart from one another.
     replayed: list[Span] = field(default_factory=list)
+    after_replay: list[Span] = field(default_factory=list)
     first_live: list[LiveEvent] = field(default_factory=list)
     # Input that Kafka deleted unread: on this partition, and on any. An entity's events come from all of them.
     lost_here: list[Span] = field(default_factory=list)
@@ -61,11 +65,12 @@ class Coverage:
     def has_live_traffic(self) -> bool:
         return any(topic.first_live for topic in self.topics.values())
 
-    def add_replayed(self, topic: str, covers: Iterable[Span], until_ms: int) -> None:
-        """Notes how far a replay has come. That also makes good any loss within it."""
+    def add_replayed(self, topic: str, covers: Iterable[Span], until_ms: int, arrived_ms: int) -> None:
+        """Notes how far a replay has come, by a mark. That also makes good any loss within it."""
         known, self._covered = self.topics[topic], None
         done = [Span(span.from_ms, min(span.until_ms, until_ms)) for span in covers if span.from_ms <= until_ms]
         known.replayed = _union([*known.replayed, *done])
+        known.after_replay = [Span(arrived_ms, arrived_ms + _QUIET_AFTER_REPLAY_MS)]
         known.lost_here, known.lost_anywhere = _outside(known.lost_here, done), _outside(known.lost_anywhere, done)
 
     def update(self, update: CoverageUpdate, partition: int) -> None:
@@ -91,7 +96,7 @@ class Coverage:
         """The features whose windows, ending at that time, the state does not hold whole."""
         if self._covered is None:
             self._covered = {
-                name: _union([*topic.replayed, Span(self._live_from_ms(name), END_OF_TIME)])
+                name: _union([*topic.replayed, *topic.after_replay, Span(self._live_from_ms(name), END_OF_TIME)])
                 for name, topic in self.topics.items()
             }
             self._has_holes = bool(self.late_starts) or any(

@@ -103,6 +103,13 @@ def test_a_gap_after_a_warm_replay_counts_for_each_window_of_which_it_is_over_a_
     assert score(cluster)["incomplete_features"] == []
 
 
+def test_a_topic_may_be_quiet_for_a_while_after_a_warm_replay(cluster):
+    cluster.warmed().wait(14 * MINUTE)
+    assert score(cluster)["incomplete_features"] == []
+    cluster.wait(2 * MINUTE)
+    assert score(cluster)["incomplete_features"] == ["clicks_1h", "share"]
+
+
 def test_a_test_application_does_not_hide_a_later_gap(cluster):
     cluster.warmed().send(submit("tester", NOW))
     cluster.wait(3 * DAY).send(*traffic(cluster.now))

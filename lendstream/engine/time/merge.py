@@ -250,7 +250,7 @@ class Merge:
             source.reached_ms = max(source.reached_ms, until_ms)
         if until_ms > progress.last_mark_ms:
             progress.last_mark_ms, progress.last_mark_at_ms = until_ms, record.timestamp
-        self._coverage.add_replayed(source.topic, mark.covers, until_ms)
+        self._coverage.add_replayed(source.topic, mark.covers, until_ms, min(record.timestamp, now_ms))
 
     def _stop_waiting(self, now_ms: int, patience_ms: int) -> None:
         """Gives up on a replay whose publisher has died, and on a transaction that stays open."""
