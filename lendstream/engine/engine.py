@@ -58,7 +58,7 @@ class Engine:
         }
 
     def bundles_needed(self, batches: Sequence[FetchResult]) -> set[str]:
-        """The versions that the host must load before it calls `step` with these batches."""
+        """Notes any new deployment in the batches, and returns the versions that the host must load before `step`."""
         self._read_control(batches)
         return self.deployment.bundles_in_use - self._bundles.keys() if self.deployment else set()
 
@@ -81,15 +81,16 @@ class Engine:
             self._partitions[batch.partition].read(batch, now_ms)
         own = [partition.route(now_ms) for partition in partitions]
         applied = [partition.apply(events, now_ms) for partition, events in zip(partitions, own, strict=True)]
-        ready = [partition.request_features(work, now_ms) for partition, work in zip(partitions, applied, strict=True)]
+        # An application is ready at once if it needs no other entity, and otherwise when its last answer is in.
+        ready = [partition.read_features(work, now_ms) for partition, work in zip(partitions, applied, strict=True)]
         for partition in partitions:
             partition.serve_entities(now_ms)
         for partition, applications in zip(partitions, ready, strict=True):
             applications += partition.join_features(now_ms)
-        requests = score_actions(plan, [(out, work.actions) for out, work in zip(emitters, applied, strict=True)])
+        nudges = score_actions(plan, [(out, work.actions) for out, work in zip(emitters, applied, strict=True)])
         scores = score_applications(plan, list(zip(emitters, ready, strict=True)))
-        for partition, work, its_requests, its_scores in zip(partitions, applied, requests, scores, strict=True):
-            partition.finish(work, its_requests, its_scores)
+        for partition, work, its_nudges, its_scores in zip(partitions, applied, nudges, scores, strict=True):
+            partition.finish(work, its_nudges, its_scores)
 
         self._shuffle.flush(result, now_ms)
         self.paused = {TopicPartition(topic, each.number) for each in partitions for topic in each.merge.paused}

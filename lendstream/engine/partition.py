@@ -21,9 +21,9 @@ from lendstream.engine.state import keys
 from lendstream.engine.state.partition_state import PartitionState
 from lendstream.engine.state.records import InputProgress, Pending
 from lendstream.engine.time.merge import SET_ASIDE, Arrival, Merge
-from lendstream.engine.time.watermark import END_OF_TIME, START_OF_TIME, TRUSTED_FOR_MS, ClockDriver, Watermark
+from lendstream.engine.time.watermark import START_OF_TIME, ClockDriver, Watermark
 from lendstream.events.control import LIVE, SILENT, Span
-from lendstream.events.topics import APPLICANTS, APPLICATIONS, CONTROL, EXCHANGE, INPUT_TOPICS
+from lendstream.events.topics import APPLICANTS, CONTROL, EXCHANGE, INPUT_TOPICS
 from lendstream.store import Store
 
 
@@ -40,8 +40,6 @@ class Partition:
         self._routing = RoutingStage(number, self.state, shuffle, self.out, routed=routed)
         self.positions = {topic: source.position for topic, source in self._progress.inputs.items()}
         self._has_read_control = False
-        # Since when the clock has been waiting for a silent partition.
-        self._waiting_since_ms: int | None = None
         # Whether the step in hand has changed something that no table or timer queue shows.
         self._progressed = False
         shuffle.announce_forwarding(self._progress.forwarding_until_ms)
@@ -113,12 +111,9 @@ class Partition:
             state.coverage.update(self._inbox.coverage.pop(), self.number)
             self._progressed = True
         arrivals = self._routing.add_forwarded(own, now_ms)
-        report.applied = watermark = report.routed
-        if now_ms < self._inbox.forwarding_until_ms:
-            sources = [report.routed, *(other.routed for other in self._inbox.reports)]
-            report.applied, watermark = Watermark.lowest(sources), self._lowest_heard(sources, bool(arrivals), now_ms)
-            watermark = self._sparing_unread_windows(watermark, arrivals)
+        watermark, report.applied = self._routing.watermarks(report.routed, arrivals, self._settings, now_ms)
         if state.upkeep.sweep_moves:
+            # Entities are still being moved, so no partition may answer for them yet.
             report.applied = Watermark()
         last = next((arrival for arrival in reversed(arrivals) if arrival.mode is not SILENT), None)
         applied = self._applicants.apply(arrivals, watermark.time_ms, now_ms)
@@ -130,14 +125,17 @@ class Partition:
         report.clock_ms = clock.time_ms
         return applied
 
-    def request_features(self, applied: Applied, now_ms: int) -> list[Pending]:
+    def read_features(self, applied: Applied, now_ms: int) -> list[Pending]:
+        """Returns the applications that are ready to score. The others are parked, and ask their entities."""
         return self._features.request(applied.applications, self.merge.unread - {APPLICANTS}, now_ms)
 
     def serve_entities(self, now_ms: int) -> None:
+        """Adds events to the entities that this partition owns, and answers the queries that are due."""
         self._progressed |= self.state.upkeep.sweep_from is not None
         self.out.result.unfinished |= self._entities.run(now_ms)
 
     def join_features(self, now_ms: int) -> list[Pending]:
+        """Returns the parked applications that have become ready to score."""
         return self._features.join(now_ms)
 
     def finish(self, applied: Applied, requests: list[Notice], scores: list[Scored]) -> None:
@@ -180,29 +178,3 @@ class Partition:
             events = [LiveEvent(min(each.record.timestamp, now_ms), each.event.time) for each in islice(new, wanted)]
             if events:
                 self._shuffle.send_to_owner(CoverageUpdate(topic, tuple(events)))
-
-    def _lowest_heard(self, sources: list[Watermark], has_events: bool, now_ms: int) -> Watermark:
-        """The watermark that the clock follows while any partition may forward events here.
-
-        A silent partition is asked for a report when there is something to do, and is awaited for `entity_timeout`.
-        """
-        heard = [each for each in sources if each.as_of_ms > now_ms - TRUSTED_FOR_MS]
-        idle_time_ms = self._progress.clock.idle_time(now_ms, self._settings.max_lateness_ms)
-        if len(heard) == len(sources):
-            self._waiting_since_ms = None
-            return Watermark.lowest(heard)
-        if not (has_events or self.state.timers.next_due_ms < idle_time_ms):
-            self._waiting_since_ms = None
-            return Watermark()
-        self._shuffle.ask_for_reports()
-        self._waiting_since_ms = self._waiting_since_ms or now_ms
-        has_timed_out = now_ms - self._waiting_since_ms > self._settings.entity_timeout_ms
-        return Watermark.lowest(heard) if has_timed_out else Watermark()
-
-    def _sparing_unread_windows(self, watermark: Watermark, arrivals: list[Arrival]) -> Watermark:
-        """Keeps the clock from expiring the windows of an application that has yet to read them again."""
-        first_ms = next((arrival.time_ms for arrival in arrivals if arrival.topic == APPLICATIONS), END_OF_TIME)
-        limit_ms = min(first_ms, self.state.entity_requests.next_due_ms) + self._settings.max_lateness_ms
-        latest_ms = arrivals[-1].time_ms if arrivals else self._progress.clock.latest_ms
-        is_safe = limit_ms >= (latest_ms if watermark.caught_up else watermark.time_ms)
-        return watermark if is_safe else Watermark(limit_ms, min(watermark.replayed_ms, limit_ms), watermark.as_of_ms)

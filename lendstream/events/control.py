@@ -24,7 +24,8 @@ class Mode(IntEnum):
 
     LIVE = 0
     REPLAYED = 1
-    # From a warm replay: it changes the state, but has no output and starts no timer.
+    # From a warm replay: it changes the state, but has no output and starts no timer. A journey is marked so whenever
+    # nothing should wait for it to stall: also after a late action, a submission or an abandonment.
     SILENT = 2
 
 

@@ -99,8 +99,7 @@ def event_decoder(topic: str) -> Callable[[bytes | None], Event]:
             raise _refusal(message, error) from None
         if event.time_zone is not None and event.time_zone not in _time_zones():
             raise InvalidEventError(f"`time_zone` is {event.time_zone!r}; expected an IANA name such as Europe/Prague")
-        # No placeholder ends in one of these digits, and most ids do.
-        if event.applicant_id[-1] not in "123456789" and event.applicant_id.strip().lower() in placeholders:
+        if event.applicant_id.strip().lower() in placeholders:
             raise InvalidEventError(placeholder_problem("applicant_id", event.applicant_id))
         if event.application_id is not None and event.application_id.strip().lower() in placeholders:
             if topic != topics.ACTIVITY:

@@ -24,17 +24,19 @@ FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("fa
 # What programs write where they lack a person's or an application's id. "0" is not here, since it may be a row number.
 NO_ID = NO_VALUE | {
     *("nil", "undefined", "unknown", "anonymous", "(null)", "(none)", "(not set)", "[object object]"),
+    *("guest", "-1", "-999", "-9999"),
     *("00000000-0000-0000-0000-000000000000", "0" * 32),
 }
 
 _PLACEHOLDERS = NO_ID | {
     *("unset", "empty", "blank", "missing", "default", "redacted", "unavailable", "not available", "not provided"),
-    *("not set", "(unknown)", "true", "false", "-1", "127.0.0.1", "::1"),
+    *("not set", "(unknown)", "true", "false", "n.a.", "127.0.0.1", "::1"),
     # What iOS and Android give every app in place of a hardware address.
     "02:00:00:00:00:00",
 }
 # Only zeros, nines, Fs or Xs, with any punctuation: an all-zero UUID, 999-999-9999, "--".
 _FILLER = re.compile(r"[\W_0]*|[\W_]*(?:(?:9[\W_]*){7,}|(?:f[\W_]*){12,}|(?:x[\W_]*){3,})")
+_USUAL_CODE = re.compile(r"-1|-9+|9{4,}|[-_?.*]+|n/a|n\.a\.|unknown|undefined|missing|not (available|provided|set)")
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?")
 _WHOLE_WITH_ZEROS = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 # These parse as numbers, but are as likely to be ids: 007, 12e345, or more digits than a float holds.
@@ -121,6 +123,11 @@ def as_identifier(value: Value) -> str | None:
     return None if text is None or text in _PLACEHOLDERS or _FILLER.fullmatch(text) else text
 
 
+def looks_like_a_code(value: Scalar) -> bool:
+    """Whether systems commonly send this for "no value": -1, -999, 9999, "unknown", "--" and the like."""
+    return bool(_USUAL_CODE.fullmatch(as_category(value) or ""))
+
+
 def lookup(attributes: Mapping[str, Value], name: str) -> Value:
     """The attribute of that name in any letter case. Where several spellings have a value, the exact one wins."""
     if (value := attributes.get(name)) is not None:
@@ -131,11 +138,13 @@ def lookup(attributes: Mapping[str, Value], name: str) -> Value:
 
 def fingerprint(attributes: Mapping[str, Value] | None) -> bytes:
     """A hash that is equal for two sets of attributes that differ only in spelling, order and missing values."""
-    fields: list[tuple[str, bool, str | float]] = []
+    fields: list[tuple[str, str, Scalar]] = []
     for name, sent in attributes.items() if attributes else ():
         value = _comparable_text(sent) if isinstance(sent, str) else sent
         if value is not None:
-            fields.append((fold(name), True, value) if isinstance(value, str) else (fold(name), False, value + 0.0))
+            # False is not 0 here: a field of numbers cannot read it, so one is a correction of the other.
+            value = float(value) + 0.0 if type(value) in (int, float) else value
+            fields.append((fold(name), type(value).__name__, value))
     fields.sort()
     return hashlib.blake2b(msgspec.msgpack.encode(fields), digest_size=12).digest()
 

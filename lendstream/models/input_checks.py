@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 from pydantic import BaseModel
 
 from lendstream.config.fields import FieldSettings
-from lendstream.events.values import Scalar, UnreadableError, Value, as_category, fold, matches
+from lendstream.events.values import Scalar, UnreadableError, Value, as_category, fold, looks_like_a_code, matches
 from lendstream.history.columns import Kind
 from lendstream.history.typed_columns import READERS, read_or_none
 
@@ -15,6 +16,8 @@ from lendstream.history.typed_columns import READERS, read_or_none
 MISSING = "missing"
 AMBIGUOUS = "sent twice, with different values"
 UNKNOWN = "not one of the known values"
+CODE = "a usual code for no value"
+RENAMED = "missing, but was sent under a name that is spelt almost alike"
 
 
 def kind_of_value(value: Scalar) -> Kind:
@@ -69,10 +72,16 @@ class CheckedFields(NamedTuple):
     """Whether no field at all has a value, although the profile expects some."""
 
 
+@lru_cache(maxsize=4096)
+def _letters(name: str) -> str:
+    """What `revol_util`, `revolUtil` and `Revol Util` have in common."""
+    return "".join(filter(str.isalnum, name.lower()))
+
+
 class _FieldCheck:
     def __init__(self, name: str, profile: FieldProfile, named: Collection[Scalar]) -> None:
         self.name, self.required, self.read = name, profile.required, READERS[profile.kind]
-        self._named = named
+        self.letters, self._named = _letters(name), named
         # A code such as "0742" in a field of numbers reads as 742, which the rule that names it would not match.
         readings = ((read_or_none(profile.kind, choice), choice) for choice in named)
         self.codes = {read: choice for read, choice in readings if read is not None and not matches(read, choice)}
@@ -80,6 +89,9 @@ class _FieldCheck:
         self._min = profile.min if is_number and profile.min is not None else -math.inf
         self._max = profile.max if is_number and profile.max is not None else math.inf
         self._values = None if profile.values is None else {read_or_none(profile.kind, each) for each in profile.values}
+        # With nothing known of its values, a rule must still not compare a code as if it were one.
+        is_unknown = profile.min is None and profile.max is None and profile.values is None
+        self._may_hold_codes = is_unknown and (is_number or bool(named))
 
     def named_as(self, value: Value) -> Scalar | None:
         """The value as a rule names it, if one does. A lender who names a value expects it, so it is sound."""
@@ -88,6 +100,8 @@ class _FieldCheck:
     def problem(self, value: Scalar) -> str | None:
         if self._values is not None and value not in self._values:
             return UNKNOWN
+        if self._may_hold_codes and looks_like_a_code(value):
+            return CODE
         if isinstance(value, str) or self._min <= value <= self._max:
             return None
         if value < self._min:
@@ -125,13 +139,17 @@ class InputChecker:
         values, unreadable = self._read(attributes)
         is_empty = not values and bool(self._checks) and all(as_category(sent) is None for sent in attributes.values())
         too_few = is_empty or len(self._model_fields.intersection(values)) < self._fewest_fields
+        # A renamed field must not pass for an optional one that was left out.
+        unknown = {_letters(name) for name in attributes.keys() - self._by_name.keys() if not self.knows(name)}
         problems = {}
         for check in self._checks:
             name = check.name
             if name in unreadable:
                 problems[name] = unreadable[name]
             elif (value := values.get(name)) is None:
-                if check.required or (too_few and name in self._model_fields):
+                if check.letters in unknown:
+                    problems[name] = RENAMED
+                elif check.required or (too_few and name in self._model_fields):
                     problems[name] = MISSING
             elif (problem := check.problem(value)) and check.named_as(value) is None:
                 problems[name] = problem

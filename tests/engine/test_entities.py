@@ -157,3 +157,13 @@ def test_erasure_leaves_no_trace_and_a_replay_does_not_bring_one_back(cluster):
     (score,) = cluster.wait(SECOND).outputs.pop("credit-scores")
     assert (score["features"]["people_on_device"], score["features"]["device_clicks"]) == (1, 0)
     assert (traces(cluster, person), dict(cluster.outputs), cluster.counted("erased")) == ([], {}, len(history))
+
+
+def test_a_slow_producers_clock_does_not_make_an_application_wait_without_end(cluster):
+    cluster.send(click(FIRST, NOW))
+    cluster.wait(30 * SECOND).now += 5 * SECOND
+    cluster.write("applications", 0, submit(FIRST, NOW, device="d"), FIRST.encode(), timestamp=NOW)
+    cluster.step(0)
+    cluster.now += 15 * SECOND + 1
+    cluster.step(0)
+    assert [score["decision"] for score in cluster.outputs["credit-scores"]] == ["refer"]

@@ -10,6 +10,7 @@ from lendstream.config import Config, load_config
 from lendstream.engine.policy.rules import arm_of, open_period
 from lendstream.engine.ports import TopicPartition
 from lendstream.errors import UserError
+from lendstream.models.input_checks import RENAMED
 from lendstream.times import format_time, to_datetime
 from tests.engine.cases import DAY, HOUR, MINUTE, NOON, PAST, click, consent, dictated_bundle, outcome, submit
 from tests.support.engines import NOW, Cluster
@@ -258,6 +259,9 @@ def test_no_contact_is_open_in_quiet_hours(time_ms, hours, zone):
         ({"default": 0.1, "years": 30}, "refer", "approve_below: p_default is 0.1 or more"),
         ({"default": 0.2, "years": 30}, "decline", "decline_from: p_default is 0.2 or more"),
         ({"default": 0.05, "years": 17}, "decline", "adult: years is below 18"),
+        ({"default": 0.05, "years": -999}, "refer", "adult: years is a usual code for no value"),
+        ({"default": 0.05, "years": "9999"}, "refer", "adult: years is a usual code for no value"),
+        ({"default": 0.05, "Years.": 30}, "refer", f"adult: years is {RENAMED}"),
         ({"default": 0.05}, "refer", "adult: years is missing"),
         ({"default": 0.05, "years": "17"}, "decline", "adult: years is below 18"),
         ({"default": 0.05, "years": "teen"}, "refer", "adult: years is not a number"),

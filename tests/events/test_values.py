@@ -108,7 +108,7 @@ def test_any_value_is_read_or_called_unreadable(value):
 
 
 def test_changed_fields_change_the_fingerprint():
-    variants = [{"a": 1}, {"a": 2}, {"b": 1}, {"a": "one"}, {"a": 1, "b": 1}, {"a": 1, "A": "x"}, {}]
+    variants = [{"a": 1}, {"a": 2}, {"b": 1}, {"a": "one"}, {"a": True}, {"a": 1, "b": 1}, {"a": 1, "A": "x"}, {}]
     assert len(set(map(fingerprint, variants))) == len(variants)
 
 

@@ -29,6 +29,7 @@ def run(
     """
     from lendstream._util.progress import notice
     from lendstream.config import load_config
+    from lendstream.config.policy import Policy
     from lendstream.engine.policy.checks import check_config, config_warnings
     from lendstream.errors import UserError
     from lendstream.models.bundle import Bundle
@@ -39,7 +40,14 @@ def run(
         raise UserError("name a bundle, or pass --config, or both.")
     settings = kafka.settings()
     new_bundle, new_config = Bundle.load(bundle) if bundle else None, load_config(config) if config else None
-    champion = new_bundle or fetch_bundle(settings, latest_deployment(settings).champion.version)
+    serving = latest_deployment(settings)
+    given = new_config.model_fields_set if new_config else set()
+    if given and "policy" not in given and serving.config.policy != Policy():
+        raise UserError(
+            f"{config} has no [policy], so promoting it would drop the cut-offs and rules that are in force. "
+            "A config replaces the one before it whole: copy the policy into it, or add an empty [policy] to drop it."
+        )
+    champion = new_bundle or fetch_bundle(settings, serving.champion.version)
     if new_config and not new_bundle:
         check_config(champion, new_config)
     deployment = change_deployment(

@@ -171,7 +171,7 @@ class ApplicantStage:
                 event.time,
                 sent,
                 mode,
-                min(arrival.record.timestamp, self._now_ms),
+                self._arrived_ms(arrival) if mode is LIVE else min(arrival.record.timestamp, self._now_ms),
                 revision=submission.revision,
                 own_since_ms=own_since_ms,
                 has_unknown_past=submission.has_unknown_past,

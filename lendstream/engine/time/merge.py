@@ -192,7 +192,8 @@ class Merge:
                     self._refuse(source, record, str(error))
                 continue
             if offset < released_to and (event.time < held_from_ms or mode is SILENT):
-                continue  # Applied before the last commit.
+                # A restart reads again from the first held event. This one came after it, but was not held.
+                continue
             if offset in set_aside:
                 self._refuse(source, record, SET_ASIDE)
                 continue

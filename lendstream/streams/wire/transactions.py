@@ -62,7 +62,7 @@ class _Write(NamedTuple):
 
 
 class Transactions:
-    """A transactional producer. No request is sent twice: after any failure, call `reset` and read what was committed.
+    """A transactional producer. It never retries a request that may have worked: after a failure, call `reset`.
 
     `group` is the consumer group whose offsets it commits. `outputs` are the topics on which a record may come late,
     so that one which Kafka loses can be published again.

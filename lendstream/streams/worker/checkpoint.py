@@ -102,6 +102,7 @@ class Checkpoint:
         if self._unsent_offsets and now - self._all_offsets_sent_at >= ALL_OFFSETS_EVERY_S:
             offsets, self._unsent_offsets, self._all_offsets_sent_at = self._unsent_offsets, {}, now
         elif changes or self._outputs:
+            # Any one offset will do to fence the transaction. The positions that count are in the changelog.
             offsets = dict(islice(self.positions.items(), 1))
         else:
             self._tallies = []

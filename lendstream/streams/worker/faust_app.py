@@ -168,7 +168,7 @@ class WorkerApp(faust.App):
         self.agent(self._polls, name="step")(self._run_steps)
 
     async def _run_steps(self, polls: StreamT[list[FetchResult]]) -> None:
-        """The agent."""
+        """The agent. `self.step` is `AssignmentRunner._step`, which each assignment sets afresh."""
         async for batches in polls:
             # A rebalance may have cancelled the sender, and these partitions may be another worker's by now.
             if (sent := self._sent) and sent.batches is batches and not sent.outcome.done():

@@ -88,13 +88,16 @@ def test_no_takeover_or_old_option_brings_a_retired_bundle_back(lender, start, r
     assert next_scores(lender, "bundle", restarted, *workers) == {verify(old)}
 
 
-def test_all_partitions_decide_by_one_policy(lender, start, run, config_of):
+def test_all_partitions_decide_by_one_policy(lender, start, run, config_of, tmp_path):
     configs = config_of(0.2), config_of(0.3), config_of(0.4)
     started, promoted, rolled_out = (load_config(path).policy_version for path in configs)
     first, second = start("--config", configs[0]), start(name="b")
     share(first, second)
     assert next_scores(lender, "policy", first, second) == {started}
 
+    (tmp_path / "no-policy.toml").write_text('[engine]\nmax_lateness = "1d"\n')
+    with pytest.raises(SystemExit, match="would drop the cut-offs"):
+        run("promote", "--config", tmp_path / "no-policy.toml")
     run("promote", "--config", configs[1])
     assert first.stop() == 0
     first = start("--config", configs[0])
