@@ -17,7 +17,7 @@ from lendstream.analysis.lift import measure_lift
 from lendstream.analysis.lift.estimate import Comparison
 from lendstream.config import Config
 from lendstream.config.policy import Policy
-from lendstream.engine.policy.rules import arm_of
+from lendstream.engine.policy.gate import arm_of
 from lendstream.events import topics
 from lendstream.history.outputs import scan_outputs
 from lendstream.history.reader import History

@@ -40,4 +40,8 @@ def load(name: str, data: Path, scratch: Path) -> tuple[Examples, Examples]:
 
 def _part(examples: Examples, kept: pl.Series) -> Examples:
     journeys = examples.journeys.filter(kept)
-    return Examples(journeys, examples.steps.join(journeys, on="journey", how="semi", maintain_order="left"), [])
+    steps, actions = (
+        table.join(journeys, on="journey", how="semi", maintain_order="left")
+        for table in (examples.steps, examples.actions)
+    )
+    return Examples(journeys, steps, actions, [])

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from lendstream._util.terminal import text_table
-from lendstream.analysis.recorded import AuditTrail
+from lendstream.analysis.recorded import AuditTrail, versions_of
 from lendstream.config import ServingConfig
 from lendstream.engine.policy.assessment import Assessor, Case, FieldReading
 from lendstream.errors import UserError
@@ -61,7 +61,7 @@ def explain(trail: AuditTrail, application_id: str) -> list[Explanation]:
     scores = trail.scores().filter(application_id=application_id).sort("time", "revision").collect()
     if scores.is_empty():
         raise UserError(f"found no credit score for application {application_id!r}. Has the recorder written it yet?")
-    if (given := trail.given_config) and given.policy_version not in scores["policy"]:
+    if (given := trail.given_config) and versions_of(given).isdisjoint(scores["policy"]):
         raise UserError(
             f"policy {scores['policy'][-1]} made the decision, but --config is policy {given.policy_version}."
         )

@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from lendstream.config import ServingConfig
+from lendstream.config.policy import Policy
 from lendstream.errors import UserError
 from lendstream.events.final_decision import DECIDED_BY, FINAL_OUTCOMES, REASON, FinalDecision
 from lendstream.events.topics import BUNDLES, CREDIT_SCORES, OUTCOMES
@@ -20,6 +21,14 @@ from lendstream.services.recorder.archive import archived_deployments
 from lendstream.times import format_time, to_ms
 
 
+def versions_of(config: ServingConfig) -> set[str]:
+    """Its `policy` and, if it names no intervention rules, the one that it had with the first release's defaults."""
+    if "rules" in config.policy.model_fields_set:
+        return {config.policy_version}
+    rules = {name: {"trigger": rule.trigger} for name, rule in config.policy.rules.items()}
+    return {config.policy_version, Policy.model_validate(config.policy.model_dump() | {"rules": rules}).version}
+
+
 class AuditTrail:
     """`bundles` and `config` are for scores whose own the history lacks, such as a replay's."""
 
@@ -30,7 +39,7 @@ class AuditTrail:
         archived = [each.config for folder in history.paths for each in archived_deployments(folder)]
         known = [ServingConfig(), *archived, *([config] if config else [])]
         # By the `policy` that their scores carry.
-        self.configs = {each.policy_version: each for each in known}
+        self.configs = {version: each for each in known for version in versions_of(each)}
 
     def scores(self) -> pl.LazyFrame:
         """Also those of erased people that a retention hold keeps, which every other reader leaves out.

@@ -87,7 +87,7 @@ class Engine:
             partition.serve_entities(now_ms)
         for partition, applications in zip(partitions, ready, strict=True):
             applications += partition.join_features(now_ms)
-        nudges = score_actions(plan, [(out, work.actions) for out, work in zip(emitters, applied, strict=True)])
+        nudges = score_actions(plan, list(zip(emitters, applied, strict=True)))
         scores = score_applications(plan, list(zip(emitters, ready, strict=True)))
         for partition, work, its_nudges, its_scores in zip(partitions, applied, nudges, scores, strict=True):
             partition.finish(work, its_nudges, its_scores)

@@ -13,7 +13,7 @@ from lendstream.config.features import (
 )
 from lendstream.engine.deployment import Deployment
 from lendstream.engine.policy.assessment import Assessor, Case
-from lendstream.engine.policy.rules import Triggers
+from lendstream.engine.policy.triggers import Triggers
 from lendstream.engine.state.records import Pending
 from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES, SHADOW_SCORES
 from lendstream.events.values import lookup
@@ -64,9 +64,9 @@ class Plan:
         config = deployment.config
         self.deployment, self.recording = deployment, deployment.recording
         self.settings, self.policy, self.policy_version = config.engine, config.policy, config.policy_version
-        self.triggers = Triggers(config.policy)
         champion = bundles[deployment.champion.version]
         self.champion = Scorer(champion, Assessor(champion, config), CREDIT_SCORES, "")
+        self.triggers = Triggers(champion, config, self.champion.assessor)
         self.scorers = [self.champion]
         if deployment.challenger:
             challenger = bundles[deployment.challenger.version]

@@ -88,6 +88,12 @@ class Intervention(Output):
     replayed: bool = Field(description="Caused by replayed history: never deliver it.")
     trigger: Literal["dropoff_risk", "stalled", "undrawn", "review"]
     arm: Literal["contact", "holdout"] | None = Field(description="The applicant's trial arm; null for staff alerts.")
+    variant: str | None = Field(None, description="Which of the rule's variants to send, if it has any.")
+    last_action: str | None = Field(None, description="The journey's last action, for a rule on journeys.")
+    risk: Probability | None = Field(
+        None, description="By trigger: `p_dropoff`, `p_no_return`, `1 - p_draw` or `p_default`."
+    )
+    fields: dict[str, bool | int | float | str | None] = Field({}, description="Those that the rule names.")
 
 
 class DeadLetter(BaseModel):

@@ -15,7 +15,8 @@ def journey_steps(history: EventSource, settings: LabelSettings, fields: Iterabl
     """The activity columns of every journey's actions, sorted by `journey` and `step`.
 
     `journey` numbers the journeys from 0; one that resumes after it was forgotten gets a new number and starts at
-    `step` 1. `dropped` is null while it is too early to tell. `contacted_at` is the time of the first contact before
+    `step` 1. `dropped` is null while it is too early to tell. `ended_at` is when it was submitted or abandoned.
+    `contacted_at` is the time of the first contact before
     submission, and `contacted` says on every step whether the journey has one. `held_out` marks those that would have
     been contacted but for the holdout. `fields` are the attributes to read, as in `History.scan`.
     """
@@ -88,6 +89,7 @@ def journey_ends(history: EventSource, settings: LabelSettings) -> pl.LazyFrame:
             .then(False)
             .when(pl.col("abandoned_at").is_not_null() | silent)
             .then(True),
+            ended_at=pl.coalesce("submitted_at", "abandoned_at"),
             contacted_at=contacted_at,
             contacted=contacted_at.is_not_null(),
             held_out=held_out_at.is_not_null() & contacted_at.is_null(),

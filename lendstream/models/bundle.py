@@ -11,6 +11,7 @@ from lendstream.config.features import FeatureSet, formula_fields, with_parts
 from lendstream.config.labels import LabelSettings
 from lendstream.events.topics import APPLICATIONS
 from lendstream.events.values import Codes, MissingCodes
+from lendstream.history.columns import Kind
 from lendstream.models import manifest
 from lendstream.models.input_checks import InputProfile
 from lendstream.models.reference import Reference
@@ -18,6 +19,7 @@ from lendstream.models.reference import Reference
 if TYPE_CHECKING:
     from lendstream.models.credit.credit_scorer import CreditScorer
     from lendstream.models.dropoff.dropoff_scorer import DropoffScorer
+    from lendstream.models.dropoff.return_model import ReturnModel
 
 CONTENTS = "contents.json"
 REFERENCE = "reference.json"
@@ -33,9 +35,10 @@ class Contents(BaseModel):
     trained_until_ms: int
     notes: list[str]
     summary: dict[str, Any]
-    # Format 1 has neither of these.
+    # Format 1 has none of these.
     profile: InputProfile | None = None
     missing: Codes = {}
+    activity_fields: dict[str, Kind] = {}
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,10 @@ class Bundle:
     """The values that stand for "no value", by topic and field."""
     reason_words: ReasonSettings = field(default_factory=ReasonSettings)
     """The wording of reasons that it was trained with."""
+    returns: "ReturnModel | None" = None
+    """Estimates whether a silent journey will resume. It is trained with the drop-off model, from format 2 on."""
+    activity_fields: dict[str, Kind] = field(default_factory=dict)
+    """The attributes that activity had in training, which rules on journeys may read."""
 
     @property
     def model_features(self) -> FeatureSet:
@@ -80,7 +87,7 @@ class Bundle:
         """Loads the bundle in a folder. Refuses one that is not a bundle, is damaged, or has a newer format."""
         version = manifest.verify(path)
         contents = Contents.model_validate_json((path / CONTENTS).read_bytes())
-        credit, dropoff, profile = None, None, contents.profile
+        credit, dropoff, returns, profile = None, None, None, contents.profile
         if CREDIT in contents.trained:
             from lendstream.models.credit.credit_scorer import CreditScorer
             from lendstream.models.profiling import profile_of_inputs
@@ -89,8 +96,9 @@ class Bundle:
             profile = profile or profile_of_inputs(credit.inputs, contents.summary[CREDIT]["applications"])
         if DROPOFF in contents.trained:
             from lendstream.models.dropoff.dropoff_scorer import DropoffScorer
+            from lendstream.models.dropoff.return_model import ReturnModel
 
-            dropoff = DropoffScorer.load(path / DROPOFF)
+            dropoff, returns = DropoffScorer.load(path / DROPOFF), ReturnModel.load(path / DROPOFF)
         return cls(
             version=version,
             features=contents.features,
@@ -105,4 +113,6 @@ class Bundle:
             profile=profile or InputProfile(),
             missing=contents.missing,
             reason_words=credit.description.words if credit else ReasonSettings(),
+            returns=returns,
+            activity_fields=contents.activity_fields,
         )

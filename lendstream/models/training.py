@@ -10,6 +10,7 @@ from lendstream._util.atomic_write import atomic_write
 from lendstream._util.progress import progress
 from lendstream.config import Config
 from lendstream.errors import UserError
+from lendstream.events.topics import ACTIVITY
 from lendstream.events.values import fold
 from lendstream.expressions import ExpressionError, names_in
 from lendstream.features.defaults import prepare_features
@@ -66,6 +67,10 @@ def train_bundle(
             summary=summary,
             profile=profile,
             missing=history.missing,
+            activity_fields={
+                name: min(kinds, key=("number", "flag", "text").index)
+                for name, kinds in sorted(history.common_attributes(ACTIVITY).items())
+            },
         )
         (draft / CONTENTS).write_text(contents.model_dump_json(indent=2), encoding="utf-8")
         scores = {**credit.scores, **({"p_dropoff": dropoff.scores} if dropoff.trained else {})}
@@ -91,7 +96,7 @@ def train_bundle(
 
 def _unmatched_fields(config: Config, known: set[str]) -> list[str]:
     read_by_rules = {fold(rule.attribute) for rule in config.policy.knockouts.values() if rule.attribute}
-    for source in config.policy.decision_expressions():
+    for source in (*config.policy.decision_expressions(), *config.policy.rule_expressions()):
         with suppress(ExpressionError):  # It is named when the policy is deployed.
             read_by_rules.update(map(fold, names_in(source.sql)))
     return [

@@ -68,12 +68,24 @@ def traces(cluster, person):
 class DictatedDropoff:
     """The risk is the `risk` attribute, plus a trace of the steps remembered, which shows a lost memory."""
 
+    vocabulary = None
+
     def score(self, memories, journeys, events):
         memories, risks = list(memories), []
         for journey, event in zip(journeys, events, strict=True):
             memories[journey] += b"."
             risks.append((event.attributes or {}).get("risk", 0) + len(memories[journey]) / 1e6)
         return memories, risks
+
+
+class DictatedReturns:
+    """Whoever last did a plain "click" is gone. Others' risk follows from their last score and their summary."""
+
+    def score(self, silences):
+        return [
+            0.9 if each.last_action == "click" else min(1, each.p_dropoff + each.pauses / 10 + each.visit_steps / 1e3)
+            for each in silences
+        ]
 
 
 class DictatedCredit:
@@ -98,7 +110,7 @@ class DictatedCredit:
 
 def dictated_bundle(features=FEATURES, version="v1"):
     features = Config.model_validate({"features": features}).features
-    return Bundle(version, features, DictatedCredit(features), DictatedDropoff())
+    return Bundle(version, features, DictatedCredit(features), DictatedDropoff(), returns=DictatedReturns())
 
 
 def random_events(random, people=8, count=150):

@@ -127,7 +127,7 @@ def test_a_warm_replay_can_run_while_live_traffic_flows(cluster):
     assert (found["features"]["clicks_30d"], found["features"]["applications_7d"]) == (3, 2)
     assert (found["incomplete_features"], found["decision"]) == ([], "approve")
     assert not cluster.outputs["dead-letters"]
-    assert [each["rule"] for each in cluster.wait(30 * MINUTE).outputs["interventions"]] == ["stalled"]
+    assert [each["rule"] for each in cluster.wait(30 * MINUTE).outputs["interventions"]] == ["review"] * 4 + ["stalled"]
 
 
 def test_a_warm_replays_erasure_leaves_later_live_events_alone(cluster):
@@ -181,7 +181,7 @@ def test_behind_an_open_transaction_an_application_waits_and_is_then_referred():
     assert not cluster.wait(10 * SECOND).outputs["credit-scores"]
     (found,) = cluster.wait(1).outputs["credit-scores"]
     assert (found["decision"], found["incomplete_features"]) == ("refer", ["clicks_1h", "clicks_30d", "share"])
-    assert not cluster.wait(HOUR).outputs["interventions"]
+    assert [each["rule"] for each in cluster.wait(HOUR).outputs["interventions"]] == ["review"]
     cluster.hidden_from.clear()
     assert len(cluster.wait(2 * SECOND).outputs["interventions"]) == 1
 

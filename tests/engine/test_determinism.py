@@ -34,6 +34,32 @@ def test_any_batch_split_partition_count_and_restarts_give_the_same_outputs(seed
     assert replayed(events, partitions=1 + seed % 5, seed=seed).run_chaotically().by_id() == expected
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_so_do_rules_with_expressions(seed, tiny_buffers):
+    rules = {
+        "soon": {
+            "trigger": "stalled",
+            "silence": "5m",
+            "when": "p_dropoff > 0.2 AND device = 'd1'",
+            "fields": ["device"],
+        },
+        "later": {"trigger": "stalled", "silence": "3h", "threshold": 0.3, "variants": ["a", "b"]},
+        "help": {"trigger": "dropoff_risk", "channel": "in_app", "when": "device IS NOT NULL", "fields": ["device"]},
+        "draw": {"trigger": "undrawn", "when": "clicks_1h < 2", "fields": ["limit"]},
+        "staff": {"trigger": "review", "referrals": True},
+    }
+    bands = [
+        {"when": "p_default < 0.1", "decision": "approve", "terms": {"limit": "COALESCE(spend_7d, 50) / 7"}},
+        {"when": "p_default < 0.25", "decision": "refer"},
+        {"decision": "decline"},
+    ]
+    policy = {"rules": rules, "bands": bands, "explore": {"share": 0.5, "below": 0.3}}
+    config, events = {"fields": {"device": {"kind": "text"}}, "policy": policy}, random_events(random.Random(seed))
+    expected = replayed(events, config=config).run().by_id()
+    assert len({output["rule"] for (topic, _), output in expected.items() if topic == "interventions"}) >= 3
+    assert replayed(events, config=config, partitions=1 + seed % 3, seed=seed).run_chaotically().by_id() == expected
+
+
 PLACEMENTS = {
     "right": lambda cluster, key: (partition_of(key, 3), key),
     "librdkafka": lambda cluster, key: (zlib.crc32(key) % 3, key),

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lendstream.config import Config, load_config
-from lendstream.engine.policy.rules import arm_of, open_period
+from lendstream.engine.policy.gate import arm_of, open_period
 from lendstream.engine.ports import TopicPartition
 from lendstream.errors import UserError
 from lendstream.models.input_checks import RENAMED
@@ -87,7 +87,11 @@ CASES = {
         [(MORNING, "no consent")],
     ),
     "expires in the night": ([YES, *risky(EVENING)], only("dropoff_risk", expires_after="2h"), [(EVENING, "expired")]),
-    "daily cap": ([YES, *risky(NOON)], {}, [(NOON, "send"), (NOON + STALL, "daily cap")]),
+    "daily cap": (
+        [YES, *risky(NOON)],
+        {"rules": only("dropoff_risk")["rules"] | only("stalled")["rules"]},
+        [(NOON, "send"), (NOON + STALL, "daily cap")],
+    ),
     "weekly cap": (
         [YES, *[event for day in (0, 1, 2, 3, 7) for event in risky(NOON + day * DAY, f"a{day}")]],
         only("dropoff_risk"),
@@ -221,7 +225,7 @@ def test_nobody_is_contacted_on_a_consent_from_before_lost_input():
 
 
 def test_an_earlier_consent_that_arrives_later_does_not_undo_a_refusal():
-    cluster = Cluster(dictated_bundle())
+    cluster = live("dropoff_risk")
     cluster.send(consent("u", NOW - HOUR, False))
     cluster.run().send(consent("u", NOW - DAY, True), *risky(NOW))
     assert [each["reason"] for each in cluster.run().outputs["interventions"]] == ["no consent"]

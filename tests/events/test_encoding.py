@@ -14,7 +14,7 @@ NO_IDS = dict.fromkeys(("applicant_id", "application_id", "time", "bundle", "pol
 EXAMPLES = [
     (CreditScore, messages.credit_score("s", **NEW_FIELDS, reasons=[REASON], decision="refer", rule="cutoff")),
     (DropoffScore, messages.dropoff_score("d")),
-    (Intervention, messages.intervention("i", arm=None)),
+    (Intervention, messages.intervention("i", arm=None, variant=None, last_action="save", risk=0.5, fields={"a": 1})),
     (DeadLetter, messages.dead_letter("l", "activity", b"\xff{") | NO_IDS),
 ]
 

@@ -16,7 +16,7 @@ def run(*, wait: float = 60, kafka: KafkaOptions = DEFAULT_KAFKA) -> None:
     settings = kafka.settings()
     wanted = latest_deployment(settings).roll_back()
     # Only expressions need the bundle itself, and with it the models' libraries.
-    if any(wanted.config.policy.decision_expressions()):
+    if any(wanted.config.policy.decision_expressions()) or any(wanted.config.policy.rule_expressions()):
         from lendstream.engine.policy.checks import check_config
         from lendstream.streams.bundles import fetch_bundle
 

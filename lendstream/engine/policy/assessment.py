@@ -9,7 +9,7 @@ from lendstream.config.features import APPLICANT, FeatureSet, Formula, formula_f
 from lendstream.config.fields import missing_codes
 from lendstream.engine.policy.decisions import Evidence, Facts, Finding, Rulebook
 from lendstream.engine.policy.knockout_reasons import KnockoutReasons
-from lendstream.engine.policy.scopes import ApplicationScope
+from lendstream.engine.policy.scopes import DECISION, ApplicationScope
 from lendstream.events.inputs import INPUT_SCHEMAS
 from lendstream.events.outputs import Decision
 from lendstream.events.topics import APPLICATIONS
@@ -125,6 +125,12 @@ class Assessor:
             absent.pop(known, None)
         readings += [FieldReading(name, None, None, problem) for name, problem in absent.items()]
         return sorted(readings, key=lambda reading: reading.name)
+
+    def row(self, attributes: Mapping[str, Value], assessment: Assessment) -> dict[str, Value]:
+        """The values that an intervention rule's expression reads. One that cannot be trusted is null."""
+        checked = self._checker.check(self._without_codes(attributes))
+        row = self.scope.row(checked.values, assessment.features, assessment) | {DECISION: assessment.decision}
+        return row | dict.fromkeys((*checked.problems, *assessment.incomplete_features))
 
     def _without_codes(self, attributes: Mapping[str, Value]) -> Mapping[str, Value]:
         return attributes if self._codes is None else self._codes.drop(attributes)

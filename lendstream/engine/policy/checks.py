@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from lendstream.config import ServingConfig
 from lendstream.config.features import formula_fields, velocities
-from lendstream.engine.policy.scopes import ApplicationScope, compared_kind, known_fields
-from lendstream.errors import UserError, nearest
+from lendstream.config.policy import Policy, StalledRule
+from lendstream.engine.policy.scopes import DECISION, ApplicationScope, JourneyScope, compared_kind, known_fields
+from lendstream.errors import UserError, nearest, suggest
 from lendstream.events.values import fold, matches
 from lendstream.history.typed_columns import read_or_none
 from lendstream.models.bundle import Bundle
@@ -17,13 +18,16 @@ _DECLARE = "A field that training never saw needs a [fields.NAME] section with i
 
 def check_config(bundle: Bundle, config: ServingConfig) -> None:
     """Refuses a config that cannot do what it says with this bundle."""
-    scope = ApplicationScope(bundle, config)
+    scope, journeys = ApplicationScope(bundle, config), JourneyScope(bundle, config)
+    unfit = scope.faults + journeys.faults
     faults = [
-        *scope.faults,
-        *([_DECLARE] if any("nothing is named" in fault for fault in scope.faults) else []),
+        *unfit,
+        *([_DECLARE] if any("nothing is named" in fault for fault in unfit) else []),
         *_faults_in_expressions(bundle, config, scope),
         *_faults_in_knockouts(bundle, config),
-        *_faults_in_fields(bundle, config, scope),
+        *_faults_in_rules(config.policy, scope, journeys),
+        # An expression with a fault may be what reads a field.
+        *(() if unfit else _faults_in_fields(bundle, config, [*scope.fields_read, *journeys.fields_read])),
     ]
     if faults:
         raise UserError(" ".join(faults))
@@ -32,11 +36,17 @@ def check_config(bundle: Bundle, config: ServingConfig) -> None:
 def config_warnings(bundle: Bundle, config: ServingConfig) -> list[str]:
     """What may be meant, but is worth knowing before it serves."""
     known = set(map(fold, known_fields(bundle, config)))
-    return [
+    unknown = [
         f"policy.knockouts.{name} reads {rule.attribute!r}, which bundle {bundle.version} does not know. "
         "Every application that lacks it will be referred."
         for name, rule in config.policy.knockouts.items()
         if rule.attribute and known and fold(rule.attribute) not in known
+    ]
+    return unknown + [
+        f"policy.rules.{name} will contact nobody: bundle {bundle.version} cannot tell who will not come back. "
+        "Train it again. To contact everyone who falls silent, name a `stalled` rule with no threshold and no costs."
+        for name, rule in config.policy.rules.items()
+        if isinstance(rule, StalledRule) and rule.fires_from is not None and bundle.dropoff and not bundle.returns
     ]
 
 
@@ -72,20 +82,37 @@ def _faults_in_knockouts(bundle: Bundle, config: ServingConfig) -> Iterator[str]
                 yield f"{start} not a number, so it cannot be `below` or `above` one. Use `one_of`."
 
 
-def _faults_in_fields(bundle: Bundle, config: ServingConfig, scope: ApplicationScope) -> Iterator[str]:
+def _faults_in_rules(policy: Policy, scope: ApplicationScope, journeys: JourneyScope) -> Iterator[str]:
+    terms = {term for band in policy.bands for term in band.terms} | policy.explored_terms.keys()
+    for name, rule in policy.rules.items():
+        known = journeys.kinds.get(rule.trigger) or {*scope.kinds, *terms, DECISION}
+        for field in rule.fields:
+            if field not in known:
+                yield f"policy.rules.{name}.fields: nothing is named {field!r}. {suggest(field, known)}"
+        # No consent has to match the channel of a staff alert, so it may have any name that is no slip.
+        is_free = rule.trigger == "review" and not nearest(rule.channel, policy.known_channels, _MISSPELT)
+        if rule.channel not in policy.known_channels and not is_free:
+            yield (
+                f"policy.rules.{name}.channel: {rule.channel!r} is unknown. "
+                f"{suggest(rule.channel, policy.known_channels)} "
+                f"For a channel of your own, add an empty [policy.channels.{rule.channel}] section."
+            )
+
+
+def _faults_in_fields(bundle: Bundle, config: ServingConfig, read_by_rules: list[str]) -> Iterator[str]:
     kinds = {fold(name): field.kind for name, field in bundle.profile.fields.items()}
     model_fields = set(map(fold, bundle.model_fields))
     known = {
         *bundle.profile.fields,
         *bundle.reference.fields,
         *formula_fields(bundle.features),
-        *scope.fields_read,
+        *read_by_rules,
+        *(name for rule in config.policy.rules.values() for name in rule.fields),
         *(name for feature in velocities(bundle.features).values() for name in (feature.by, *feature.fields)),
     }
     for name, settings in config.fields.items():
         section, kind = f"[fields.{name}]", kinds.get(fold(name))
-        # An expression with a fault may be what reads it.
-        if fold(name) not in map(fold, known) and not scope.faults:
+        if fold(name) not in map(fold, known):
             yield (
                 f"{section} names no field of bundle {bundle.version}, and none that a rule reads. "
                 f"Check its spelling. The bundle's fields are: {', '.join(bundle.profile.fields) or 'none'}."

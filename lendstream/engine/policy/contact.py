@@ -7,13 +7,22 @@ from lendstream.engine.time.timers import NO_TIMER
 from lendstream.engine.time.watermark import START_OF_TIME
 from lendstream.events.consent import Consent, updated
 from lendstream.events.control import Mode
+from lendstream.events.values import Value
 from lendstream.times import DAY_MS
 
 WEEK_MS = 7 * DAY_MS
-# How long a low chance of drawing is remembered while the approval is awaited.
+# How long a low chance of drawing or a referral is remembered while the outcome is awaited.
 APPROVAL_MEMORY_MS = 90 * DAY_MS
 # Keeps one person's record small, however many journeys a bot starts.
 MAX_REMEMBERED = 32
+
+
+class Content(msgspec.Struct, frozen=True, array_like=True):
+    """What an intervention carries for its message."""
+
+    last_action: str | None = None
+    risk: float | None = None
+    fields: dict[str, Value] = field(default_factory=dict)
 
 
 class _Signal(msgspec.Struct, array_like=True):
@@ -28,6 +37,9 @@ class Request(_Signal, tag=1):
     rule: str
     reason: str
     replayed: bool
+    content: Content = field(default_factory=Content)
+    # Set if nobody is to be contacted, whatever the gate would say.
+    obstacle: str | None = None
 
 
 class Submitted(_Signal, tag=2):
@@ -38,6 +50,10 @@ class Submitted(_Signal, tag=2):
     # Until its score is in, later signals wait, so that their outcome does not depend on how long that takes.
     awaits_score: bool
     p_draw: float | None = None
+    is_referred: bool = False
+    # What its score asks for: alerts to staff now, and by rule a reminder if it is approved and not drawn.
+    alerts: list[Request] = field(default_factory=list)
+    reminders: dict[str, Content] = field(default_factory=dict)
 
 
 class Decided(_Signal, tag=3):
@@ -73,6 +89,7 @@ class TimeZone(msgspec.Struct, frozen=True, array_like=True):
 class UnlikelyDraw(msgspec.Struct, frozen=True, array_like=True):
     p_draw: float
     scored_ms: int
+    reminders: dict[str, Content] = field(default_factory=dict)
 
 
 class Contact(msgspec.Struct, array_like=True):
@@ -94,6 +111,10 @@ class Contact(msgspec.Struct, array_like=True):
     # Signals that wait behind an application's score.
     unheard: list[Signal] = field(default_factory=list)
     wake_ms: int = NO_TIMER
+    # As `contacted_ms`, for each channel that has caps of its own.
+    capped_ms: dict[str, list[int]] = field(default_factory=dict)
+    # When each application whose referral staff know of was last scored.
+    referred: dict[str, int] = field(default_factory=dict)
 
     def note_consent(self, signal: Consented) -> None:
         for channel, allowed in signal.consent.items():
@@ -108,18 +129,34 @@ class Contact(msgspec.Struct, array_like=True):
         if self.consent and application_id not in self.submitted:
             self.submitted = [*self.submitted, application_id][-MAX_REMEMBERED:]
 
-    def contacts_within(self, period_ms: int, time_ms: int) -> int:
-        """Counts to both sides, since a late request may have been overtaken."""
-        return sum(abs(time_ms - sent_ms) < period_ms for sent_ms in self.contacted_ms)
+    def note_referral(self, signal: Submitted) -> bool:
+        """Returns whether the application was referred before, and has been ever since."""
+        was_referred = self.referred.pop(signal.application_id, None) is not None
+        if signal.is_referred:
+            self.referred[signal.application_id] = signal.time_ms
+            if len(self.referred) > MAX_REMEMBERED:
+                del self.referred[next(iter(self.referred))]
+        return was_referred and signal.is_referred
 
     def erase(self) -> None:
         self.consent, self.time_zone, self.submitted = {}, None, []
         self.contacted_ms, self.unlikely_draws, self.waiting = [], {}, []
+        self.capped_ms, self.referred = {}, {}
 
     def forget_before(self, time_ms: int, consent_memory_ms: int) -> None:
         if self.active_ms + consent_memory_ms < time_ms:
             self.consent, self.time_zone, self.submitted = {}, None, []
         self.contacted_ms = [sent_ms for sent_ms in self.contacted_ms if sent_ms + WEEK_MS >= time_ms]
+        if self.capped_ms:
+            self.capped_ms = {
+                channel: recent
+                for channel, times_ms in self.capped_ms.items()
+                if (recent := [sent_ms for sent_ms in times_ms if sent_ms + WEEK_MS >= time_ms])
+            }
+        if self.referred:
+            self.referred = {
+                key: at_ms for key, at_ms in self.referred.items() if at_ms + APPROVAL_MEMORY_MS >= time_ms
+            }
         if self.unlikely_draws:
             self.unlikely_draws = {
                 application_id: draw
@@ -131,7 +168,8 @@ class Contact(msgspec.Struct, array_like=True):
         """When there is next something to do, or `NO_TIMER` once nothing is left to remember."""
         if self.waiting:
             return self.waiting[0].time_ms
-        ends = [sent_ms + WEEK_MS for sent_ms in self.contacted_ms]
+        ends = [sent_ms + WEEK_MS for times_ms in (self.contacted_ms, *self.capped_ms.values()) for sent_ms in times_ms]
+        ends += [scored_ms + APPROVAL_MEMORY_MS for scored_ms in self.referred.values()]
         ends += [draw.scored_ms + APPROVAL_MEMORY_MS for draw in self.unlikely_draws.values()]
         if self.consent or self.time_zone:
             ends.append(self.active_ms + consent_memory_ms)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from lendstream.config.decisions import Cutoffs, Knockout, Terms
 from lendstream.config.policy import Policy
-from lendstream.engine.policy.rules import draw, on_one_line
-from lendstream.engine.policy.scopes import SAFEST, ApplicationScope, Results, compared_kind
+from lendstream.engine.policy.gate import draw
+from lendstream.engine.policy.scopes import SAFEST, ApplicationScope, Results, compared_kind, on_one_line
 from lendstream.events.outputs import Decision
 from lendstream.events.values import UnreadableError, Value, matches
 from lendstream.history.typed_columns import READERS

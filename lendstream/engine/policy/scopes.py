@@ -16,6 +16,7 @@ from lendstream.models.reference import Distribution
 
 PROBABILITIES = ("p_approve", "p_draw", "p_default")
 SCORES = (*PROBABILITIES, "points")
+DECISION = "decision"
 SAFEST = {"p_default": 0.0, "points": 1e6}
 
 # Each expression's result, by its text.
@@ -74,9 +75,10 @@ class ApplicationScope:
         self.kinds |= dict.fromkeys(sorted(self.scores), "number")
 
         self.decisions = Expressions(policy.decision_expressions(), self.kinds)
-        self.expressions = self.decisions.checked
-        self.faults = self.decisions.faults
-        self._read = self.decisions.kinds
+        self.rules = Expressions(policy.rule_expressions("undrawn", "review"), self.kinds | {DECISION: "text"})
+        self.expressions = self.decisions.checked | self.rules.checked
+        self.faults = self.decisions.faults + self.rules.faults
+        self._read = self.decisions.kinds | {name: kind for name, kind in self.rules.kinds.items() if name != DECISION}
         self.features_read = policy.features_used() | (self._features & self._read.keys())
         self.fields_read = [name for name in self._read if name not in self.scores | self._features]
 
@@ -106,6 +108,36 @@ class ApplicationScope:
             else read_or_none(kind, (features if name in self._features else fields).get(name))
             for name, kind in self._read.items()
         }
+
+
+class JourneyScope:
+    """A journey's progress and scores, and the latest value of each attribute of its actions."""
+
+    def __init__(self, bundle: Bundle, config: ServingConfig) -> None:
+        fields: dict[str, Kind] = {}
+        # A bundle of format 1 knows only the attributes that its model reads.
+        if vocabulary := bundle.dropoff and bundle.dropoff.vocabulary:
+            fields |= dict.fromkeys(vocabulary.numbers, "number")
+            fields |= {name: kind_of_value(known[0]) for name, known in vocabulary.categories.items() if known}
+        fields |= {name: settings.kind for name, settings in config.fields.items() if settings.kind}
+        own: dict[str, Kind] = {"step": "number", "last_action": "text"}
+        own |= {"p_dropoff": "number"} if bundle.dropoff else {}
+        at_action = bundle.activity_fields | fields | own
+        at_stall: dict[str, Kind] = at_action | ({"p_no_return": "number"} if bundle.returns else {})
+        self.kinds = {"dropoff_risk": at_action, "stalled": at_stall}
+        self.rules = {
+            trigger: Expressions(config.policy.rule_expressions(trigger), kinds)
+            for trigger, kinds in self.kinds.items()
+        }
+        self.faults = [fault for expressions in self.rules.values() for fault in expressions.faults]
+        read = {name for expressions in self.rules.values() for name in expressions.kinds}
+        read.update(name for rule in config.policy.rules.values() if rule.trigger in self.kinds for name in rule.fields)
+        # The attributes that the state must keep for each journey.
+        self.fields_read = sorted(read - {*own, "p_no_return"})
+
+
+def on_one_line(sql: str) -> str:
+    return " ".join(sql.split())
 
 
 def known_fields(bundle: Bundle, config: ServingConfig) -> dict[str, FieldProfile]:

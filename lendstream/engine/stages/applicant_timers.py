@@ -63,8 +63,9 @@ class ApplicantTimers:
         person = self._state.people.get(key)
         assert person is not None, "a person's timers are cancelled with them"
         if timer.name.startswith(keys.JOURNEY):
-            for request in self._journeys.wake(person, applicant_id, parts.rest.decode(), timer.due_ms):
-                applied.signal(applicant_id, request)
+            for stall in self._journeys.wake(person, applicant_id, parts.rest.decode(), timer.due_ms):
+                applied.stalls.append(stall)
+                applied.signal(applicant_id, stall.request)
         else:
             self._expire(key, person, timer.due_ms)
         if person.is_empty:

@@ -29,6 +29,7 @@ from lendstream.events.outputs import MAX_JOURNEY_STEPS
 from lendstream.events.topics import ACTIVITY, APPLICANTS, APPLICATIONS, OUTCOMES
 from lendstream.events.values import fingerprint
 from lendstream.features.online.window_store import Appended, WindowState
+from lendstream.models.dropoff.return_model import PAUSE_MS
 from lendstream.times import MINUTE_MS, format_duration, format_time
 
 # A live action that arrives later than this is scored, but leads to no contact. A clock that is an hour slow passes.
@@ -45,7 +46,7 @@ class ApplicantStage:
         self._journeys = Journeys(state, plan)
         self._submissions = Submissions(state, memory_ms)
         self.timers = ApplicantTimers(state, self._windows, memory_ms, self._journeys, self._submissions)
-        self._now_ms = 0
+        self._now_ms, self._keeps_fields = 0, bool(plan.triggers.journey_fields)
 
     def apply(self, arrivals: list[Arrival], watermark_ms: int, now_ms: int) -> Applied:
         """Takes events in order, whose people are open, and empties the list. No timer fires past `watermark_ms`."""
@@ -103,10 +104,15 @@ class ApplicantStage:
 
     def _take_step(self, applied: Applied, arrival: Arrival, person: Person, application_id: str) -> None:
         """Counts an action as the next step of its application's journey."""
-        journey, time_ms, mode = person.journey, arrival.time_ms, arrival.mode
-        if journey is None or journey.application_id != application_id or time_ms - journey.last_ms > JOURNEY_MEMORY_MS:
-            journey = self._journeys.open(person, arrival.event.applicant_id, application_id, time_ms)
-        if is_latest := time_ms >= journey.last_ms:
+        journey, event, time_ms, mode = person.journey, arrival.event, arrival.time_ms, arrival.mode
+        if (
+            journey is None
+            or journey.application_id != application_id
+            or (gap_ms := time_ms - journey.last_ms) > JOURNEY_MEMORY_MS
+        ):
+            journey = self._journeys.open(person, event.applicant_id, application_id, time_ms)
+            gap_ms = time_ms - journey.last_ms
+        if is_latest := gap_ms >= 0:
             journey.last_ms = time_ms
         if journey.submitted:
             return
@@ -114,11 +120,20 @@ class ApplicantStage:
             journey.arrived_ms = self._arrived_ms(arrival)
             if journey.arrived_ms - time_ms > MAX_ACTION_DELAY_MS:
                 mode = SILENT
-        journey.step += 1
+        if is_latest:
+            journey.last_action = event.action
+            if gap_ms > PAUSE_MS:
+                journey.pauses, journey.steps_before_visit = journey.pauses + 1, journey.step
+            if journey.considered:
+                # A silence has ended, so the rules that did not fire in it wait for the next.
+                journey.considered, journey.mode = (), SILENT
+        if self._keeps_fields and event.attributes:
+            journey.fields = self._plan.triggers.with_latest(journey.fields, event.attributes)
+        journey.step = step = journey.step + 1
         if journey.mode is not mode and (is_latest or mode is not SILENT):
-            self._journeys.watch(arrival.event.applicant_id, journey, mode)
-        if journey.step <= MAX_JOURNEY_STEPS:
-            applied.actions.append(Action(journey, journey.memory, journey.step, arrival, mode is not SILENT))
+            self._journeys.watch(event.applicant_id, journey, mode)
+        if step <= MAX_JOURNEY_STEPS:
+            applied.actions.append(Action(journey, journey.memory, step, arrival, mode is not SILENT, journey.fields))
 
     def _apply_other(self, applied: Applied, arrival: Arrival) -> None:
         if arrival.topic == APPLICANTS:

@@ -6,11 +6,14 @@ from typing import NamedTuple
 import msgspec
 
 from lendstream.engine.policy.assessment import Assessment
-from lendstream.engine.policy.contact import Signal
+from lendstream.engine.policy.contact import Request, Signal
+from lendstream.engine.policy.triggers import ApplicationFirings
 from lendstream.engine.state.records import Journey, Pending
 from lendstream.engine.time.merge import Arrival
 from lendstream.engine.time.watermark import START_OF_TIME
+from lendstream.events.values import Value
 from lendstream.features.online.window_store import View
+from lendstream.models.dropoff.return_model import Silence
 
 
 class Action(msgspec.Struct, gc=False):
@@ -23,6 +26,19 @@ class Action(msgspec.Struct, gc=False):
     arrival: Arrival
     # False if it came so late that its risk is no reason to contact anyone.
     is_timely: bool
+    # The journey's kept attributes, as of this action.
+    fields: dict[str, Value] | None
+
+
+class Stall(NamedTuple):
+    """A rule's silence has passed. Whether the rule fires is settled once the batch's actions have their scores."""
+
+    journey: Journey
+    # It takes its place among the notices at once, and is completed or withdrawn then.
+    request: Request
+    # The journey as it was at that moment. Its `p_dropoff` is from before this batch.
+    silence: Silence
+    fields: dict[str, Value] | None
 
 
 class Viewed(NamedTuple):
@@ -46,6 +62,7 @@ class Applied:
     """The work that the applicant stage leaves for the later ones."""
 
     actions: list[Action] = field(default_factory=list)
+    stalls: list[Stall] = field(default_factory=list)
     applications: list[Viewed] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     # The applicants whose contact timers have fired.
@@ -62,3 +79,4 @@ class Scored(NamedTuple):
 
     pending: Pending
     assessment: Assessment
+    firings: ApplicationFirings

@@ -7,6 +7,7 @@ from bisect import insort
 from operator import attrgetter
 from zoneinfo import ZoneInfo
 
+from lendstream.config.policy import Channel, Policy
 from lendstream.engine.outputs import Emitter
 from lendstream.engine.plan import Plan
 from lendstream.engine.policy.contact import (
@@ -14,6 +15,7 @@ from lendstream.engine.policy.contact import (
     WEEK_MS,
     Consented,
     Contact,
+    Content,
     Decided,
     Erased,
     Request,
@@ -21,7 +23,7 @@ from lendstream.engine.policy.contact import (
     Submitted,
     UnlikelyDraw,
 )
-from lendstream.engine.policy.rules import arm_of, open_period
+from lendstream.engine.policy.gate import OpenPeriod, arm_of, open_period, variant_of
 from lendstream.engine.stages.batches import Applied, Notice, Scored
 from lendstream.engine.state import keys
 from lendstream.engine.state.partition_state import PartitionState
@@ -40,7 +42,7 @@ class ContactStage:
     def __init__(self, state: PartitionState, plan: Plan, out: Emitter) -> None:
         self._state, self._plan, self._out = state, plan, out
         self._policy, self._triggers, self._memory_ms = plan.policy, plan.triggers, plan.settings.consent_memory_ms
-        self._consents_unread = False
+        self._channels, self._consents_unread = plan.policy.known_channels, False
 
     def run(self, applied: Applied, requests: list[Notice], scores: list[Scored], *, consents_unread: bool) -> None:
         """`requests` come from drop-off scores. With `consents_unread`, a refusal may be waiting to be read."""
@@ -62,15 +64,24 @@ class ContactStage:
             self._settle(applicant_id, contact, applied.fired_before_ms)
 
     def _on_score(self, contact: Contact, scored: Scored) -> None:
-        """Lets the signals behind the application go on, and alerts staff, who pass no gate."""
-        pending, assessment = scored
+        """Completes the application's signal, which lets those behind it go on."""
+        pending, time_ms = scored.pending, scored.pending.time_ms
         for signal in contact.unheard:
             if isinstance(signal, Submitted) and signal.event_id == pending.event_id:
-                signal.awaits_score, signal.p_draw = False, None if pending.decided else assessment.p_draw
-        time_ms, is_replayed = pending.time_ms, pending.mode is not LIVE
-        for rule, reason in self._triggers.on_credit_score(assessment.p_default, assessment.features):
-            request = Request(time_ms, time_ms, pending.application_id, rule, reason, is_replayed)
-            self._publish(pending.applicant_id, request, "send", reason, event_id=pending.event_id)
+                signal.awaits_score, signal.p_draw = False, None if pending.decided else scored.assessment.p_draw
+                signal.is_referred, signal.reminders = scored.assessment.decision == "refer", scored.firings.reminders
+                signal.alerts = [
+                    Request(
+                        time_ms,
+                        time_ms,
+                        pending.application_id,
+                        each.rule,
+                        each.reason,
+                        pending.mode is not LIVE,
+                        each.content,
+                    )
+                    for each in scored.firings.alerts
+                ]
 
     def _settle(self, applicant_id: str, contact: Contact, until_ms: int) -> None:
         """Hears the person's signals up to the first that awaits a score, then sets their timer and stores them."""
@@ -120,16 +131,21 @@ class ContactStage:
         policy, time_ms = self._policy, request.time_ms
         if (rule := policy.rules.get(request.rule)) is None:
             return  # The policy has dropped the rule since.
+        channel = self._channels.get(rule.channel) or Channel()
         zone = ZoneInfo(contact.time_zone.name) if contact.time_zone else policy.time_zone
-        opens_ms, closes_ms = open_period(time_ms, policy.quiet_hours, zone)
+        any_time = OpenPeriod(time_ms, END_OF_TIME)
+        opens_ms, closes_ms = open_period(time_ms, policy.quiet_hours, zone) if channel.keeps_quiet_hours else any_time
         consent = contact.consent.get(rule.channel)
+        counted_ms = contact.capped_ms.get(rule.channel, []) if channel.has_own_caps else contact.contacted_ms
         if self._plan.deployment.is_paused_at(time_ms):
             obstacle = "paused"
         elif rule.trigger != "undrawn" and request.application_id in contact.submitted:
             obstacle = "submitted"
-        elif consent is None or not consent.allowed:
+        elif request.obstacle:
+            obstacle = request.obstacle
+        elif not (consent.allowed if consent else not channel.needs_consent):
             obstacle = "no consent"
-        elif self._may_have_refused(consent.given_ms):
+        elif self._may_have_refused(consent.given_ms if consent else END_OF_TIME):
             obstacle = "consent unknown"
         elif opens_ms >= request.fired_ms + rule.expires_after_ms:
             obstacle = "expired"
@@ -137,12 +153,12 @@ class ContactStage:
             request.time_ms = opens_ms
             self._wait(applicant_id, contact, request)
             return
-        elif contact.contacts_within(DAY_MS, time_ms) >= policy.max_per_day:
-            obstacle = "daily cap"
-        elif contact.contacts_within(WEEK_MS, time_ms) >= policy.max_per_week:
-            obstacle = "weekly cap"
+        elif cap := _cap_reached(channel if channel.has_own_caps else policy, counted_ms, time_ms):
+            obstacle = cap
         else:
-            contact.contacted_ms.append(time_ms)
+            counted_ms.append(time_ms)
+            if channel.has_own_caps:
+                contact.capped_ms[rule.channel] = counted_ms
             status = "holdout" if arm_of(applicant_id, policy) == "holdout" else "send"
             self._publish(applicant_id, request, status, request.reason, closes_ms)
             return
@@ -161,14 +177,22 @@ class ContactStage:
 
     def _on_submission(self, applicant_id: str, contact: Contact, signal: Submitted) -> None:
         application_id, draws = signal.application_id, contact.unlikely_draws
+        self._alert_staff(applicant_id, contact, signal)
         self._cancel(applicant_id, contact, signal, "submitted")
         contact.note_submitted(application_id)
         if signal.p_draw is not None:
             draws.pop(application_id, None)
             if self._triggers.unlikely_to_draw(signal.p_draw):
-                draws[application_id] = UnlikelyDraw(signal.p_draw, signal.time_ms)
+                draws[application_id] = UnlikelyDraw(signal.p_draw, signal.time_ms, signal.reminders)
             if len(draws) > MAX_REMEMBERED:
                 del draws[next(iter(draws))]
+
+    def _alert_staff(self, applicant_id: str, contact: Contact, signal: Submitted) -> None:
+        """Staff pass no gate. They hear of a referral once, however many revisions are referred."""
+        is_known = contact.note_referral(signal)
+        for request in signal.alerts:
+            if (rule := self._triggers.review.get(request.rule)) and not (rule.referrals and is_known):
+                self._publish(applicant_id, request, "send", request.reason, event_id=signal.event_id)
 
     def _on_outcome(self, applicant_id: str, contact: Contact, signal: Decided) -> None:
         draw = contact.unlikely_draws.pop(signal.application_id, None)
@@ -178,12 +202,17 @@ class ContactStage:
             self._cancel(applicant_id, contact, signal, signal.outcome)
         elif draw and signal.mode is not SILENT:
             for rule in self._triggers.unlikely_to_draw(draw.p_draw):
+                if rule not in draw.reminders and self._triggers.undrawn[rule].when is not None:
+                    continue
+                content = draw.reminders.get(rule) or Content(risk=1 - draw.p_draw)
                 wait_ms = self._triggers.undrawn[rule].wait_ms
                 reason = f"approved {format_duration(wait_ms)} ago, with a {draw.p_draw:.0%} chance of drawing"
                 fired_ms = signal.time_ms + wait_ms
                 # An approval that is sent late is judged when it arrives, and may have expired by then.
                 time_ms = max(fired_ms, signal.arrived_ms)
-                request = Request(time_ms, fired_ms, signal.application_id, rule, reason, signal.mode is REPLAYED)
+                request = Request(
+                    time_ms, fired_ms, signal.application_id, rule, reason, signal.mode is REPLAYED, content
+                )
                 self._wait(applicant_id, contact, request)
 
     def _cancel(self, applicant_id: str, contact: Contact, signal: Submitted | Decided, cause: str) -> None:
@@ -207,6 +236,7 @@ class ContactStage:
         event_id: str = "",
     ) -> None:
         rule, application_id = self._policy.rules[request.rule], request.application_id
+        arm = None if rule.trigger == "review" else arm_of(applicant_id, self._policy)
         intervention = _Intervention(
             id=output_id(INTERVENTIONS, applicant_id, application_id, request.rule, str(request.fired_ms), event_id),
             applicant_id=applicant_id,
@@ -222,7 +252,19 @@ class ContactStage:
             expires=format_time(min(request.fired_ms + rule.expires_after_ms, closes_ms)),
             replayed=request.replayed,
             trigger=rule.trigger,
-            arm=None if rule.trigger == "review" else arm_of(applicant_id, self._policy),
+            arm=arm,
+            variant=None if arm == "holdout" else variant_of(applicant_id, request.rule, rule.variants, self._policy),
+            last_action=request.content.last_action,
+            risk=request.content.risk,
+            fields=request.content.fields,
         )
         self._out.emit(INTERVENTIONS, intervention)
         self._out.result.tally.interventions[request.rule, status] += 1
+
+
+def _cap_reached(caps: Channel | Policy, contacted_ms: list[int], time_ms: int) -> str | None:
+    """Counts to both sides, since a late request may have been overtaken."""
+    for name, cap, period_ms in ("daily cap", caps.max_per_day, DAY_MS), ("weekly cap", caps.max_per_week, WEEK_MS):
+        if cap is not None and sum(abs(time_ms - sent_ms) < period_ms for sent_ms in contacted_ms) >= cap:
+            return name
+    return None

@@ -83,6 +83,16 @@ class Journey(msgspec.Struct, array_like=True, gc=False):
     wake_ms: int = NO_TIMER
     # When its last live action arrived.
     arrived_ms: int = 0
+    # The rest sums the journey up for rules and the return model. One begun under format 1 has no `first_ms`.
+    first_ms: int | None = None
+    last_action: str | None = None
+    p_dropoff: float | None = None
+    pauses: int = 0
+    steps_before_visit: int = 0
+    # The `stalled` rules that have been considered in its present silence.
+    considered: tuple[str, ...] = ()
+    # The latest value of each attribute that rules read.
+    fields: dict[str, Value] | None = None
 
 
 class Person(msgspec.Struct, array_like=True, gc=False):

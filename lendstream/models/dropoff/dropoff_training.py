@@ -15,6 +15,7 @@ from lendstream.models.dropoff.accuracy_report import accuracy_section, auc, cal
 from lendstream.models.dropoff.calibrated_model import fit_model, save_model
 from lendstream.models.dropoff.examples import Examples, read_examples
 from lendstream.models.dropoff.exploration_report import exploration_section
+from lendstream.models.dropoff.return_training import train_returns
 from lendstream.models.dropoff.threshold_report import before_closing, closing_actions, threshold_sections
 from lendstream.models.dropoff.vocabulary import choose_vocabulary
 from lendstream.reports import Section
@@ -45,6 +46,7 @@ def train_on(examples: Examples, config: Config, folder: Path, seed: int) -> Dro
     save_model(folder, model.network, model.calibration, vocabulary)
 
     validation, closing = model.validation, closing_actions(examples)
+    returns = train_returns(examples.actions, validation, config.policy, folder, seed)
     figures = {
         "journeys": len(examples.journeys),
         "dropoff_rate": float(examples.journeys["label"].to_numpy().mean()),
@@ -55,10 +57,13 @@ def train_on(examples: Examples, config: Config, folder: Path, seed: int) -> Dro
     sections = [
         accuracy_section(validation, vocabulary, figures),
         *threshold_sections(validation, closing, config.policy),
+        *returns.sections,
         exploration_section(examples),
     ]
     summary = {name: None if math.isnan(value) else round(value, 4) for name, value in figures.items()}
-    return DropoffOutcome(True, examples.notes + notes, sections, summary, validation["p_dropoff"].to_numpy())
+    return DropoffOutcome(
+        True, examples.notes + notes + returns.notes, sections, summary, validation["p_dropoff"].to_numpy()
+    )
 
 
 def _lack(examples: Examples) -> str | None:

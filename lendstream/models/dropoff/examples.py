@@ -13,11 +13,12 @@ from lendstream.history.journeys import journey_steps
 from lendstream.history.reader import History
 from lendstream.history.typed_columns import columns_of, read_column
 from lendstream.models.attributes import names_to_read
-from lendstream.times import format_duration
+from lendstream.times import NEVER, format_duration
 
 # More would take memory, but training would not get to read them.
-_MOST_JOURNEYS = 200_000
+_MOST_JOURNEYS, _MOST_WHOLE_JOURNEYS = 200_000, 30_000
 _FEWEST_HELD_OUT = 30
+_OF_THE_JOURNEY = "dropped", "contacted", "held_out", "contacted_at", "ended_at"
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,18 @@ class Examples:
     """
     steps: pl.DataFrame
     """Those journeys' first rows of `journey_steps`, with their `label`, and with one column for each attribute."""
+    actions: pl.DataFrame
+    """Every action of the latest journeys: `journey`, `step`, `action`, `time`, and the silence after it.
+
+    That lasted `silent_ms`, and `gone` is the chance that with no contact it would never have ended.
+    """
     notes: list[str]
 
 
 def read_examples(history: History, settings: LabelSettings, named: Iterable[str] = ()) -> Examples:
     """Reads and labels the journeys. The `named` attributes are read however rare they are."""
     names = names_to_read(history, ACTIVITY, named)
-    steps = journey_steps(history, settings, names).drop("event_id", "application_id", "contacted_at").collect()
+    steps = journey_steps(history, settings, names).drop("event_id", "application_id").collect()
     steps = _in_usual_spellings(steps, names)
     journey = pl.col("journey")
     firsts = steps.filter(pl.col("step") == 1)
@@ -59,9 +65,26 @@ def read_examples(history: History, settings: LabelSettings, named: Iterable[str
         journeys = journeys.tail(_MOST_JOURNEYS)
     labels, contact_notes = uncontacted_labels(journeys)
     journeys = journeys.with_columns(label=labels)
-    steps = steps.filter(pl.col("step") <= MAX_JOURNEY_STEPS).drop("dropped", "contacted", "held_out")
+    actions = _with_silences(steps, journeys.tail(_MOST_WHOLE_JOURNEYS))
+    steps = steps.filter(pl.col("step") <= MAX_JOURNEY_STEPS).drop(_OF_THE_JOURNEY)
     steps = steps.join(journeys.select("journey", "label"), on="journey", maintain_order="left")
-    return Examples(journeys, steps, notes + contact_notes)
+    return Examples(journeys, steps, actions, notes + contact_notes)
+
+
+def _with_silences(steps: pl.DataFrame, journeys: pl.DataFrame) -> pl.DataFrame:
+    time, is_last = pl.col("time"), pl.col("step") == pl.col("length")
+    until = pl.when(~is_last).then(time.shift(-1)).when(pl.col("ended_at") >= time).then("ended_at").otherwise(NEVER)
+    # What a contact won is put down to the silence that it was sent in.
+    was_contacted = pl.col("contacted_at").is_between(time, until, "left") & ~pl.col("dropped")
+    return (
+        steps.select("journey", "step", "action", "time", *_OF_THE_JOURNEY)
+        .join(journeys.select("journey", "length", "label"), on="journey", maintain_order="left")
+        .select(
+            *("journey", "step", "action", "time"),
+            silent_ms=until - time,
+            gone=pl.when((is_last & pl.col("dropped")) | was_contacted).then("label").otherwise(0.0),
+        )
+    )
 
 
 def _in_usual_spellings(steps: pl.DataFrame, names: list[str]) -> pl.DataFrame:
