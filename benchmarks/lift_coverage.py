@@ -1,8 +1,8 @@
 """How often `lendstream lift`'s 95% interval covers the true effect of nudges in the simulator.
 
-The engine replays one large history under the default policy, which says who is due a nudge. Each trial then draws
+The engine replays one large history under a plain `stalled` rule, which says who is due a nudge. Each trial then draws
 some of its people and a new holdout salt, gives the nudged their nudged outcome, and measures the lift from a
-history of its own. With no drop-off model in the bundle, the nudges come from the `stalled` rule.
+history of its own.
 """
 
 import argparse
@@ -30,6 +30,7 @@ from lendstream.times import HOUR_MS
 
 # People for whom a rule fires, and the share held out.
 TRIALS = (300, 0.1), (2000, 0.1), (2000, 0.5)
+RULES = {"stalled": {"trigger": "stalled"}}
 _STATUS = pl.col("status")
 
 
@@ -73,7 +74,7 @@ def coverage(applicants: int, repeats: int, work: Path, trials: tuple[tuple[int,
     """A row per trial."""
     simulate(applicants, 0, work / "history")
     history, journeys = History.open(work / "history"), read_truth(work / "history").journeys
-    interventions = replay_interventions(history, Policy(), work / "replay")
+    interventions = replay_interventions(history, Policy(rules=RULES), work / "replay")
     _check_reassignment(history, interventions, work)
     truth = true_lift(journeys, interventions, history.complete_until_ms - Config().labels.dropoff_horizon_ms)
     everyone, rows = interventions["applicant_id"].unique().sort(), []
@@ -89,7 +90,7 @@ def coverage(applicants: int, repeats: int, work: Path, trials: tuple[tuple[int,
 
 def _check_reassignment(history: History, interventions: pl.DataFrame, work: Path) -> None:
     policy, until_ms = (
-        Policy(holdout=0.5, holdout_salt="check"),
+        Policy(rules=RULES, holdout=0.5, holdout_salt="check"),
         interventions["time"][min(500, len(interventions) - 1)],
     )
     replayed = replay_interventions(history.before(until_ms), policy, work / "replay")

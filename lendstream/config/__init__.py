@@ -18,6 +18,7 @@ from lendstream.config.features import FeatureSet
 from lendstream.config.fields import FieldSections
 from lendstream.config.labels import LabelSettings
 from lendstream.config.policy import Policy
+from lendstream.config.profit import ProfitSettings
 from lendstream.config.protected_rules import check_rules
 from lendstream.config.section import Section
 from lendstream.errors import UserError, describe_invalid
@@ -53,6 +54,7 @@ class Config(ServingConfig):
         CreditSettings(), description="How the credit model is trained, and what no model may read."
     )
     dropoff: DropoffSettings = Field(DropoffSettings(), description="How the drop-off model is trained.")
+    profit: ProfitSettings = Field(ProfitSettings(), description="What a loan earns and loses, for reports.")
 
     @model_validator(mode="after")
     def _check_protected(self) -> Self:

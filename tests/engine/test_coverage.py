@@ -183,7 +183,7 @@ def test_behind_an_open_transaction_an_application_waits_and_is_then_referred():
     assert (found["decision"], found["incomplete_features"]) == ("refer", ["clicks_1h", "clicks_30d", "share"])
     assert [each["rule"] for each in cluster.wait(HOUR).outputs["interventions"]] == ["review"]
     cluster.hidden_from.clear()
-    assert len(cluster.wait(2 * SECOND).outputs["interventions"]) == 1
+    assert [each["rule"] for each in cluster.wait(2 * SECOND).outputs["interventions"]] == ["review", "stalled"]
 
 
 def test_an_application_behind_a_brief_transaction_counts_what_it_hid():

@@ -62,6 +62,21 @@ def rates(comparison):
     return comparison.contact_people, comparison.contact_rate, comparison.holdout_people, comparison.holdout_rate
 
 
+def test_variants_are_compared_among_the_people_who_were_sent_one(trial, capsys):
+    trial.enter("holdout", 50, 10)
+    trial.enter("contact", 400, 100, variant="plain")
+    trial.enter("contact", 400, 200, variant="warm")
+    trial.enter("contact", 30, 0, variant="warm", status="suppressed")
+
+    (found,) = trial.report().variants
+    main(["lift", str(trial.folder)])
+
+    assert (found.rule, found.variant, found.baseline) == ("nudge", "warm", "plain")
+    assert rates(found.comparison) == (400, 0.5, 400, 0.25)
+    assert found.comparison.verdict == "raises"
+    assert "nudge: warm against plain" in capsys.readouterr().out
+
+
 def test_a_revision_of_an_earlier_application_is_no_completion(trial):
     trial.enter("holdout", 4, 1, day=10)
     for name in trial.enter("contact", 4, 0, day=10):

@@ -1,5 +1,5 @@
 import json
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import polars as pl
 import pytest
@@ -17,6 +17,7 @@ from lendstream.history.reader import History
 from lendstream.history.writer import write_history
 from lendstream.models.bundle import Bundle
 from lendstream.times import DAY_MS, HOUR_MS, MINUTE_MS
+from tests.engine.cases import dictated_bundle
 
 START_MS = 1_600_000_000_000
 NO_MODELS = Bundle(version="rules-only", features={})
@@ -105,6 +106,32 @@ def test_decisions_are_compared_with_what_happened(tmp_path):
     assert backtest(history, candidate, since_ms=START_MS + DAY_MS)[1].is_empty()
     with pytest.raises(UserError, match="--since"):
         backtest(history, candidate, since_ms=START_MS + 500 * DAY_MS)
+
+
+def test_bands_show_volumes_default_rates_expected_loss_and_profit(tmp_path):
+    people = {
+        "a": ({"default": 0.02, "draw": 0.5, "Amount": 1000}, "repaid"),
+        "b": ({"default": 0.04, "draw": 1.0, "Amount": "2000"}, "overdue"),
+        "c": ({"default": 0.10, "draw": 1.0, "Amount": 1000}, "repaid"),
+        "d": ({"default": 0.50, "draw": 1.0, "Amount": 1000}, "rejected"),
+    }
+    history = write(
+        tmp_path,
+        applications=[(who, 0, {"attributes": fields}) for who, (fields, _) in people.items()],
+        outcomes=[(who, DAY_MS, {"outcome": end}) for who, (_, end) in people.items()],
+    )
+    bands = [{"name": "prime", "when": "p_default < 0.05", "decision": "approve"}, {"decision": "decline"}]
+    config = Config.model_validate({"policy": {"bands": bands}, "profit": {"margin": 0.2, "loss_rate": 0.6}})
+
+    report, _ = backtest(history, (dictated_bundle({}), config))
+
+    prime, others = report.bands
+    assert astuple(prime)[:6] == ("prime", "approve", 2, 0.5, 2, 0.5)
+    assert astuple(prime)[6:] == pytest.approx((0.03, 2500, 6 + 48, 98 + 384 - 54))
+    assert (others.band, others.decision, others.known_loans) == ("band 2", "decline", 1)
+    assert [row.profit for row in report.profit] == pytest.approx([92, 428, 548, 348])
+    assert [row.cutoff for row in report.profit if row.is_best] == [0.1]
+    assert "Expected profit by cut-off" in describe_backtest(report)
 
 
 def test_an_application_counts_once_as_it_stood_when_it_was_decided(tmp_path):

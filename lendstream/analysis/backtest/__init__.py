@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from lendstream._util.terminal import text_table
+from lendstream.analysis.backtest.bands import BandResult, band_results
 from lendstream.analysis.backtest.interventions import ContactChanges, contact_changes, known_risks
 from lendstream.analysis.backtest.sides import as_it_happened, replayed
 from lendstream.analysis.backtest.swaps import DecisionChanges, decision_changes, paired_decisions
@@ -14,6 +15,7 @@ from lendstream.errors import UserError
 from lendstream.history.labels import credit_labels
 from lendstream.history.reader import History
 from lendstream.models.bundle import Bundle
+from lendstream.models.credit.profit import PROFIT_HEADERS, CutoffProfit
 from lendstream.reports.tables import number, percent
 from lendstream.times import NEVER, format_time
 
@@ -37,6 +39,9 @@ class BacktestReport:
     # Whether a model is judged on the period that it was trained on.
     in_sample: bool
     decisions: DecisionChanges
+    # The candidate's.
+    bands: list[BandResult]
+    profit: list[CutoffProfit]
     interventions: ContactChanges
     notes: list[str]
 
@@ -63,6 +68,7 @@ def backtest(
     after = replayed(history, labels, *candidate)
     notes: list[str] = []
     paired, target = paired_decisions(before, after, labels.filter(counted), notes)
+    bands, profit = band_results(history, after, labels.filter(counted), target, candidate[1], notes)
     risks = known_risks(history, settings, labels, target, notes).filter(counted)
     report = BacktestReport(
         before.name,
@@ -70,6 +76,8 @@ def backtest(
         format_time(since_ms) if since_ms > history.start_ms else None,
         max(since_ms, history.start_ms) < trained_until_ms,
         decision_changes(paired, target),
+        bands,
+        profit,
         contact_changes(before, after, risks),
         notes,
     )
@@ -83,7 +91,7 @@ def describe_backtest(report: BacktestReport) -> str:
         sides += f"\nCounted:   from {report.since}; choose another day with --since"
     if report.in_sample:
         sides += f"\n{_IN_SAMPLE}"
-    parts = sides, *_decisions(report.decisions), *_interventions(report.interventions)
+    parts = sides, *_decisions(report.decisions), *_bands(report), *_interventions(report.interventions)
     return "\n\n".join([*parts, "\n".join([*report.notes, _LIMIT])])
 
 
@@ -106,6 +114,24 @@ def _decisions(changes: DecisionChanges) -> Iterator[str]:
     headers = "baseline", "candidate", "applications", "known loans", f"defaulted ({changes.target})", "predicted"
     changed = sum(swap.applications for swap in changes.swaps if swap.baseline != swap.candidate)
     yield text_table(f"Swapped decisions: {changed:,}", headers, swaps, text_columns=2)
+
+
+def _bands(report: BacktestReport) -> Iterator[str]:
+    if report.bands:
+        headers = ["rule", "decision", "applications", "share", "known loans", "defaulted", "predicted"]
+        headers += ["lent", "expected loss", *["expected profit"] * bool(report.profit)]
+        rows = [
+            [
+                *(each.band, each.decision, f"{each.applications:,}", percent(each.share), f"{each.known_loans:,}"),
+                *(percent(each.default_rate), percent(each.predicted_rate)),
+                *(number(total, 0) for total in (each.lent, each.expected_loss, each.expected_profit)),
+            ][: len(headers)]
+            for each in report.bands
+        ]
+        yield text_table("The candidate by band, with sums as if all were approved", headers, rows, text_columns=2)
+    if report.profit:
+        rows = [each.cells() for each in report.profit]
+        yield text_table("Expected profit by cut-off", list(map(str.lower, PROFIT_HEADERS)), rows)
 
 
 def _interventions(changes: ContactChanges) -> Iterator[str]:

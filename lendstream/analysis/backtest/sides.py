@@ -14,7 +14,7 @@ from lendstream.models.bundle import Bundle
 from lendstream.simulator.local_replay import replay_outputs
 
 APPLICATION = ["applicant_id", "application_id"]
-_SCORES = [*APPLICATION, "time", "revision", "p_default", "decision"]
+_SCORES = [*APPLICATION, "time", "revision", "p_draw", "p_default", "decision", "rule"]
 _INTERVENTIONS = ["application_id", "rule", "trigger", "status", "reason"]
 
 
@@ -23,11 +23,11 @@ class Side:
     """The decisions and interventions of the baseline or of the candidate."""
 
     name: str
-    # For each application's standing revision: its ids, and p_default and decision, either of which may be null.
+    # For each application's standing revision: its ids, p_draw, p_default, decision and rule. These four may be null.
     scores: pl.DataFrame
     # application_id, rule, trigger, status and reason.
     interventions: pl.DataFrame
-    # False for a policy with no cut-offs, which approves nobody by itself.
+    # False for a policy with no cut-offs or bands, which approves nobody by itself.
     decides: bool
 
 

@@ -43,7 +43,9 @@ def paired_decisions(
     target = next((target for target in _DEFAULT_TARGETS if labels[target].count()), _DEFAULT_TARGETS[0])
     paired = labels.select("application_id", "applicant_id", "time", "credit", defaulted=pl.col(target) == 1)
     for role, side in ("baseline", baseline), ("candidate", candidate):
-        renamed = side.scores.rename({"decision": role, "p_default": f"{role}_p_default"})
+        renamed = side.scores.select(
+            *APPLICATION, pl.col("p_default").alias(f"{role}_p_default"), pl.col("decision").alias(role)
+        )
         paired = paired.join(renamed, on=APPLICATION, how="left", maintain_order="left")
     for role, side in ("baseline", baseline), ("candidate", candidate):
         if not side.decides:

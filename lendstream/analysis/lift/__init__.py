@@ -35,8 +35,19 @@ class GoalLift:
 
 
 @dataclass(frozen=True)
+class VariantLift:
+    """The people who were sent one variant of a rule, as the contact arm, against those who were sent `baseline`."""
+
+    rule: str
+    variant: str
+    baseline: str
+    comparison: Comparison
+
+
+@dataclass(frozen=True)
 class LiftReport:
     goals: dict[Goal, GoalLift]
+    variants: list[VariantLift]
     smallest_lift: float
     notes: list[str]
 
@@ -80,7 +91,22 @@ def measure_lift(
             too_recent,
             len(people) - too_recent - assigned.contact_people - assigned.holdout_people,
         )
-    return LiftReport(goals, smallest_lift, notes)
+    return LiftReport(goals, list(_compare_variants(records, history, config, smallest_lift)), smallest_lift, notes)
+
+
+def _compare_variants(
+    records: pl.DataFrame, history: History, config: Config, smallest_lift: float
+) -> Iterator[VariantLift]:
+    """A person counts from the rule's first message. Nothing before that can depend on their variant."""
+    sent = records.filter(status="send").drop_nulls("variant")
+    firsts = sent.unique(["rule", "applicant_id"], keep="first", maintain_order=True)
+    for (rule, goal), entered in sorted(firsts.partition_by("rule", "goal", as_dict=True).items()):
+        people = follow_up(entered, goal, history, config.labels)
+        baseline, *others = people["variant"].unique().sort()
+        for variant in others:
+            arm = pl.col("variant").replace_strict({variant: "contact", baseline: "holdout"}, default=None)
+            strata = _strata(people.with_columns(arm=arm).drop_nulls("arm"))
+            yield VariantLift(rule, variant, baseline, compare(strata, smallest_lift, 0.5))
 
 
 def _strata(people: pl.DataFrame) -> list[Stratum]:
@@ -96,7 +122,17 @@ def _strata(people: pl.DataFrame) -> list[Stratum]:
 
 def describe_lift(report: LiftReport) -> str:
     parts = [part for goal, lift in report.goals.items() for part in _describe_goal(goal, lift, report.smallest_lift)]
-    return "\n\n".join([*parts, *report.notes])
+    return "\n\n".join([*parts, *_describe_variants(report.variants), *report.notes])
+
+
+def _describe_variants(variants: list[VariantLift]) -> Iterator[str]:
+    if variants:
+        headers = "variants", "sent the first", "rate", "sent the second", "rate", "difference, points", "95% interval"
+        rows = [
+            [*_row(f"{each.rule}: {each.variant} against {each.baseline}", each.comparison), each.comparison.verdict]
+            for each in variants
+        ]
+        yield text_table("Variants", (*headers, "verdict"), rows)
 
 
 def _describe_goal(goal: str, lift: GoalLift, smallest_lift: float) -> Iterator[str]:
