@@ -8,7 +8,7 @@ import os
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import uvicorn
@@ -55,6 +55,10 @@ class Listener:
         if 0 < len(self.token) < _SHORTEST_TOKEN:
             raise UserError(f"the token has {len(self.token)} characters; expected {_SHORTEST_TOKEN} or more. {remedy}")
 
+    @property
+    def url(self) -> str:
+        return f"http://[{self.host}]:{self.port}" if ":" in self.host else f"http://{self.host}:{self.port}"
+
     def bind(self) -> socket.socket:
         try:
             family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
@@ -98,8 +102,7 @@ async def serving(app: ASGIApp, listener: Listener, max_body_bytes: int = 2**16)
     # Signals are for the command that runs the service.
     server.capture_signals = nullcontext  # type: ignore[method-assign, assignment]
     with listener.bind() as bound:
-        host = f"[{listener.host}]" if ":" in listener.host else listener.host
-        url = f"http://{host}:{bound.getsockname()[1]}"
+        url = replace(listener, port=bound.getsockname()[1]).url
         running = asyncio.create_task(server.serve([bound]))
         try:
             yield url

@@ -16,7 +16,7 @@ TASKS = {
     "Try it": ("demo", "simulate", "broker"),
     "Prepare data and train": ("import", "features", "search", "train"),
     "Test a model or a policy": ("replay", "backtest", "compare", "lift"),
-    "Run the services": ("topics", "acls", "worker", "gateway", "dispatch", "record", "monitor"),
+    "Run the services": ("up", "check", "topics", "acls", "worker", "gateway", "dispatch", "record", "monitor"),
     "Change what serves": ("promote", "shadow", "rollback", "pause", "resume"),
     "Look into the streams": ("schema", "tail", "lag", "resubmit"),
     "Audit and privacy": ("explain", "verify", "export", "erase"),

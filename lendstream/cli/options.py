@@ -23,6 +23,10 @@ class KafkaOptions:
 
         return KafkaSettings.load(broker=self.broker, prefix=self.prefix)
 
+    def names_broker(self) -> bool:
+        """Whether the option or the environment gives one, rather than the default."""
+        return "broker" in self.settings().model_fields_set
+
 
 @Parameter(name="*", group="Logging")
 @dataclass(frozen=True, kw_only=True)

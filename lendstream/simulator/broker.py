@@ -5,7 +5,6 @@ import fcntl
 import os
 import re
 import shutil
-import signal
 import socket
 import subprocess
 import time
@@ -15,6 +14,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
+from lendstream._util.child_process import child_process
 from lendstream._util.dirlock import lock_folder
 from lendstream.errors import UserError
 
@@ -25,8 +25,6 @@ LOOPBACK = "127.0.0.1"
 QUICK_JVM = ("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
 _START_TIMEOUT_S = 120
 _STOP_TIMEOUT_S = 20
-# Kills the JVM's process group when our end of its standard input closes, even if we die by SIGKILL.
-_DIE_WITH_PARENT = 'exec 3<&0; { read -r _ <&3; kill -KILL 0; } & exec "$@" </dev/null 3<&-'
 
 _PROPERTIES = {
     "process.roles": "broker,controller",
@@ -78,7 +76,7 @@ class LocalBroker:
         self._properties = properties or {}
         self._jvm_options = jvm_options
         self._running = ExitStack()
-        self._process: subprocess.Popen[bytes]
+        self.process: subprocess.Popen[bytes]
 
     def __enter__(self) -> Self:
         self.start()
@@ -93,7 +91,7 @@ class LocalBroker:
 
     @property
     def pid(self) -> int:
-        return self._process.pid
+        return self.process.pid
 
     def start(self) -> None:
         """Returns once the broker answers."""
@@ -107,19 +105,19 @@ class LocalBroker:
                 arguments = ["format", f"--cluster-id={cluster_id}", "--config", properties_file]
                 if self._spawn(starting, [*java, "kafka.tools.StorageTool", *arguments]).wait():
                     raise self._failure("could not format its folder")
-            self._process = self._spawn(starting, [*java, "kafka.Kafka", properties_file])
+            self.process = self._spawn(starting, [*java, "kafka.Kafka", properties_file])
             self._wait_until_started()
             self._running = starting.pop_all()
 
     def wait(self) -> None:
         """Blocks while the broker runs. It has no reason to end by itself, so that is an error."""
-        self._process.wait()
+        self.process.wait()
         raise self._failure("stopped")
 
     def stop(self) -> None:
         with self._running, suppress(subprocess.TimeoutExpired):
-            self._process.terminate()
-            self._process.wait(_STOP_TIMEOUT_S)
+            self.process.terminate()
+            self.process.wait(_STOP_TIMEOUT_S)
 
     def kill(self) -> None:
         self._running.close()
@@ -150,25 +148,13 @@ class LocalBroker:
         return path.name
 
     def _spawn(self, stack: ExitStack, command: list[str]) -> subprocess.Popen[bytes]:
-        """Leaving the stack kills the process and the shell that watches our end, and waits for the end."""
         with self.log_file.open("wb") as log:
-            process = subprocess.Popen(
-                ["sh", "-c", _DIE_WITH_PARENT, "sh", *command],
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                cwd=self.data_dir,
-                start_new_session=True,
-            )
-        stack.enter_context(process)
-        stack.enter_context(suppress(ProcessLookupError))
-        stack.callback(os.killpg, process.pid, signal.SIGKILL)
-        return process
+            return stack.enter_context(child_process(command, stdout=log, stderr=log, cwd=self.data_dir))
 
     def _wait_until_started(self) -> None:
         deadline = time.monotonic() + _START_TIMEOUT_S
         while b"Kafka Server started" not in self.log_file.read_bytes():
-            if self._process.poll() is not None or time.monotonic() > deadline:
+            if self.process.poll() is not None or time.monotonic() > deadline:
                 raise self._failure("did not start")
             time.sleep(0.05)
 

@@ -1,8 +1,18 @@
-"""The Kafka ACLs that each service needs, for a cluster that gives each its own user."""
+"""The Kafka ACLs that each service needs, for a cluster that gives each its own user, and which of them a user lacks."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
+
+from kafka import KafkaAdminClient
+from kafka.errors import (
+    GroupAuthorizationFailedError,
+    RetriableError,
+    TopicAuthorizationFailedError,
+    TransactionalIdAuthorizationFailedError,
+)
+from kafka.protocol.metadata.find_coordinator import CoordinatorType
 
 from lendstream.config.kafka import CHANGELOG, KafkaSettings
 from lendstream.events import topics
@@ -61,3 +71,36 @@ def acls_by_service(settings: KafkaSettings) -> dict[str, list[Acl]]:
             transactions,
         ],
     }
+
+
+def missing_acls(admin: KafkaAdminClient, settings: KafkaSettings, needed: Iterable[Acl]) -> list[Acl]:
+    """Those that Kafka says the signed-in user lacks. Asking needs no ACL, and changes nothing.
+
+    Kafka tells what a user may do with a topic only once it exists. Of a group or a transactional id it tells only
+    whether the user may describe it, which any other ACL on it implies.
+    """
+    described = admin.describe_topics([settings.topic(name) for name in ALL_TOPICS])
+
+    def lacks(acl: Acl) -> bool:
+        if acl.resource != "Topic":
+            return not _may_describe(admin, acl)
+        operation = "DESCRIBE_CONFIGS" if acl.operation == "DescribeConfigs" else acl.operation.upper()
+        return any(
+            topic["error_code"] == TopicAuthorizationFailedError.errno
+            or operation not in (topic.get("authorized_operations") or [operation])
+            for topic in described
+            if acl.prefixed or topic["name"] == acl.name
+        )
+
+    return list(filter(lacks, needed))
+
+
+def _may_describe(admin: KafkaAdminClient, acl: Acl) -> bool:
+    kind = CoordinatorType.GROUP if acl.resource == "Group" else CoordinatorType.TRANSACTION
+    try:
+        # A new cluster has no coordinator yet, which it says only to a user who is allowed to ask.
+        with suppress(RetriableError):
+            admin._manager.run(admin._find_coordinator_id, acl.name, kind)
+    except (GroupAuthorizationFailedError, TransactionalIdAuthorizationFailedError):
+        return False
+    return True

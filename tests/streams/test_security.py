@@ -24,7 +24,7 @@ from kafka.admin import (
 from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
 from lendstream.simulator.broker import LocalBroker, free_port
-from lendstream.streams.acls import Acl, acls_by_service
+from lendstream.streams.acls import Acl, acls_by_service, missing_acls
 from lendstream.streams.connecting import open_admin
 from lendstream.streams.lag import measure_lag
 from lendstream.streams.publishing import Outgoing, Producer, open_publisher
@@ -228,6 +228,27 @@ def test_each_missing_acl_is_named(ways_in):
         open_publisher(settings) as publisher,
     ):
         publisher.send("activity", [("u1", b"{}")])
+
+
+def test_check_names_the_acls_that_a_user_lacks(ways_in, lendstream, monkeypatch, capsys):
+    settings = KafkaSettings(**ways_in["PLAIN"], prefix="checked")
+    ensure_topics(settings, partitions=1)
+    needed = acls_by_service(settings)["worker"]
+    withheld = [acl for acl in needed if acl.resource != "Topic" or acl == Acl("Write", "Topic", "checked.exchange")]
+    grant(ways_in, "partial", [acl for acl in needed if acl not in withheld])
+    for name, value in variables(ways_in["PLAIN"] | {"sasl_username": "partial"}).items():
+        monkeypatch.setenv(name, value)
+
+    def lacking():
+        with open_admin(KafkaSettings(prefix="checked")) as admin:
+            return missing_acls(admin, settings, needed)
+
+    eventually(lambda: lacking() == withheld)
+    with pytest.raises(SystemExit, match="failed: ACLs"):
+        lendstream("check", "--service", "worker", "--prefix", "checked")
+    assert "lacks: Write on Topic checked.exchange; Read on Group" in capsys.readouterr().out
+    grant(ways_in, "partial", withheld)
+    eventually(lambda: not lacking())
 
 
 def test_each_service_works_with_only_its_own_acls(ways_in, start_worker, lendstream, tmp_path, monkeypatch):

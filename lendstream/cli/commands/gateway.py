@@ -11,6 +11,7 @@ def run(
     host: str = "127.0.0.1",
     wait: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=60))] = 2,
     memory: str = "7d",
+    page: str | None = None,
     kafka: KafkaOptions = DEFAULT_KAFKA,
     logs: LogOptions = DEFAULT_LOGS,
 ) -> None:
@@ -26,6 +27,8 @@ def run(
         Seconds to wait for a score before answering `pending`, unless the request has its own `?wait=`.
     memory
         How long a retry, a PATCH or a GET finds an application.
+    page
+        The URL of a monitor, whose page is then served on this port too.
     """
     logs.set_up()
     from lendstream.errors import UserError
@@ -40,4 +43,4 @@ def run(
         raise UserError(f"--memory: {error}") from None
     if memory_ms < HOUR_MS:
         raise UserError(f"--memory is {memory}; expected at least 1h, so that a retry finds its score.")
-    run_until_stopped(serve_gateway(kafka.settings(), Listener(host=host, port=port), wait, memory_ms))
+    run_until_stopped(serve_gateway(kafka.settings(), Listener(host=host, port=port), wait, memory_ms, page))

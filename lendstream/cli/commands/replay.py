@@ -38,7 +38,7 @@ def run(
     from lendstream.history.reader import History
 
     if not (bundle or out or config):
-        if kafka.broker is None and "broker" not in kafka.settings().model_fields_set:
+        if not kafka.names_broker():
             raise UserError("say where to replay: --bundle BUNDLE --out FOLDER in process, or --broker HOST:PORT.")
         from lendstream.simulator.kafka_replay import publish_history
 

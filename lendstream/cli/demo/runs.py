@@ -2,12 +2,11 @@
 
 import os
 import shlex
-import subprocess
 import sys
 import threading
 import webbrowser
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import TypeVar
 
 from pydantic import BaseModel
@@ -15,18 +14,16 @@ from pydantic import BaseModel
 from lendstream._util.progress import notice
 from lendstream.cli.demo import results
 from lendstream.cli.demo.lender import DemoLender
-from lendstream.config.kafka import KafkaSettings
+from lendstream.cli.stack import StackOptions, running_stack
 from lendstream.events import CreditScore, DropoffScore, Intervention, topics
 from lendstream.http_server import Listener
-from lendstream.services.monitor.hosts import live_page, replay_page
-from lendstream.simulator.broker import LocalBroker
+from lendstream.services.monitor.hosts import replay_page
+from lendstream.simulator.broker import free_port
 from lendstream.simulator.kafka_replay import publish_history
 from lendstream.simulator.local_replay import replay_in_process
 from lendstream.streams.subscriber import Subscriber
-from lendstream.streams.topics import ensure_topics
 
 Output = TypeVar("Output", bound=BaseModel)
-_STOP_TIMEOUT_S = 20
 
 
 def in_process(lender: DemoLender, at_terminal: bool) -> None:
@@ -53,36 +50,29 @@ def in_process(lender: DemoLender, at_terminal: bool) -> None:
 
 def on_kafka(lender: DemoLender, at_terminal: bool, seconds: float) -> None:
     """Until Ctrl-C."""
-    notice("3. Starting Kafka and a worker.")
-    with ExitStack() as stack:
-        stack.callback(notice, "The worker and the broker have stopped.")
-        broker = stack.enter_context(LocalBroker(lender.folder / "kafka"))
-        # Not from the environment, which may hold a real cluster's settings.
-        settings = KafkaSettings.model_construct(broker=broker.address)
-        ensure_topics(settings)
-        stack.enter_context(_worker(lender, settings))
-        url = stack.enter_context(live_page(settings, lender.bundle, lender.folder / "monitor", Listener(port=0)))
+    notice("3. Starting Kafka and the services, as `lendstream up` does.")
+    # The environment may hold a real cluster's settings.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("LENDSTREAM_")}
+    options = StackOptions(
+        bundle=lender.bundle_path,
+        config=lender.config_path,
+        data_dir=lender.folder / "stack",
+        listener=Listener(port=free_port(), token=""),
+        environment=environment | {"LENDSTREAM_LOG_LEVEL": "warning"},
+    )
+    with ExitStack() as running:
+        running.callback(notice, "The services and the broker have stopped.")
+        stack = running.enter_context(running_stack(options))
+        settings, url = stack.settings, options.listener.url
         if at_terminal:
             webbrowser.open(url)
-        notice(f"4. Streaming through Kafka at {broker.address}. The page is at {url}. Ctrl-C stops everything.")
+        notice(f"4. Streaming through Kafka at {settings.broker}. The page is at {url}. Ctrl-C stops everything.")
         stop = threading.Event()
         speed = (lender.traffic.complete_until_ms - lender.traffic.start_ms) / 1000 / seconds
-        publisher = threading.Thread(target=publish_history, args=(lender.traffic, settings, speed, False, stop))
-        publisher.start()
-        stack.callback(publisher.join)
-        stack.callback(stop.set)
-        for score in stack.enter_context(Subscriber(CreditScore, settings)):
+        pool = running.enter_context(ThreadPoolExecutor(2))
+        running.callback(stop.set)
+        pool.submit(stack.supervise, stop)
+        publishing = pool.submit(publish_history, lender.traffic, settings, speed, False, stop)
+        publishing.add_done_callback(lambda done: done.exception() and notice(f"error: {done.exception()}"))
+        for score in running.enter_context(Subscriber(CreditScore, settings)):
             print(results.credit_line(score), *(reason.text for reason in score.reasons[:1]), flush=True)
-
-
-@contextmanager
-def _worker(lender: DemoLender, settings: KafkaSettings) -> Iterator[None]:
-    places = "--bundle", lender.bundle_path, "--config", lender.config_path, "--data-dir", lender.folder / "worker"
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("LENDSTREAM_")}
-    command = [sys.executable, "-m", "lendstream", "worker", "--broker", settings.broker, *map(str, places)]
-    with subprocess.Popen(command, env=environment) as process:
-        try:
-            yield
-        finally:
-            process.terminate()
-            process.wait(_STOP_TIMEOUT_S)

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import time
+from contextlib import nullcontext
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
@@ -21,6 +22,7 @@ from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES, OUTCOMES
 from lendstream.http_server import Listener, serving
 from lendstream.services.gateway.bodies import MAX_BODY_BYTES, check_batch, check_event, check_patch
 from lendstream.services.gateway.index import WATCHED_TOPICS, ApplicationIndex
+from lendstream.services.gateway.page import passing_on_to_page
 from lendstream.services.gateway.scoring_service import KAFKA_TIMEOUT_S, ScoringService
 from lendstream.services.runtime import new_app
 from lendstream.services.views import keep_updated
@@ -183,7 +185,9 @@ class RequestMetrics:
         await self._app(scope, receive, observe)
 
 
-async def serve_gateway(settings: KafkaSettings, listener: Listener, wait_s: float, memory_ms: int) -> None:
+async def serve_gateway(
+    settings: KafkaSettings, listener: Listener, wait_s: float, memory_ms: int, page_url: str | None = None
+) -> None:
     """Runs until cancelled. It listens only once it knows the last `memory_ms` of applications."""
     layout = await asyncio.to_thread(check_topics, settings)
     index = ApplicationIndex()
@@ -196,7 +200,9 @@ async def serve_gateway(settings: KafkaSettings, listener: Listener, wait_s: flo
         Producer(settings, timeout_s=KAFKA_TIMEOUT_S - 1) as producer,
     ):
         service = ScoringService(layout.partition_count, producer, updater, index, older)
-        async with serving(gateway_app(service, wait_s), listener, MAX_BODY_BYTES) as url:
+        app = gateway_app(service, wait_s)
+        page = passing_on_to_page(app, page_url) if page_url else nullcontext()
+        async with page, serving(app, listener, MAX_BODY_BYTES) as url:
             # A full collection would otherwise walk every loaded module while callers wait.
             gc.freeze()
             log.info("The gateway is at %s, described by %s/openapi.json. Ctrl-C stops it.", url, url)
