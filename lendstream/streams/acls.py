@@ -1,4 +1,4 @@
-"""The Kafka ACLs that each service needs, for a cluster that gives each its own user, and which of them a user lacks."""
+"""The Kafka ACLs that each service needs if it has its own user, and which of them a user lacks."""
 
 from collections.abc import Collection, Iterable
 from contextlib import suppress

@@ -1,4 +1,5 @@
 import os
+import signal
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -53,6 +54,8 @@ def run(
         The local Kafka's port. Default: any free one.
     """
     logs.set_up()
+    # A shell starts a background job with SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # A stop is no failure, even during start-up.
     with suppress(KeyboardInterrupt):
         from lendstream._util.terminal import text_table
