@@ -4,15 +4,20 @@ The approval stage then learns the previous model's score, which holds nothing t
 lender trains after two years under its legacy policy, and retrains twice, 18 months apart. In between, either the
 latest model decides or, as the control, the legacy policy goes on. Every model is judged on the applicants of a
 last year, rejects included. Form journeys are left out, as only the credit model is in question.
+
+The second table adds a random cell to the same cut-offs. Its loans only rescale the model, so many draws of the cell,
+and of how its loans end, can be tried without training again. One draw of each share also goes through `train`.
 """
 
 import argparse
+import json
 import tempfile
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 
 from lendstream._util.terminal import text_table
@@ -23,6 +28,7 @@ from lendstream.features.defaults import default_features
 from lendstream.features.offline.feature_table import feature_table
 from lendstream.history.reader import History
 from lendstream.history.writer import write_history
+from lendstream.models.credit.explored import fit_correction
 from lendstream.models.training import train_bundle
 from lendstream.simulator.lender import DEFAULT_END_MS, simulate
 from lendstream.simulator.lender.events import loan_events, logged
@@ -32,6 +38,9 @@ from lendstream.times import DAY_MS, NEVER
 DAYS = 6 * 365
 TRAININGS_MS = [DEFAULT_END_MS - days * DAY_MS for days in (4 * 365, 913, 365)]
 APPROVED_SHARE = 0.6
+SHARES, DRAWS = (0.02, 0.05), 300
+# What a loan earns, and what a default loses, as shares of the amount.
+MARGIN, LOSS_RATE = 0.15, 0.7
 
 
 class Lender:
@@ -69,6 +78,11 @@ class Lender:
         }
         folder = Path(tempfile.mkdtemp(dir=self._work))
         write_history(folder, tables, until_ms)
+        if "explore_share" in decided:
+            explored = decided.drop_nulls("explore_share").select(
+                "applicant_id", "application_id", "time", "explore_share"
+            )
+            (folder / "credit-scores.jsonl").write_text("\n".join(map(json.dumps, explored.to_dicts())))
         return History.open(folder)
 
     def train(self, decided: pl.DataFrame, until_ms: int, from_ms: int = -NEVER) -> pl.DataFrame:
@@ -87,7 +101,47 @@ def decided_by(scored: pl.DataFrame, decided: pl.DataFrame, from_ms: int) -> pl.
     """From that time on, a cut-off decides. It is set on the year before, to approve as many as the legacy policy."""
     last_year = scored.filter(pl.col("time").is_between(from_ms - 365 * DAY_MS, from_ms))
     approves = scored["p_default"] < last_year["p_default"].quantile(APPROVED_SHARE)
-    return decided.with_columns(credit=pl.when(pl.col("time") >= from_ms).then(approves).otherwise("credit"))
+    is_later = pl.col("time") >= from_ms
+    return decided.with_columns(
+        credit=pl.when(is_later).then(approves).otherwise("credit"),
+        decided_on=pl.when(is_later)
+        .then(scored["p_default"])
+        .otherwise(decided.get_column("decided_on", default=None)),
+    )
+
+
+def in_cell(decided: pl.DataFrame, share: float, below: float, random: np.random.Generator) -> pl.Series:
+    is_eligible = ~decided["credit"] & (decided["decided_on"] < below) & (decided["time"] < TRAININGS_MS[-1])
+    return is_eligible.fill_null(False) & pl.Series(random.random(len(decided)) < share)
+
+
+def error_on_declined(scored: pl.DataFrame) -> float:
+    test = scored.filter(pl.col("time") >= TRAININGS_MS[-1])
+    declined = test.filter(pl.col("p_default") >= pl.col("p_default").quantile(APPROVED_SHARE))
+    return float((declined["p_default"] - declined["p_mob6"]).mean())
+
+
+def explore(lender: Lender, decided: pl.DataFrame, scored: pl.DataFrame, share: float, below: float) -> list[str]:
+    """`scored` is by the model that was trained with no random cell."""
+    random, log_odds = np.random.default_rng(0), logit(scored["p_default"].to_numpy())
+    is_known = (decided["draw_90"] & (decided["drawn_ms"] + 211 * DAY_MS < TRAININGS_MS[-1])).fill_null(False)
+    of_loans, true_risk = log_odds[decided["credit"] & is_known], decided["p_mob6"].to_numpy()
+    profit = (decided["p_draw_90"] * (MARGIN - (MARGIN + LOSS_RATE) * decided["p_mob6"])).to_numpy()
+    in_force = decided["decided_on"].is_not_null() & (decided["time"] < TRAININGS_MS[-1])
+    errors, loans, costs = [], [], []
+    for _ in range(DRAWS):
+        drawn = in_cell(decided, share, below, random)
+        known = (drawn & is_known).to_numpy()
+        defaults = (random.random(known.sum()) < true_risk[known]).astype(float)
+        line = fit_correction(of_loans, log_odds[known], defaults, np.full(known.sum(), 1 / share))
+        errors.append(error_on_declined(scored.with_columns(p_default=expit(line.level + line.slope * log_odds))))
+        loans.append(known.sum())
+        costs.append(-profit[drawn].sum() / profit[decided["credit"] & in_force].sum())
+    drawn = in_cell(decided, share, below, random)
+    with_cell = decided.with_columns(credit=pl.col("credit") | drawn, explore_share=pl.when(drawn).then(share))
+    trained = error_on_declined(lender.train(with_cell, TRAININGS_MS[-1]))
+    points = (f"{100 * error:+.1f}" for error in (np.mean(errors), trained))
+    return [f"{share:.0%}", f"{np.mean(loans):.0f}", f"{np.mean(costs):.1%}", *points, f"{100 * np.std(errors):.1f}"]
 
 
 def judge(name: str, scored: pl.DataFrame, previous: pl.DataFrame | None = None) -> list[str]:
@@ -106,6 +160,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--applicants", type=int, default=24_000)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--below", type=float, default=0.5, help="the random cell's limit on p_default")
+    parser.add_argument("--cell-only", action="store_true", help="leave out the first table's last rows")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
         lender = Lender(options.applicants, options.seed, Path(work))
@@ -116,14 +172,19 @@ def main() -> None:
             previous, decided = scored, decided_by(scored, decided, from_ms)
             scored = lender.train(decided, until_ms)
             rows.append(judge(f"round {number}, own cut-offs", scored, previous))
-        recent = lender.train(decided, TRAININGS_MS[-1], from_ms=TRAININGS_MS[0])
-        rows.append(judge("round 2, own cut-offs, legacy years dropped", recent, previous))
-        rows.append(judge("round 2, legacy policy throughout", lender.train(lender.truth, TRAININGS_MS[-1]), first))
+        cells = [["none", "0", "0.0%", *[f"{100 * error_on_declined(scored):+.1f}"] * 2, ""]]
+        cells += [explore(lender, decided, scored, share, options.below) for share in SHARES]
+        if not options.cell_only:
+            recent = lender.train(decided, TRAININGS_MS[-1], from_ms=TRAININGS_MS[0])
+            rows.append(judge("round 2, own cut-offs, legacy years dropped", recent, previous))
+            rows.append(judge("round 2, legacy policy throughout", lender.train(lender.truth, TRAININGS_MS[-1]), first))
         rows.append(judge("true probabilities", lender.truth.with_columns(p_default="p_mob6")))
     judged = (lender.truth["time"] >= TRAININGS_MS[-1]).sum()
     title = f"{judged:,} applications of the last year; default is mob6"
     headers = "model", "AUC", "approved: predicted", "true", "declined: predicted", "true", "p_approve vs old p_default"
     print(text_table(title, headers, rows))
+    headers = "cell", "mature loans", "profit given up", "mean error", "one draw, trained", "deviation of a draw"
+    print(text_table("\nRound 2's error in the risk of the declined, in points", headers, cells))
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from lendstream.models.credit.reasons import describe
 from lendstream.models.credit.recipes import Model
 from lendstream.models.credit.report import overview
 from lendstream.models.credit.report.cutoffs import cutoff_section, rejects_section
+from lendstream.models.credit.report.economics import explored_sections, profit_sections
 from lendstream.models.credit.report.fairness import fairness_section
 from lendstream.models.credit.report.input_tables import importance_section, omissions_section
 from lendstream.models.credit.report.performance import calibration_section, ranking_section, stability_section
@@ -74,6 +75,7 @@ def train_credit(dataset: TrainingSet, features: FeatureSet, config: Config, fol
 
     summary, warnings = overview.summarise(model.name, sample, evaluation), overview.model_warnings(sample, evaluation)
     warnings += search_warnings
+    scores = {SCORE_NAMES[stage]: probabilities[targets[-1]] for stage, targets in model.stages.items()}
     sections = [
         overview.overview_section(summary, evaluation, [*leaks, *warnings]),
         overview.labels_section(dataset, sample.targets, label_notes),
@@ -86,10 +88,11 @@ def train_credit(dataset: TrainingSet, features: FeatureSet, config: Config, fol
         sections += [
             cutoff_section(evaluation),
             *([rejects_section(evaluation)] if (evaluation.labels("credit") == 0).any() else []),
+            *explored_sections(sample, model.correction),
+            *profit_sections(dataset.part(rows), scores, config.profit),
             fairness_section(evaluation, cutoffs.approve_below if cutoffs else None),
             importance_section(model, description, values),
         ]
-    scores = {SCORE_NAMES[stage]: probabilities[targets[-1]] for stage, targets in model.stages.items()}
     return CreditOutcome(True, [*notes, *warnings], unmonitored, profile, [*sections, omissions], summary, scores)
 
 

@@ -8,6 +8,7 @@ from scipy.special import expit
 
 from lendstream.config.credit import CreditSettings
 from lendstream.models.credit.encoding_kernels import Doubles, Floats
+from lendstream.models.credit.explored import corrected
 from lendstream.models.credit.input_selection import LEAST_OF_EACH, select_inputs, trainable_targets
 from lendstream.models.credit.recipes import Model, fit_baseline, fit_msis, fit_xgboost
 from lendstream.models.credit.sample import Sample
@@ -57,9 +58,9 @@ def fit_models(sample: Sample, settings: CreditSettings, seed: int, *, rivals: b
     """The model that the settings ask for and its teacher, by recipe. `rivals` adds whichever of the two it lacks."""
     baseline, models = fit_baseline(sample), {}
     if rivals or settings.model != "xgboost":
-        models["msis"] = fit_msis(baseline, seed)
+        models["msis"] = corrected(fit_msis(baseline, seed), sample)
     if rivals or settings.model == "xgboost":
-        models["xgboost"] = fit_xgboost(baseline)
+        models["xgboost"] = corrected(fit_xgboost(baseline), sample)
     if settings.model == "scorecard":
         models["scorecard"] = teach_scorecard(models["msis"], sample, settings.points)
     return models

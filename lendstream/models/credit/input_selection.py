@@ -121,15 +121,16 @@ def usable_inputs(dataset: TrainingSet, settings: CreditSettings) -> Selection:
     unused |= dict.fromkeys(weakest, "the weakest alone, of more inputs than the model has room for")
     encoder = Encoder([item for item in inputs if item.column not in weakest])
     folds = assign_folds(dataset.applicants, dataset.labels)
-    labels = {name: dataset.target(name) for name in trainable}
+    labels = {name: np.where(dataset.is_explored, np.float32("nan"), dataset.target(name)) for name in trainable}
     sample = Sample(encoder, dataset.inputs, encoder.values_of_table(dataset.inputs), labels, folds, stages)
+    sample = replace(sample, explored=dataset.explored(trainable[-1]))
     return Selection(sample, unused, leaks, notes)
 
 
 def trainable_targets(dataset: TrainingSet) -> tuple[list[str], list[str]]:
     """The targets with enough of each outcome, and a note on each other target that has labels."""
     trainable, notes = [], []
-    for name, column in zip(dataset.targets, dataset.labels.T, strict=True):
+    for name, column in zip(dataset.targets, dataset.labels[~dataset.is_explored].T, strict=True):
         yes, no = int((column == 1).sum()), int((column == 0).sum())
         if min(yes, no) >= LEAST_OF_EACH:
             trainable.append(name)

@@ -21,7 +21,7 @@ from lendstream.models.credit.input_encoder import Encoder
 from lendstream.models.credit.linear import Linear, fit_linear
 from lendstream.models.credit.logistic import FREE_VARIANCE, fit_logistic
 from lendstream.models.credit.msis import Msis
-from lendstream.models.credit.sample import FOLDS, Sample, Task
+from lendstream.models.credit.sample import FOLDS, Correction, Sample, Task
 from lendstream.models.credit.shapes import TURNS, choose_shapes
 from lendstream.models.credit.stacking import fit_stack
 from lendstream.models.credit.train_loop import Loss, Objective, Schedule, outputs_of, train_network
@@ -79,6 +79,7 @@ class Model:
     facts: dict[str, float]
     """The weights that the report shows."""
     curves: Curves | None = None
+    correction: Correction | None = None
 
     def log_odds(self, values: Floats) -> Floats:
         if self.blend is None:

@@ -1,13 +1,14 @@
 """Encoded applications with their labels, as every learner takes them."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from scipy.special import logit
 
 from lendstream.models.credit.description import Stages
-from lendstream.models.credit.encoding_kernels import Floats, Indexes
+from lendstream.models.credit.encoding_kernels import Doubles, Floats, Indexes
 from lendstream.models.credit.input_encoder import Encoder
 
 FOLDS = 4
@@ -28,6 +29,26 @@ class Task:
 
 
 @dataclass(frozen=True)
+class Explored:
+    """The random cell's loans whose longest target is known."""
+
+    rows: Indexes
+    defaults: Doubles
+    weights: Doubles
+    """How many declined applications each stands for."""
+
+
+class Correction(NamedTuple):
+    """What the explored loans make of a model: its log-odds of default become `level + slope * log_odds`."""
+
+    level: float
+    slope: float
+    # The weighted default rate of the explored loans: as the model had it, and as it has it once corrected.
+    predicted: float
+    corrected: float
+
+
+@dataclass(frozen=True)
 class Sample:
     """A training set once it is encoded and split into folds."""
 
@@ -41,6 +62,8 @@ class Sample:
     stages: Stages
     policy_inputs: frozenset[str] = frozenset()
     """The columns that only the old policy speaks for: the loans alone do not show that they affect risk."""
+    explored: Explored | None = None
+    """`labels` are not known for the random cell's applications, so that nothing is fitted to them."""
 
     @property
     def targets(self) -> list[str]:

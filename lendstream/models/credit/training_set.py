@@ -5,6 +5,7 @@ from typing import Self, get_args
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from lendstream.config import Config
 from lendstream.config.credit import is_age, is_protected
@@ -16,12 +17,15 @@ from lendstream.events.values import fold
 from lendstream.features.offline.feature_table import feature_table, read_feature
 from lendstream.features.withholding import cause_for_feature, cause_for_name
 from lendstream.history.labels import credit_labels, standing_applications, targets_in
+from lendstream.history.outputs import standing_scores
 from lendstream.history.reader import History
 from lendstream.history.typed_columns import columns_of, read_column
 from lendstream.models.attributes import names_to_read
 from lendstream.models.credit.encoding_kernels import Floats, Indexes
 from lendstream.models.credit.input_encoder import column_name, split_column
+from lendstream.models.credit.sample import Explored
 
+EXPLORE_SHARE = "explore_share"
 _UNORDERED_AGE = "an age that is no number, so those of 62 and over cannot be kept from losing by it"
 
 
@@ -30,7 +34,7 @@ class TrainingSet:
     """Applications with their inputs and labels. All its tables have the same rows, in time order."""
 
     outcomes: pl.DataFrame
-    """application_id, applicant_id, time, and each target where it is known."""
+    """application_id, applicant_id, time, each target where it is known, and `explore_share` if it was explored."""
     fields: dict[str, pl.Series]
     """Every field of the applications, by name, whether the model may read it or not."""
     inputs: pl.DataFrame
@@ -63,6 +67,18 @@ class TrainingSet:
     def target(self, name: str) -> Floats:
         return self.outcomes[name].to_numpy().astype(np.float32)
 
+    @property
+    def is_explored(self) -> NDArray[np.bool_]:
+        shares = self.outcomes.get_column(EXPLORE_SHARE, default=None)
+        return np.zeros(len(self), bool) if shares is None else shares.is_not_null().to_numpy()
+
+    def explored(self, target: str) -> Explored | None:
+        """None if no loan of the random cell has that label."""
+        labels = self.target(target).astype(np.float64)
+        if not len(rows := np.flatnonzero(self.is_explored & ~np.isnan(labels))):
+            return None
+        return Explored(rows, labels[rows], 1 / self.outcomes[EXPLORE_SHARE].to_numpy()[rows])
+
     def part(self, rows: slice | Indexes) -> Self:
         fields = {name: column[rows] for name, column in self.fields.items()}
         return replace(self, outcomes=self.outcomes[rows], inputs=self.inputs[rows], fields=fields)
@@ -94,7 +110,7 @@ def read_training_set(history: History, config: Config, features: FeatureSet) ->
                 causes[name] = _UNORDERED_AGE
     special = {fold(name): section.special for name, section in config.fields.items()}
     return TrainingSet(
-        outcomes,
+        _with_explore_shares(outcomes, history),
         fields=fields,
         inputs=pl.DataFrame({name: column for name, column in columns.items() if causes[name] is None}),
         withheld={name: cause for name, cause in causes.items() if cause},
@@ -103,6 +119,13 @@ def read_training_set(history: History, config: Config, features: FeatureSet) ->
         special={column_name("field", name): special.get(fold(name), []) for name in fields},
         ages=ages,
     )
+
+
+def _with_explore_shares(outcomes: pl.DataFrame, history: History) -> pl.DataFrame:
+    key = ["applicant_id", "application_id"]
+    scores = history.outputs(topics.CREDIT_SCORES).select(*key, "time", "revision", EXPLORE_SHARE)
+    shares = standing_scores(scores, outcomes.lazy()).filter(pl.col(EXPLORE_SHARE) > 0).select(*key, EXPLORE_SHARE)
+    return outcomes.join(shares.collect(), on=key, how="left", maintain_order="left")
 
 
 def _direction_of_age(column: pl.Series) -> int:
