@@ -7,13 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from lendstream.config import Config
-from lendstream.features.defaults import default_features
-from lendstream.features.search import present_inputs, search_features
+from lendstream.features.search import search_features
 from lendstream.features.search.agent import Agent
-from lendstream.features.search.cross_validation import feature_matrix, held_out_risks
+from lendstream.features.search.cross_validation import feature_matrix
 from lendstream.features.search.evaluator import Evaluator
 from lendstream.features.search.loan_split import Loans, split_loans, thinned
-from lendstream.features.search.rewards import gain_reward
+from lendstream.features.search.rewards import information_reward
 from lendstream.features.search.screening import screen, survey_sources
 from lendstream.features.search.search_run import RandomSearch, SearchRun, advance, unit_ranks
 from lendstream.features.search.selection import confirm, finalists
@@ -39,8 +38,7 @@ def is_false_alarm(history, config, survey, seed):
     loans = Loans(split.loans.applications, np.random.default_rng(seed).permutation(split.loans.bad))
     split = dataclasses.replace(split, loans=loans)
     searched = Evaluator(history, thinned(loans.only(split.searched), seed), survey.fields)
-    present = present_inputs(history, config, default_features(history), searched.loans)
-    reward = gain_reward(searched.loans.bad, held_out_risks(present, searched.loans.bad, seed))
+    reward = information_reward(searched.loans.bad)
     space, trials = screen(searched, survey, seed), [SearchRun(searched, reward, 20) for _ in range(2)]
     for kind, trial in zip([Agent, RandomSearch], trials, strict=True):
         advance(kind(space, trial, seed), trial, 1000)

@@ -25,9 +25,11 @@ names = {"applicant_id": "customer", "application_id": "loan"}
 statuses = {"rejected": "declined", "approved": "offered", "drawn": "running", "repaid": "good", "overdue": "bad"}
 outcome = pl.col("outcome")
 fates = outcomes.group_by("application_id").agg(
-    status=outcome.last().replace(statuses), paid_out=pl.col("time").filter(outcome == "drawn").first()
+    status=outcome.last().replace(statuses),
+    paid_out=pl.col("time").filter(outcome == "drawn").first(),
+    closed=pl.col("time").filter(outcome.is_in(["repaid", "overdue"])).last(),
 )
 fields = pl.col("attributes").struct.field("amount", "income", "bureau_score", "purpose", "device_id")
-loans = applications.join(fates, on="application_id").select(*names, "time", fields, "status", "paid_out")
+loans = applications.join(fates, on="application_id").select(*names, "time", fields, "status", "paid_out", "closed")
 loans.rename(names).write_csv("loans.csv")
 activity.select(*names, "time", page="action").rename(names).write_csv("clicks.csv")

@@ -24,6 +24,7 @@ from lendstream.features.offline.field_values import entity_keys, scan_fields, s
 from lendstream.history.folder import topic_files
 from lendstream.history.reader import History
 from lendstream.history.spool import scan_parquet
+from lendstream.history.typed_columns import attributes_of
 from lendstream.services.recorder.journal import JOURNAL
 from lendstream.times import format_time
 
@@ -106,7 +107,8 @@ def _differences(history: History, features: FeatureSet, scored: pl.DataFrame) -
     last_erasure_ms = max(history.audit.erasures["erased_until"], default=None)
     lives = list(map(msgspec.json.decode, scored["features"]))
     # Ratios and expressions are checked against the parts as scored, so that one cause is reported once.
-    sources = map(Application, _attributes(history, scored, formula_fields(features)), scored["time"], lives)
+    attributes = attributes_of(with_fields(history, scored, formula_fields(features)))
+    sources = map(Application, attributes, scored["time"], lives)
     derived = DerivedFeatures(features).on_rows(list(sources))
     rows = zip(scored.iter_rows(named=True), rebuilt.iter_rows(named=True), lives, derived, strict=True)
     for score, row, live, computed in rows:
@@ -132,17 +134,6 @@ def _differences(history: History, features: FeatureSet, scored: pl.DataFrame) -
                 ):
                     difference.cause = ERASED
             yield difference, score["unchecked"]
-
-
-def _attributes(history: History, scored: pl.DataFrame, names: list[str]) -> list[dict[str, AttributeValue]]:
-    versions = with_fields(history, scored, names)
-    attributes: list[dict[str, AttributeValue]] = [{} for _ in range(len(scored))]
-    for name in names:
-        for column in sent_values(versions, APPLICATIONS, name):
-            for sent, value in zip(attributes, column, strict=True):
-                if value is not None:
-                    sent[name] = value
-    return attributes
 
 
 def _overtaken(history: History, feature: Velocity, scored: pl.DataFrame) -> set[str]:

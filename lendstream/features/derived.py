@@ -14,9 +14,8 @@ from lendstream.config.features import TIME, FeatureSet, Formula, Ratio, derived
 from lendstream.errors import UserError
 from lendstream.events.values import Value, as_category, lookup
 from lendstream.expressions import Evaluator, Expression, ExpressionError
-from lendstream.features.offline.field_values import map_distinct
 from lendstream.history.columns import KIND_TYPES, Kind
-from lendstream.history.typed_columns import read_column, read_or_none
+from lendstream.history.typed_columns import map_distinct, read_column, read_or_none
 
 UTC_TIME = pl.Datetime("ms", "UTC")
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from lendstream.events.values import UnreadableError, Value, as_category, as_flag, as_number
-from lendstream.history.columns import KIND_TYPES, Kind, attribute_column, kind_of
+from lendstream.history.columns import KIND_TYPES, Kind, attribute_column, attributes_among, kind_of
 
 Reader = Callable[[Value], Value]
 READERS: dict[Kind, Reader] = {"number": as_number, "flag": as_flag, "text": as_category}
@@ -45,6 +45,31 @@ def columns_of(table: pl.DataFrame, name: str) -> list[pl.Series]:
     """The columns of every kind that a scanned table has for one attribute."""
     found = (table.get_column(attribute_column(kind, name), default=None) for kind in KIND_TYPES)
     return [column for column in found if column is not None]
+
+
+def map_distinct(column: pl.Series, read: Callable[[Value], object], dtype: pl.DataType) -> pl.Series:
+    """Applies `read` to every value, calling it once for each distinct one."""
+    distinct = column.drop_nulls().unique()
+    if distinct.is_empty():
+        return column.cast(pl.Null).cast(dtype)
+    return column.replace_strict(distinct, pl.Series(map(read, distinct.to_list()), dtype=dtype), default=None)
+
+
+def rows_of(columns: Mapping[str, Sequence[pl.Series]], height: int) -> list[dict[str, Value]]:
+    """Each row's value under each name, from a column for each kind of value."""
+    rows: list[dict[str, Value]] = [dict.fromkeys(columns) for _ in range(height)]
+    for name, parts in columns.items():
+        for part in parts:
+            for row, value in zip(rows, part.to_list(), strict=True):
+                if value is not None:
+                    row[name] = value
+    return rows
+
+
+def attributes_of(table: pl.DataFrame) -> list[dict[str, Value]]:
+    """Each row's attributes, as an event would hold them."""
+    rows = rows_of({name: columns_of(table, name) for _, name in attributes_among(table.columns)}, len(table))
+    return [{name: value for name, value in row.items() if value is not None} for row in rows]
 
 
 def read_column(parts: Sequence[pl.Series], kind: Kind | None = None) -> Column:

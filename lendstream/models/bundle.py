@@ -1,14 +1,19 @@
 """A bundle: the features and the models that one training run made, under one version."""
 
+import shutil
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
+from lendstream._util.atomic_write import atomic_write
 from lendstream.config.credit import ReasonSettings
 from lendstream.config.features import FeatureSet, formula_fields, with_parts
 from lendstream.config.labels import LabelSettings
+from lendstream.display import Report
+from lendstream.errors import UserError
 from lendstream.events.topics import APPLICATIONS
 from lendstream.events.values import Codes, MissingCodes
 from lendstream.history.columns import Kind
@@ -20,10 +25,18 @@ if TYPE_CHECKING:
     from lendstream.models.credit.credit_scorer import CreditScorer
     from lendstream.models.dropoff.dropoff_scorer import DropoffScorer
     from lendstream.models.dropoff.return_model import ReturnModel
+    from lendstream.models.frames import Frame
 
 CONTENTS = "contents.json"
 REFERENCE = "reference.json"
 CREDIT, DROPOFF = "credit", "dropoff"
+
+
+def bundle_writer(out: Path, overwrite: bool) -> AbstractContextManager[Path]:
+    """`atomic_write` for a bundle, which replaces nothing but a bundle."""
+    if out.exists() and not (out / manifest.MANIFEST).exists() and (out.is_file() or any(out.iterdir())):
+        raise UserError(f"{out} already exists and is not a bundle, so it is never replaced. Name a new folder.")
+    return atomic_write(out, overwrite=overwrite, may_hold=(CREDIT, DROPOFF))
 
 
 class Contents(BaseModel):
@@ -41,7 +54,7 @@ class Contents(BaseModel):
     activity_fields: dict[str, Kind] = {}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Bundle:
     """A loaded bundle. `credit` or `dropoff` is None if that model was not trained."""
 
@@ -83,9 +96,9 @@ class Bundle:
         return list(dict.fromkeys([*own, *formula_fields(self.model_features)]))
 
     @classmethod
-    def load(cls, path: Path) -> "Bundle":
+    def load(cls, path: Path | str) -> "Bundle":
         """Loads the bundle in a folder. Refuses one that is not a bundle, is damaged, or has a newer format."""
-        version = manifest.verify(path)
+        version = manifest.verify(path := Path(path))
         contents = Contents.model_validate_json((path / CONTENTS).read_bytes())
         credit, dropoff, returns, profile = None, None, None, contents.profile
         if CREDIT in contents.trained:
@@ -116,3 +129,40 @@ class Bundle:
             returns=returns,
             activity_fields=contents.activity_fields,
         )
+
+    def save(self, path: Path | str, *, overwrite: bool = False) -> None:
+        """Copies the bundle to a folder."""
+        assert self.path
+        with bundle_writer(Path(path), overwrite) as draft:
+            shutil.copytree(self.path, draft)
+
+    def score(self, frame: "Frame", *, reasons: bool = False) -> "Frame":
+        """Scores a Polars or pandas frame as the worker would, and gives a row for each row, in order.
+
+        The frame needs a column for each field and velocity feature that the model reads, as in `training_table`.
+        The result has `p_approve`, `p_draw`, `p_default`, `points`, a probability for each target, `input_issues`,
+        and `reasons` if they are asked for, which is far slower. To decide under a policy too, use `assess`.
+
+        >>> table = ls.training_table("history").head(1).with_columns(income=pl.lit("9,000"))
+        >>> ls.Bundle.load("bundle").score(table)["input_issues"].to_list()
+        [[{'field': 'income', 'problem': 'not a number'}]]
+        """
+        from lendstream.models.frame_scoring import score_frame
+
+        scores: Frame = score_frame(self, frame, reasons)
+        return scores
+
+    @property
+    def report(self) -> Report:
+        assert self.path
+        return Report((self.path / manifest.REPORT).read_text(encoding="utf-8"))
+
+    def __repr__(self) -> str:
+        return f"<Bundle {self.version}: {len(self.features)} features; models: {', '.join(self.summary) or 'none'}>"
+
+    def _repr_html_(self) -> str:
+        return self.report._repr_html_()
+
+
+def as_bundle(bundle: Bundle | Path | str) -> Bundle:
+    return bundle if isinstance(bundle, Bundle) else Bundle.load(bundle)

@@ -5,12 +5,24 @@ from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import NamedTuple, Self
 
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from lendstream.config.fields import FieldSettings
-from lendstream.events.values import Scalar, UnreadableError, Value, as_category, fold, looks_like_a_code, matches
-from lendstream.history.columns import Kind
-from lendstream.history.typed_columns import READERS, read_or_none
+from lendstream.events.values import (
+    Scalar,
+    UnreadableError,
+    Value,
+    as_category,
+    as_number,
+    fold,
+    looks_like_a_code,
+    matches,
+)
+from lendstream.history.columns import Kind, attributes_among
+from lendstream.history.typed_columns import READERS, columns_of, map_distinct, read_or_none
 
 # Each problem completes the sentence "NAME is ...". None quotes the value, which may be personal.
 MISSING = "missing"
@@ -73,7 +85,7 @@ class CheckedFields(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def _letters(name: str) -> str:
+def letters_of(name: str) -> str:
     """What `revol_util`, `revolUtil` and `Revol Util` have in common."""
     return "".join(filter(str.isalnum, name.lower()))
 
@@ -81,7 +93,7 @@ def _letters(name: str) -> str:
 class _FieldCheck:
     def __init__(self, name: str, profile: FieldProfile, named: Collection[Scalar]) -> None:
         self.name, self.required, self.read = name, profile.required, READERS[profile.kind]
-        self.letters, self._named = _letters(name), named
+        self.letters, self._named = letters_of(name), named
         # A code such as "0742" in a field of numbers reads as 742, which the rule that names it would not match.
         readings = ((read_or_none(profile.kind, choice), choice) for choice in named)
         self.codes = {read: choice for read, choice in readings if read is not None and not matches(read, choice)}
@@ -96,6 +108,18 @@ class _FieldCheck:
     def named_as(self, value: Value) -> Scalar | None:
         """The value as a rule names it, if one does. A lender who names a value expects it, so it is sound."""
         return next((choice for choice in self._named if matches(value, choice)), None)
+
+    def passes(self, sent: pl.Series) -> pl.Series:
+        """Whether each value of a column is sure to be sound."""
+        if self.read is as_number and sent.dtype.is_float() and self._values is None and not self._may_hold_codes:
+            return sent.is_between(self._min, self._max)
+        return map_distinct(sent, self._passes, pl.Boolean())
+
+    def _passes(self, sent: Value) -> bool:
+        try:
+            return (value := self.read(sent)) is not None and self.problem(value) is None
+        except UnreadableError:
+            return False
 
     def problem(self, value: Scalar) -> str | None:
         if self._values is not None and value not in self._values:
@@ -140,7 +164,7 @@ class InputChecker:
         is_empty = not values and bool(self._checks) and all(as_category(sent) is None for sent in attributes.values())
         too_few = is_empty or len(self._model_fields.intersection(values)) < self._fewest_fields
         # A renamed field must not pass for an optional one that was left out.
-        unknown = {_letters(name) for name in attributes.keys() - self._by_name.keys() if not self.knows(name)}
+        unknown = {letters_of(name) for name in attributes.keys() - self._by_name.keys() if not self.knows(name)}
         problems = {}
         for check in self._checks:
             name = check.name
@@ -154,6 +178,20 @@ class InputChecker:
             elif (problem := check.problem(value)) and check.named_as(value) is None:
                 problems[name] = problem
         return CheckedFields(values, problems, unreadable, is_empty)
+
+    def suspects(self, table: pl.DataFrame) -> NDArray[np.bool_]:
+        """Which rows of a scanned table may have a problem. `check` finds none in the others, and is far slower."""
+        suspect, model_fields = np.zeros(len(table), np.bool_), np.zeros(len(table), np.int64)
+        unknown = {letters_of(name) for _, name in attributes_among(table.columns) if not self.knows(name)}
+        for check in self._checks:
+            sound = np.zeros(len(table), np.bool_)
+            for sent in columns_of(table, check.name):
+                passes = check.passes(sent).fill_null(False).to_numpy()
+                sound |= passes
+                suspect |= sent.is_not_null().to_numpy() & ~passes
+            suspect |= (check.required or check.letters in unknown) & ~sound
+            model_fields += sound & (check.name in self._model_fields)
+        return suspect | (model_fields < max(self._fewest_fields, 1))
 
     def _read(self, attributes: Mapping[str, Value]) -> tuple[dict[str, Value], dict[str, str]]:
         values: dict[str, Value] = {}

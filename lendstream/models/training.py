@@ -1,15 +1,15 @@
 """Trains both models on a history, and writes them as one bundle."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from lendstream._util.atomic_write import atomic_write
 from lendstream._util.progress import progress
 from lendstream.config import Config
-from lendstream.errors import UserError
+from lendstream.config.features import FeatureSet
 from lendstream.events.topics import ACTIVITY
 from lendstream.events.values import fold
 from lendstream.expressions import ExpressionError, names_in
@@ -18,30 +18,38 @@ from lendstream.features.offline.field_checks import check_fields
 from lendstream.features.search import SearchResult, search_features
 from lendstream.history.reader import History
 from lendstream.models import manifest
-from lendstream.models.bundle import CONTENTS, CREDIT, DROPOFF, REFERENCE, Bundle, Contents
-from lendstream.models.credit.credit_training import train_credit
+from lendstream.models.bundle import CONTENTS, CREDIT, DROPOFF, REFERENCE, Bundle, Contents, bundle_writer
+from lendstream.models.credit.credit_training import CreditOutcome, train_credit
 from lendstream.models.credit.evaluation import tested_from_ms
 from lendstream.models.credit.input_encoder import split_column
 from lendstream.models.credit.report.input_tables import checks_section
-from lendstream.models.credit.training_set import read_training_set
+from lendstream.models.credit.training_set import TrainingSet, read_training_set
 from lendstream.models.dropoff.dropoff_training import train_dropoff
 from lendstream.models.reference import Distribution, Reference
 from lendstream.reports import Section, bullets, write_report
 from lendstream.times import format_time
 
+CreditMaker = Callable[[TrainingSet, FeatureSet, Config, Path, int], CreditOutcome]
+"""Writes a credit model into a folder, given a seed."""
+
 _NO_FEATURES = "The config's [features] table is empty, so no feature is used. Remove it to get the default set."
 
 
 def train_bundle(
-    history: History, config: Config, out: Path, seed: int = 0, overwrite: bool = False, *, search: bool = False
+    history: History,
+    config: Config,
+    out: Path,
+    seed: int = 0,
+    overwrite: bool = False,
+    *,
+    search: bool = False,
+    make_credit: CreditMaker = train_credit,
 ) -> Bundle:
     """Trains both models and writes the bundle to `out`.
 
     A model that the history has no labels for is left out, and the bundle's notes say why.
     """
-    if out.exists() and not (out / manifest.MANIFEST).exists() and (out.is_file() or any(out.iterdir())):
-        raise UserError(f"{out} already exists and is not a bundle, so it is never replaced. Name a new folder.")
-    with atomic_write(out, overwrite=overwrite, may_hold=(CREDIT, DROPOFF)) as draft:
+    with bundle_writer(out, overwrite) as draft:
         draft.mkdir()
         chosen = search_before_test(history, config, seed=seed) if search else SearchResult({}, config, [], [])
         with progress("Choosing features"):
@@ -49,7 +57,7 @@ def train_bundle(
         with progress("Computing features"):
             check_fields(history, features)
             dataset = read_training_set(history, config, features)
-        credit = train_credit(dataset, features, config, draft / CREDIT, seed)
+        credit = make_credit(dataset, features, config, draft / CREDIT, seed)
         dropoff = train_dropoff(history, config, draft / DROPOFF, seed)
 
         outcomes = {CREDIT: (credit.trained, credit.summary), DROPOFF: (dropoff.trained, dropoff.summary)}

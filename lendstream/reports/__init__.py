@@ -1,6 +1,6 @@
 """Self-contained HTML reports: no script, no network, and all text escaped."""
 
 from lendstream.reports import charts, tables
-from lendstream.reports.page import Report, Section, bullets, figures, render_report, warning, write_report
+from lendstream.reports.page import Section, bullets, figures, render_report, warning, write_report
 
-__all__ = ["Report", "Section", "bullets", "charts", "figures", "render_report", "tables", "warning", "write_report"]
+__all__ = ["Section", "bullets", "charts", "figures", "render_report", "tables", "warning", "write_report"]

@@ -1,7 +1,7 @@
 """The page, its sections and its text blocks."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
@@ -24,21 +24,6 @@ class Section:
 
     title: str
     blocks: Sequence[Block]
-
-
-@dataclass(frozen=True)
-class Report:
-    """A finished report. A notebook displays it in a frame, which keeps its styles apart from the notebook's."""
-
-    html: str = field(repr=False)
-
-    def save(self, path: Path | str) -> None:
-        Path(path).write_text(self.html, encoding="utf-8")
-
-    def _repr_html_(self) -> str:
-        frame = Markup('<iframe title="Report" sandbox style="width:100%;height:40rem;border:0" srcdoc="{}"></iframe>')
-        # In such a frame, a link to a section would otherwise lead to the notebook's own address.
-        return str(frame.format(str(self.html).replace("<head>", '<head><base href="about:srcdoc">', 1)))
 
 
 def each(template: str, rows: Iterable[Sequence[object]]) -> Markup:

@@ -106,7 +106,7 @@ def test_time_bins_have_units():
 
 
 def test_a_seed_gives_the_same_features(bank):
-    first, second = (search_features(bank, CONFIG, seed=4, evaluations=200).features for _ in range(2))
+    first, second = (search_features(bank, CONFIG, reward="gain", seed=4, evaluations=200).features for _ in range(2))
     assert first
     assert list(first.items()) == list(second.items())
 

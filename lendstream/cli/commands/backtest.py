@@ -1,5 +1,5 @@
 from contextlib import nullcontext
-from datetime import UTC, date, datetime, time
+from datetime import date
 from pathlib import Path
 
 
@@ -46,18 +46,14 @@ def run(
     import msgspec
 
     from lendstream._util.atomic_write import atomic_write
-    from lendstream.analysis.backtest import backtest, describe_backtest
-    from lendstream.config import load_config
+    from lendstream.api import backtesting
     from lendstream.history.reader import History
-    from lendstream.models.bundle import Bundle
-    from lendstream.times import to_ms
 
-    candidate, baseline = (Bundle.load(bundle), load_config(config)), None
-    if baseline_bundle or baseline_config:
-        baseline = Bundle.load(baseline_bundle or bundle), load_config(baseline_config or config)
-    since_ms = to_ms(datetime.combine(since, time(), UTC)) if since else None
     with atomic_write(swaps, overwrite=overwrite) if swaps else nullcontext() as draft:
-        report, swapped = backtest(History.open(history, *more_histories), candidate, baseline, since_ms)
+        events = History.open(history, *more_histories)
+        result = backtesting.backtest(
+            events, bundle, config, baseline_bundle=baseline_bundle, baseline_config=baseline_config, since=since
+        )
         if draft:
-            swapped.write_parquet(draft)
-    print(msgspec.json.encode(report).decode() if json else describe_backtest(report))
+            result.swaps.write_parquet(draft)
+    print(msgspec.json.encode(result.figures).decode() if json else result)

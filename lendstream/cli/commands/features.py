@@ -4,8 +4,10 @@ import sys
 from pathlib import Path
 
 
-def run(*history: Path, out: Path, config: Path | None = None, overwrite: bool = False) -> None:
-    """Write a table with a row for each application and a column for each velocity feature.
+def run(
+    *history: Path, out: Path, config: Path | None = None, training_table: bool = False, overwrite: bool = False
+) -> None:
+    """Write a table with a row for each application and a column for each feature.
 
     Parameters
     ----------
@@ -15,16 +17,16 @@ def run(*history: Path, out: Path, config: Path | None = None, overwrite: bool =
         The Parquet file to write.
     config
         A config file with [features.NAME] sections. Without any, features are derived from the history.
+    training_table
+        Write the whole training table: ids, time, fields and labels as well.
     overwrite
         Replace the output if it exists.
     """
     from lendstream._util.atomic_write import atomic_write
     from lendstream._util.progress import notice
+    from lendstream.api import tables
     from lendstream.config import load_config
     from lendstream.errors import UserError
-    from lendstream.features.defaults import prepare_features
-    from lendstream.features.offline.feature_table import feature_table
-    from lendstream.history.labels import standing_applications
     from lendstream.history.reader import History
 
     if not history:
@@ -32,11 +34,11 @@ def run(*history: Path, out: Path, config: Path | None = None, overwrite: bool =
     atexit.register(_skip_last_collection)
     settings = load_config(config)
     with atomic_write(out, overwrite=overwrite) as draft:
-        events, features = prepare_features(History.open(*history), settings)
-        standing = standing_applications(events, ()).collect()
-        table = feature_table(events, features, applications=standing).select("application_id", *features)
+        events = History.open(*history)
+        table = tables.training_table(events, settings) if training_table else tables.features_table(events, settings)
         table.write_parquet(draft)
-    notice(f"Wrote {len(features)} features of {table.height:,} applications to {out}")
+    what = "the training table" if training_table else f"{table.width - 1} features"
+    notice(f"Wrote {what} of {table.height:,} applications to {out}")
 
 
 def _skip_last_collection() -> None:

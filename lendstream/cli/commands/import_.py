@@ -1,6 +1,5 @@
 """`lendstream import`"""
 
-import tempfile
 from pathlib import Path
 from typing import Literal
 
@@ -47,13 +46,12 @@ def run(
         raise UserError(
             "Expected one mapping file, ending in .toml. To draft one, run: lendstream import --draft FILE..."
         )
-    elif dry_run:
-        with tempfile.TemporaryDirectory(prefix="lendstream-") as scratch:
-            _import(paths[0], data, Path(scratch, "history"), dry_run=True, overwrite=False)
-    elif out is None:
+    elif out is None and not dry_run:
         raise UserError("Expected --out with a folder for the history, or --dry-run.")
     else:
-        _import(paths[0], data, out, dry_run=False, overwrite=overwrite)
+        from lendstream.api.importing import import_history
+
+        import_history(paths[0], out, data=data, overwrite=overwrite, dry_run=dry_run)
 
 
 def _draft(
@@ -71,29 +69,3 @@ def _draft(
         return
     with atomic_write(out, overwrite=overwrite) as target:
         target.write_text(text, encoding="utf-8")
-
-
-def _import(path: Path, data: Path | None, out: Path, *, dry_run: bool, overwrite: bool) -> None:
-    from lendstream._util.atomic_write import atomic_write
-    from lendstream._util.progress import progress
-    from lendstream.config import read_toml
-    from lendstream.errors import UserError
-    from lendstream.events.topics import INPUT_TOPICS, INTERVENTIONS
-    from lendstream.history.mapping.files import find_files
-    from lendstream.history.mapping.pipeline import import_history
-    from lendstream.history.mapping.schema import Mapping
-    from lendstream.history.mapping.summary import describe_import, unknown_outcomes
-    from lendstream.history.reader import History
-
-    mapping, data = read_toml(path, Mapping), data or path.parent
-    for source in (path, *(file for table in mapping.tables.values() for file in find_files(data, table.file))):
-        if source.resolve().is_relative_to(out.resolve()):
-            raise UserError(f"{out} holds {source}, which the import reads. Name a new folder for the history.")
-    tables = [f"{topic}.parquet" for topic in (*INPUT_TOPICS, INTERVENTIONS)]
-    with atomic_write(out, overwrite=overwrite, may_hold=tables) as folder:
-        findings = import_history(mapping, data, folder, dry_run=dry_run)
-        with progress("Checking the history"):
-            report = describe_import(findings, History.open(folder, tell=lambda note: None))
-    print(report)
-    if unknown_outcomes(findings):
-        raise UserError(f"The import would stop at the unknown outcomes. Add them to `outcome.values` in {path}.")

@@ -28,35 +28,13 @@ def run(
         Seconds to wait for the workers to confirm.
     """
     from lendstream._util.progress import notice
-    from lendstream.config import load_config
-    from lendstream.config.policy import Policy
-    from lendstream.engine.policy.checks import check_config, config_warnings
+    from lendstream.api.deploying import promote
     from lendstream.errors import UserError
-    from lendstream.models.bundle import Bundle
-    from lendstream.streams.bundles import fetch_bundle
-    from lendstream.streams.deployments import change_deployment, latest_deployment
 
     if not (bundle or config):
         raise UserError("name a bundle, or pass --config, or both.")
-    settings = kafka.settings()
-    new_bundle, new_config = Bundle.load(bundle) if bundle else None, load_config(config) if config else None
-    serving = latest_deployment(settings)
-    given = new_config.model_fields_set if new_config else set()
-    if given and "policy" not in given and serving.config.policy != Policy():
-        raise UserError(
-            f"{config} has no [policy], so promoting it would drop the cut-offs and rules that are in force. "
-            "A config replaces the one before it whole: copy the policy into it, or add an empty [policy] to drop it."
-        )
-    champion = new_bundle or fetch_bundle(settings, serving.champion.version)
-    if new_config and not new_bundle:
-        check_config(champion, new_config)
-    deployment = change_deployment(
-        settings,
-        lambda current: current.promote(new_bundle, new_config, accept_incomplete=accept_incomplete),
-        new_bundle,
-        wait_s=wait,
+    deployment = promote(
+        bundle, config, broker=kafka.broker, prefix=kafka.prefix, accept_incomplete=accept_incomplete, wait=wait
     )
-    for warning in config_warnings(champion, deployment.config):
-        notice(warning)
-    undo = "`lendstream rollback` goes back." if new_bundle else "Promote the earlier config to go back."
+    undo = "`lendstream rollback` goes back." if bundle else "Promote the earlier config to go back."
     notice(f"Bundle {deployment.champion.version} is serving, under policy {deployment.config.policy_version}. {undo}")

@@ -33,7 +33,6 @@ def run(
         To Kafka: only fill the workers' state, with no outputs and no timers.
     """
     from lendstream._util.progress import notice
-    from lendstream.config import load_config
     from lendstream.errors import UserError
     from lendstream.history.reader import History
 
@@ -50,11 +49,9 @@ def run(
         )
     if bundle is None or out is None:
         raise UserError("an in-process replay needs both --bundle BUNDLE and --out FOLDER.")
-    from lendstream.models.bundle import Bundle
-    from lendstream.simulator.local_replay import replay_in_process
+    from lendstream.api.scoring import replay
 
-    loaded, settings = Bundle.load(bundle), load_config(config)
-    counts = replay_in_process(History.open(*histories), loaded, settings, out, overwrite)
+    counts = replay(History.open(*histories), bundle, config, out=out, overwrite=overwrite).counts
     notice(
         f"Wrote {out}: " + (", ".join(f"{count:,} {topic}" for topic, count in sorted(counts.items())) or "no outputs")
     )

@@ -13,7 +13,7 @@ def run(
     budget: str = "10m",
     evaluations: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 2000,
     target: Literal["mob6", "mob3", "mob1", "draw_90", "draw_30", "credit"] | None = None,
-    reward: Literal["gain", "iv"] = "gain",
+    reward: Literal["gain", "iv"] = "iv",
     seed: Annotated[int, Parameter(validator=validators.Number(gte=0, lt=2**32))] = 0,
     overwrite: bool = False,
 ) -> None:
@@ -52,8 +52,10 @@ def run(
 
     from lendstream._util.atomic_write import atomic_write
     from lendstream._util.progress import notice
+    from lendstream.api import modelling
     from lendstream.config import load_config
     from lendstream.errors import UserError
+    from lendstream.history.reader import History
     from lendstream.times import SECOND_MS, parse_duration
 
     if not history:
@@ -72,21 +74,18 @@ def run(
         stop.set()
 
     with atomic_write(out, overwrite=overwrite) as draft, atomic_write(report, overwrite=overwrite) as report_draft:
-        from lendstream.history.reader import History
-        from lendstream.models.training import search_before_test
-
         events = History.open(*history)
         previous_handler = signal.signal(signal.SIGINT, finish_early)
         try:
-            found = search_before_test(
+            found = modelling.search(
                 events,
                 settings,
                 top=top,
-                seed=seed,
                 budget=budget_seconds,
-                reward=reward,
                 evaluations=evaluations,
                 target=target,
+                reward=reward,
+                seed=seed,
                 stop=stop,
             )
         finally:

@@ -18,15 +18,12 @@ def run(
         Seconds to wait for the workers to confirm.
     """
     from lendstream._util.progress import notice
+    from lendstream.api.deploying import shadow
     from lendstream.errors import UserError
-    from lendstream.models.bundle import Bundle
-    from lendstream.streams.deployments import change_deployment
 
     if (bundle is None) != stop:
         raise UserError("name the challenger's bundle, or pass --stop, but not both.")
-    challenger = Bundle.load(bundle) if bundle else None
-    change_deployment(kafka.settings(), lambda deployment: deployment.shadow(challenger), challenger, wait_s=wait)
-    if challenger:
+    if challenger := shadow(bundle, broker=kafka.broker, prefix=kafka.prefix, wait=wait).challenger:
         notice(f"Bundle {challenger.version} is in shadow. Weigh it with `lendstream compare`.")
     else:
         notice("No challenger runs.")

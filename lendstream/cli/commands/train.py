@@ -9,6 +9,9 @@ def run(
     out: Path,
     config: Path | None = None,
     search: bool = False,
+    model: Path | None = None,
+    inputs: str | None = None,
+    target: str | None = None,
     seed: Annotated[int, Parameter(validator=validators.Number(gte=0, lt=2**32))] = 0,
     overwrite: bool = False,
 ) -> None:
@@ -24,12 +27,19 @@ def run(
         A config file. Without [features.NAME] sections, features are derived from the history.
     search
         Search for velocity features first, and add what is found to the others.
+    model
+        Your own model of default, to serve in the place of a trained one: an .onnx file, or XGBoost's .json or .ubj.
+    inputs
+        With --model, the training table's columns that it reads, in order and with commas, unless it names them.
+    target
+        With --model, the label that it predicts. By default, the longest default label.
     seed
         The same history, config and seed give the same bundle.
     overwrite
         Replace the bundle if it exists.
     """
     from lendstream._util.progress import notice
+    from lendstream.api import modelling
     from lendstream.config import load_config
     from lendstream.errors import UserError
     from lendstream.history.reader import History
@@ -37,11 +47,16 @@ def run(
 
     if not history:
         raise UserError("name at least one HISTORY folder, such as: lendstream train history --out bundle")
+    if search if model else inputs or target:
+        raise UserError("--inputs and --target go with --model, and --search does not.")
     settings, events = load_config(config), History.open(*history)
-
-    from lendstream.models.training import train_bundle
-
-    bundle = train_bundle(events, settings, out, seed, overwrite, search=search)
+    if model:
+        columns = [name.strip() for name in inputs.split(",")] if inputs else None
+        bundle = modelling.import_model(
+            model, events, settings, inputs=columns, target=target, out=out, seed=seed, overwrite=overwrite
+        )
+    else:
+        bundle = modelling.train(events, settings, out=out, search=search, seed=seed, overwrite=overwrite)
     for note in bundle.notes[len(events.notes) :]:
         notice(note)
     notice(f"Wrote {out}. Its report is {out / REPORT}")

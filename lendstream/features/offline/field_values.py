@@ -1,6 +1,6 @@
 """Reads one field of a scanned history, whose values are spread over a column for each kind."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import reduce
 
 import polars as pl
@@ -9,6 +9,7 @@ from lendstream.events.values import Value
 from lendstream.features.fields import OWN_FIELDS, entity_key
 from lendstream.history.columns import KINDS, Kind, attribute_column
 from lendstream.history.reader import History
+from lendstream.history.typed_columns import map_distinct
 
 
 def scan_fields(history: History, topic: str, fields: Iterable[str]) -> pl.LazyFrame:
@@ -36,14 +37,6 @@ def field_kinds(history: History, topic: str, field: str) -> set[Kind]:
     if field in OWN_FIELDS[topic]:
         return set(columns)
     return {kind for kind, column in columns.items() if len(events.select(column).drop_nulls().head(1).collect())}
-
-
-def map_distinct(column: pl.Series, read: Callable[[Value], object], dtype: pl.DataType) -> pl.Series:
-    """Applies `read` to every value, calling it once for each distinct one."""
-    distinct = column.drop_nulls().unique()
-    if distinct.is_empty():
-        return column.cast(pl.Null).cast(dtype)
-    return column.replace_strict(distinct, pl.Series(map(read, distinct.to_list()), dtype=dtype), default=None)
 
 
 def entity_keys(sent: Iterable[pl.Series]) -> pl.Series:

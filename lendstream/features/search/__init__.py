@@ -13,6 +13,7 @@ from lendstream._util.progress import progress
 from lendstream._util.threads import one_thread
 from lendstream.config import Config
 from lendstream.config.features import FeatureSet
+from lendstream.display import Report
 from lendstream.features.defaults import prepare_features
 from lendstream.features.kernels import Floats
 from lendstream.features.search import findings
@@ -28,7 +29,7 @@ from lendstream.features.search.selection import choose, confirm, finalists
 from lendstream.features.search.space import Space
 from lendstream.features.withholding import cause_for_feature
 from lendstream.history.reader import History
-from lendstream.reports import Report, Section, render_report
+from lendstream.reports import Section, render_report
 from lendstream.stats import UNKNOWN, Estimate
 from lendstream.times import NEVER, to_datetime
 
@@ -73,7 +74,7 @@ def search_features(
     *,
     evaluations: int = EVALUATIONS,
     target: str | None = None,
-    reward: RewardName = "gain",
+    reward: RewardName = "iv",
     tested_from_ms: int = NEVER,
     stop: Event | None = None,
 ) -> SearchResult:
@@ -94,7 +95,7 @@ def search_features(
         split = split_loans(history, config.labels, seed, target, tested_from_ms)
         searched = Evaluator(history, thinned(split.loans.only(split.searched), seed), survey.fields)
         space = screen(searched, survey, seed)
-        inputs, bad = present_inputs(history, config, present, split.loans), searched.loans.bad
+        inputs, bad = _present_inputs(history, config, present, split.loans), searched.loans.bad
         if reward == "gain":
             worth = gain_reward(bad, held_out_risks(inputs[split.loans.rows_of(searched.loans)], bad, seed))
         else:
@@ -119,7 +120,7 @@ def search_features(
     return SearchResult(new, extended, findings.notes(found), findings.sections(found), found.gain)
 
 
-def present_inputs(history: History, config: Config, features: FeatureSet, loans: Loans) -> Floats:
+def _present_inputs(history: History, config: Config, features: FeatureSet, loans: Loans) -> Floats:
     """The fields and features that a model may already read."""
     allowed = [name for name in features if cause_for_feature(name, features, config.credit) is None]
     return np.hstack([loans.fields(config.credit.excludes), feature_matrix(history, features, loans, allowed)])

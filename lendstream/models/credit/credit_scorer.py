@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lendstream.config.credit import ReasonSettings
+from lendstream.errors import UserError
 from lendstream.events.values import MissingCodes, Value, fold
+from lendstream.history.columns import attribute_column, attributes_among
 from lendstream.models.credit import encoding_kernels as kernels
 from lendstream.models.credit.description import (
     BLEND,
@@ -26,6 +28,7 @@ from lendstream.models.credit.encoding_kernels import Doubles, Floats
 from lendstream.models.credit.input_encoder import Encoder
 from lendstream.models.credit.reason_writer import ReasonWriter
 from lendstream.models.graphs import Graph
+from lendstream.models.imported.serving import WIRING, ImportedModel
 
 LogOdds = Callable[[Floats], Floats]
 """A model: from rows of encoded values to a column of log-odds for each target."""
@@ -52,6 +55,8 @@ class CreditResult:
 
 def load_model(folder: Path, description: Description) -> LogOdds:
     """A trained model is the sum of its graphs and its curves. A scorecard has only curves."""
+    if (folder / WIRING).exists():
+        return ImportedModel.load(folder, description.inputs)
     encoder, curves = Encoder(description.inputs), description.curves
     if curves and description.is_scorecard:
         return lambda values: curves.log_odds(values, encoder.is_category)
@@ -137,6 +142,8 @@ class CreditScorer:
         An unreadable value counts as missing: the input checks are the `Assessor`'s. `untrusted` names, for each
         application, the fields and features that may not be given as reasons.
         """
+        if not untrusted:
+            self._check_names(attributes)
         if self._missing is not None:
             attributes = list(map(self._missing.drop, attributes))
         rows = [self.encoder.pick(*pair) for pair in zip(attributes, features, strict=True)]
@@ -147,12 +154,21 @@ class CreditScorer:
         blocks = (slice(start, start + _BLOCK_APPLICATIONS) for start in range(0, len(rows), _BLOCK_APPLICATIONS))
         return [result for block in blocks for result in self._score_block(rows[block], barred[block])]
 
+    def _check_names(self, rows: Sequence[Mapping[str, Value]]) -> None:
+        """Refuses the rows of a scanned history, which would otherwise silently all get one score."""
+        for kind, name in attributes_among({name for row in rows for name in row if fold(name) not in self._places}):
+            if fold(name) in self._places:
+                raise UserError(
+                    f"found a field named {attribute_column(kind, name)!r}, where the model reads {name!r}. To score "
+                    "a history, pass its `training_table` to `Bundle.score`."
+                )
+
     def _score_block(self, rows: list[list[Value]], barred: NDArray[np.bool_]) -> list[CreditResult]:
         values = self.encoder.values_of_rows(rows)
         if not self.default_target:
             return [self._result(row, [], None) for row in self.probabilities(self.log_odds(values)).tolist()]
         variants, leads = kernels.with_variants(
-            values, self.encoder.is_category, barred, _TRIED_REASONS, *self._reference
+            values, self.encoder.bins(values), barred, _TRIED_REASONS, *self._reference
         )
         log_odds = self.log_odds(variants).reshape(len(rows), _TRIED_REASONS + 1, -1)
         reasons = map(self._reasons, rows, leads.tolist(), log_odds[:, :, -1].tolist())

@@ -40,7 +40,7 @@ def fit_encoder(table: pl.DataFrame, special: Mapping[str, list[float]] = {}) ->
         elif source == "field" and kind == "number" and _is_serial(name, present):
             unused[column.name] = ID_LIKE
         elif kind == "number":
-            knots, scores = _normal_scores(present)
+            knots, scores = normal_scores(present)
             inputs.append(Input(source=source, name=name, kind=kind, knots=knots, scores=scores, special=codes))
         elif _is_nearly_unique(present, 0.5):
             unused[column.name] = ID_LIKE
@@ -77,7 +77,7 @@ def _is_serial(name: str, present: pl.Series) -> bool:
     return bool(follows_time or is_gapless or (is_whole and _ID_NAME.search(name)))
 
 
-def _normal_scores(present: pl.Series) -> tuple[list[float], list[float]]:
+def normal_scores(present: pl.Series) -> tuple[list[float], list[float]]:
     numbers = np.sort(present.cast(pl.Float64).to_numpy().clip(-kernels.LARGEST_NUMBER, kernels.LARGEST_NUMBER))
     knots = np.unique(numbers[np.round(_KNOT_LEVELS * (len(numbers) - 1)).astype(np.intp)])
     ranks = (np.searchsorted(numbers, knots, "left") + np.searchsorted(numbers, knots, "right")) / (2 * len(numbers))

@@ -127,7 +127,7 @@ def sum_curves(values: Floats, is_category: NDArray[np.bool_], tables: Doubles, 
 @njit(cache=True, nogil=True)
 def with_variants(
     values: Floats,
-    is_category: NDArray[np.bool_],
+    bins: NDArray[np.uint8],
     untrusted: NDArray[np.bool_],
     count: int,
     reference: Floats,
@@ -155,7 +155,7 @@ def with_variants(
                 variants[first + copy, column] = value
             if factor < 0 or untrusted[row, column] or value == usual or (np.isnan(value) and np.isnan(usual)):
                 continue
-            effect = usual_effects[column, _bin(value, is_category[column])]
+            effect = usual_effects[column, bins[row, column]]
             effects[factor] += effect
             if effect > lead_effects[factor] and not directions[column] * (value - usual) < 0:
                 lead_effects[factor], leads[factor] = effect, column

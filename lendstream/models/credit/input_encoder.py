@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from lendstream.events.values import Value, as_category
@@ -13,7 +14,7 @@ from lendstream.history.columns import Kind
 from lendstream.history.typed_columns import Reader, read_or_none
 from lendstream.models.attributes import AttributeReader, Categories, number_or_none
 from lendstream.models.credit import encoding_kernels as kernels
-from lendstream.models.credit.encoding_kernels import Floats
+from lendstream.models.credit.encoding_kernels import Doubles, Floats, Indexes
 
 Source = Literal["field", "feature"]
 
@@ -55,6 +56,8 @@ class Input(BaseModel, frozen=True):
     """1 if the risk of default never falls as the value rises, -1 if it never rises, and 0 for no rule."""
     turn: float | None = None
     """The encoded value at which risk bends. Below it, the direction is the opposite one."""
+    is_raw: bool = False
+    """Whether a number's value is the number itself, as an imported model needs, and not its normal score."""
 
     @property
     def column(self) -> str:
@@ -88,6 +91,16 @@ class Input(BaseModel, frozen=True):
         return lambda value: as_category(value) if (found := known.find(value)) is None else found
 
 
+def _ranks(inputs: Sequence[Input], *, of_raw: bool) -> tuple[Indexes, Doubles, Doubles]:
+    """What `to_values` needs to give the normal scores of either the raw inputs or the others."""
+    chosen = [item for item in inputs if item.is_raw == of_raw]
+    return (
+        np.cumsum([0, *(len(item.knots) * (item.is_raw == of_raw) for item in inputs)]),
+        np.array([knot for item in chosen for knot in item.knots], np.float64),
+        np.array([score for item in chosen for score in item.scores], np.float64),
+    )
+
+
 class Encoder:
     """Encodes inputs in two steps.
 
@@ -103,11 +116,8 @@ class Encoder:
         self.bent = [index for index, item in enumerate(inputs) if item.turn is not None]
         self._turns = np.array([inputs[index].turn for index in self.bent], np.float32)
         self._centres = np.array([centre for item in inputs for centre in item.terms.values()], np.float32)
-        self._ranks = (
-            np.cumsum([0, *(len(item.knots) for item in inputs)]),
-            np.array([knot for item in inputs for knot in item.knots], np.float64),
-            np.array([score for item in inputs for score in item.scores], np.float64),
-        )
+        self._ranks, self._raw_ranks = _ranks(inputs, of_raw=False), _ranks(inputs, of_raw=True)
+        self._has_raw = any(item.is_raw for item in inputs)
         self._codes: list[dict[Value, int]] = [
             {category: code for code, category in enumerate(item.categories)} for item in inputs
         ]
@@ -144,6 +154,11 @@ class Encoder:
             raw = table.slice(start, _CHUNK_ROWS).select(columns).to_numpy(order="c", writable=True)
             values[start : start + len(raw)] = kernels.to_values(raw, *self._ranks)
         return values
+
+    def bins(self, values: Floats) -> NDArray[np.uint8]:
+        """Each value's bin: of its normal score, or of its category."""
+        scores = kernels.to_values(values.astype(np.float64), *self._raw_ranks) if self._has_raw else values
+        return kernels.to_bins(scores, self.is_category)
 
     def for_trees(self, values: Floats) -> Floats:
         """The values, then the bent inputs' up to their turns, then from their turns. Each part has one direction."""

@@ -1,6 +1,6 @@
 """Chooses the targets and the inputs that a training set is good for, and encodes it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
@@ -45,13 +45,16 @@ class Selection:
         return ids | {column for column in self.leaks if not settings.allows_leak(split_column(column)[1])}
 
 
-def profile_of(dataset: TrainingSet, selection: Selection) -> InputProfile:
-    """What a sound application looks like. Live ones may lack the leaks, and the fields that the settings withhold."""
+def profile_of(dataset: TrainingSet, selection: Selection, inputs: Sequence[Input] = ()) -> InputProfile:
+    """What a sound application looks like. Live ones may lack the leaks, and the fields that the settings withhold.
+
+    `inputs` are the model's, if they are not the selection's.
+    """
 
     def fields_among(columns: Iterable[str]) -> set[str]:
         return {name for source, name in map(split_column, columns) if source == "field"}
 
-    read = fields_among(item.column for item in selection.sample.encoder.inputs) if selection.sample else set()
+    read = fields_among(item.column for item in inputs or (selection.sample.encoder.inputs if selection.sample else ()))
     withheld = fields_among(dataset.withheld)
     return learn_profile(
         dataset.fields, read, optional=(withheld | fields_among(selection.leaks)) - read, private=withheld

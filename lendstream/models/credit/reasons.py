@@ -133,7 +133,7 @@ def _usual_effects(encoder: Encoder, risk: Risk, observed: Floats, reference: Fl
     It is a mean over a few applicants.
     """
     background = observed[:: 1 + len(observed) // _BACKGROUND_ROWS]
-    observed_bins = kernels.to_bins(observed, encoder.is_category)
+    observed_bins = encoder.bins(observed)
     effects = np.zeros((len(reference), kernels.BINS + 1), np.float32)
     for index, item in enumerate(encoder.inputs):
         if not item.affects_risk:

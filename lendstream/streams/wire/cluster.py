@@ -6,6 +6,7 @@ import random
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -181,7 +182,13 @@ def run_on_cluster(settings: KafkaSettings, topics: Iterable[str], work: Callabl
         finally:
             await cluster.close()
 
-    return asyncio.run(run())
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return asyncio.run(run())
+    # A notebook's thread already runs a loop.
+    with ThreadPoolExecutor(1) as other_thread:
+        return other_thread.submit(asyncio.run, run()).result()
 
 
 async def together(requests: Sequence[Awaitable[T]]) -> list[T]:
