@@ -3,15 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from lendstream._util.terminal import text_table
 from lendstream.config.labels import LabelSettings
 from lendstream.errors import UserError
-from lendstream.events.topics import CREDIT_SCORES, SHADOW_SCORES
-from lendstream.history.labels import TARGETS, credit_labels
+from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES, SHADOW_SCORES
+from lendstream.events.values import fold
+from lendstream.history.labels import credit_labels, standing_applications
 from lendstream.history.outputs import standing_scores
 from lendstream.history.reader import History
+from lendstream.history.typed_columns import columns_of, read_column
+from lendstream.models.credit.benchmark import read_benchmark
 from lendstream.stats import Estimate, auc, auc_estimate
 
 # With fewer of either outcome, the interval's normal approximation is too rough to act on.
@@ -34,7 +38,7 @@ class TargetComparison:
 
 @dataclass(frozen=True)
 class Comparison:
-    """One challenger against one serving bundle, on the applications that both scored."""
+    """A challenger against a serving bundle, or a bundle against the benchmark, on applications that both scored."""
 
     serving: str
     challenger: str
@@ -47,9 +51,21 @@ class Comparison:
     targets: list[TargetComparison]
 
 
-def compare_shadows(history: History, settings: LabelSettings) -> Iterator[Comparison]:
-    """One for each pair of bundles. An application counts once, by the revision that stood when it was decided."""
-    labels = credit_labels(history, settings).table.lazy()
+def compare_shadows(history: History, settings: LabelSettings, benchmark: str | None = None) -> Iterator[Comparison]:
+    """One for each pair of bundles. An application counts once, by the revision that stood when it was decided.
+
+    `benchmark` is the field that holds the lender's present score. With it, no challenger is needed.
+    """
+    found = credit_labels(history, settings)
+    labels = found.table.lazy()
+    if benchmark is not None:
+        names = [name for name in history.attributes(APPLICATIONS) if fold(name) == fold(benchmark)]
+        if not names:
+            raise UserError(
+                f"`credit.benchmark` names {benchmark!r}, but no application of the history has that field."
+            )
+        sent = columns_of(standing_applications(history, names).collect(), names[0])
+        labels = labels.with_columns(benchmark=read_column(sent, "number").values)
     served, shadowed = (
         history.outputs(topic).select(
             *_KEY, "time", "bundle", "p_default", "decision", "targets", "incomplete_features"
@@ -58,15 +74,18 @@ def compare_shadows(history: History, settings: LabelSettings) -> Iterator[Compa
     )
     # An application that the history lacks has no label, but its decisions can still be compared.
     known = pl.concat([labels.select(*_APPLICATION, "time"), served.group_by(_APPLICATION).agg(pl.max("time"))])
-    paired = (
+    standing = (
         standing_scores(served, known.unique(_APPLICATION, keep="first"))
-        .join(shadowed.unique([*_KEY, "time"]), on=[*_KEY, "time"])
         .join(labels.drop("time"), on=_APPLICATION, how="left")
         .sort("time", "application_id")
         .collect()
     )
-    if paired.is_empty():
+    paired = standing.join(shadowed.unique([*_KEY, "time"]).collect(), on=[*_KEY, "time"], maintain_order="left")
+    if paired.is_empty() and (benchmark is None or standing.is_empty()):
         raise UserError("the history has no shadow scores. Start a challenger with `lendstream shadow`, and record.")
+    defaults = [target for target in found.meanings if target.startswith("mob")]
+    for (serving,), scores in standing.group_by("bundle", maintain_order=True) if benchmark else ():
+        yield _against_benchmark(str(serving), str(benchmark), scores, defaults)
     for (serving, challenger), pairs in paired.group_by("bundle", "bundle_right", maintain_order=True):
         swapped = pairs.filter(pl.col("decision") != pl.col("decision_right")).group_by("decision", "decision_right")
         yield Comparison(
@@ -76,13 +95,31 @@ def compare_shadows(history: History, settings: LabelSettings) -> Iterator[Compa
             len(pairs.filter(pl.col("incomplete_features") == "[]", pl.col("incomplete_features_right") != "[]")),
             pairs.select(pl.mean("p_default", "p_default_right")).row(0),
             sorted(swapped.len().rows()),
-            [_compare_target(pairs, target) for target in TARGETS],
+            [
+                _compare_target(pairs, target, _risk("targets", target), _risk("targets_right", target))
+                for target in found.meanings
+            ],
         )
+        if benchmark is not None:
+            shadows = pairs.with_columns(p_default="p_default_right", targets="targets_right")
+            yield _against_benchmark(str(challenger), benchmark, shadows, defaults)
 
 
-def _compare_target(pairs: pl.DataFrame, target: str) -> TargetComparison:
-    risks = pl.col("targets", "targets_right").str.json_path_match(f"$.{target}").cast(pl.Float64)
-    labels, serving, challenger = (column.to_numpy() for column in pairs.select(target, risks).drop_nulls())
+def _against_benchmark(bundle: str, name: str, scores: pl.DataFrame, targets: list[str]) -> Comparison:
+    """The lender's present score takes the serving bundle's place, and the bundle is the challenger."""
+    present = read_benchmark(name, [scores["benchmark"]], scores["p_default"].to_numpy().astype(np.float64))
+    scores = scores.with_columns(benchmark=pl.Series(present.risk, nan_to_null=True)).drop_nulls("benchmark")
+    compared = [_compare_target(scores, target, pl.col("benchmark"), _risk("targets", target)) for target in targets]
+    return Comparison(name, bundle, len(scores), 0, (None, scores.select(pl.mean("p_default")).item()), [], compared)
+
+
+def _risk(column: str, target: str) -> pl.Expr:
+    return pl.col(column).str.json_path_match(f"$.{target}").cast(pl.Float64)
+
+
+def _compare_target(pairs: pl.DataFrame, target: str, *risks: pl.Expr) -> TargetComparison:
+    """`risks` are the serving bundle's and the challenger's."""
+    labels, serving, challenger = (column.to_numpy() for column in pairs.select(target, *risks).drop_nulls())
     positives = int(labels.sum())
     if min(positives, len(labels) - positives) < _LEAST_OF_EACH:
         return TargetComparison(target, len(labels), positives)

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from lendstream.config.section import Section, duration
 from lendstream.times import DAY_MS, Duration
@@ -29,6 +29,24 @@ class LabelSettings(Section):
     overdue_after_ms: Duration = duration(
         "overdue_after", "30d", description="How long an instalment goes unpaid before it is reported as overdue."
     )
+    horizon: int = Field(
+        6,
+        ge=1,
+        le=120,
+        description="A loan that is overdue by this instalment is a default. 12 gives a target `mob12`.",
+    )
+    days_past_due: int | None = Field(
+        None,
+        ge=1,
+        le=3650,
+        description="Only an `overdue` whose attribute `days_past_due` is at least this is a default. "
+        "Labels then wait this long, in place of `overdue_after`.",
+    )
+
+    @property
+    def wait_ms(self) -> int:
+        """How long after an instalment is due its default is known."""
+        return self.overdue_after_ms if self.days_past_due is None else self.days_past_due * DAY_MS
 
     @model_validator(mode="after")
     def _check_horizons(self) -> Self:

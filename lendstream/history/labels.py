@@ -9,11 +9,12 @@ import polars as pl
 from lendstream.config.labels import LabelSettings
 from lendstream.events import topics
 from lendstream.history.reader import EventSource
-from lendstream.times import DAY_MS
+from lendstream.history.typed_columns import columns_of, read_column
+from lendstream.times import DAY_MS, format_duration
 
 TARGETS = ("credit", "draw_30", "draw_90", "mob1", "mob3", "mob6")
 _PERIODS = {"mob1": 1, "mob3": 3, "mob6": 6}
-_LONGEST = TARGETS[-1]
+_LATENESS = "days_past_due"
 # A loan with no date of drawing has no draw label, while every undrawn approval has one. Only a few can be spared.
 _MOST_UNDATED_SHARE = 0.05
 
@@ -21,7 +22,9 @@ _APPLICATION = ["applicant_id", "application_id"]
 _APPROVED, _DRAWN = pl.col("is_approved"), pl.col("is_drawn")
 _OVERDUE = pl.col("overdue_at").is_not_null()
 _CLOSED = _OVERDUE | pl.col("repaid_at").is_not_null()
+_PERIOD, _PERIOD_UNKNOWN = pl.col("overdue_period"), pl.col("period_unknown")
 _APPROVAL_MS = pl.coalesce("approved_at", "time")
+_DRAW_MS = pl.coalesce("drawn_at", _APPROVAL_MS)
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,12 @@ class CreditLabels:
     table: pl.DataFrame
     # What was left out, and why.
     notes: list[str]
+    # What a 1 stands for, by target.
+    meanings: dict[str, str]
+    # A row for each drawn loan: drawn_ms, instalments_seen, is_overdue and overdue_period.
+    loans: pl.DataFrame
+    # Whether no default has a period, so that the longest target is default at any time.
+    is_lifetime: bool
 
 
 def targets_in(labels: pl.DataFrame) -> list[str]:
@@ -66,8 +75,8 @@ def standing_applications(history: EventSource, fields: Iterable[str] | None = N
 def credit_labels(history: EventSource, settings: LabelSettings) -> CreditLabels:
     """The labels of each standing application. A label is null while its outcome cannot be known."""
     applications = standing_applications(history, ()).select("application_id", "applicant_id", "time").collect()
-    outcomes = _outcomes_by_application(history, applications)
-    drawn = pl.col("drawn_at").is_not_null() | _CLOSED
+    outcomes = _outcomes_by_application(history, applications, settings.days_past_due)
+    drawn = pl.col("drawn_at").is_not_null() | _CLOSED | pl.col("was_late").fill_null(False)
     loans = applications.join(outcomes, on=_APPLICATION, how="left", maintain_order="left").with_columns(
         is_drawn=drawn, is_approved=drawn | (pl.col("decision") == "approved")
     )
@@ -81,11 +90,40 @@ def credit_labels(history: EventSource, settings: LabelSettings) -> CreditLabels
         **_draw_labels(history, settings, loans, notes),
         **_default_labels(history, settings, loans, notes),
     }
-    targets = (labels.get(target, pl.lit(None)).cast(pl.Int8).alias(target) for target in TARGETS)
-    return CreditLabels(loans.with_columns(targets).select(*applications.columns, *TARGETS), notes)
+    is_lifetime = bool(_count(loans, _OVERDUE)) and not loans["overdue_period"].count()
+    meanings = _meanings(settings, is_lifetime, some_undated=bool(_count(loans, _PERIOD_UNKNOWN & _PERIOD.is_null())))
+    targets = (labels.get(target, pl.lit(None)).cast(pl.Int8).alias(target) for target in meanings)
+    seen = (history.watched_until(_DRAW_MS) - _DRAW_MS - settings.wait_ms) // settings.instalment_ms
+    drawn_loans = loans.filter(_DRAWN).select(_PERIOD, drawn_ms=_DRAW_MS, instalments_seen=seen, is_overdue=_OVERDUE)
+    table = loans.with_columns(targets).select(*applications.columns, *meanings)
+    return CreditLabels(table, notes, meanings, drawn_loans, is_lifetime)
 
 
-def _outcomes_by_application(history: EventSource, applications: pl.DataFrame) -> pl.DataFrame:
+def _periods(settings: LabelSettings) -> dict[str, int]:
+    """The default targets up to the horizon, shortest first, each with its last instalment."""
+    shorter = {target: period for target, period in _PERIODS.items() if period < settings.horizon}
+    return shorter | {f"mob{settings.horizon}": settings.horizon}
+
+
+def _meanings(settings: LabelSettings, is_lifetime: bool, some_undated: bool) -> dict[str, str]:
+    overdue = f"{settings.days_past_due} days past due" if settings.days_past_due else "overdue"
+    periods = sorted((_PERIODS | _periods(settings)).items(), key=lambda pair: pair[1])
+    meanings = {
+        "credit": "approved",
+        "draw_30": f"drawn within {format_duration(settings.draw_30_ms)} of approval",
+        "draw_90": f"drawn within {format_duration(settings.draw_90_ms)} of approval",
+        **{target: f"{overdue} by instalment {period}" for target, period in periods},
+    }
+    if is_lifetime:
+        meanings[f"mob{settings.horizon}"] = f"{overdue} at any time in the loan's life"
+    elif some_undated:
+        meanings[f"mob{settings.horizon}"] += ", or at an unknown time"
+    return meanings
+
+
+def _outcomes_by_application(
+    history: EventSource, applications: pl.DataFrame, days_past_due: int | None = None
+) -> pl.DataFrame:
     """A row for each application with outcomes, which says what happened to it and when.
 
     An outcome's `applicant_id` matters only where several applicants share the `application_id`.
@@ -97,7 +135,7 @@ def _outcomes_by_application(history: EventSource, applications: pl.DataFrame) -
         f"{name}_at": pl.when(outcome == name).then("time").min() for name in ("approved", "drawn", "overdue", "repaid")
     }
     return (
-        history.scan(topics.OUTCOMES, ())
+        _outcomes(history, days_past_due)
         .join(owners, on="application_id", how="left")
         .select(
             "application_id", "time", "event_id", outcome, period, applicant_id=pl.coalesce("owner", "applicant_id")
@@ -110,10 +148,26 @@ def _outcomes_by_application(history: EventSource, applications: pl.DataFrame) -
             decided_at=pl.when(decides).then("time").max(),
             overdue_period=pl.when(outcome == "overdue").then(period).min(),
             period_unknown=((outcome == "overdue") & period.is_null()).any(),
+            was_late=outcome.is_in(["late", "unmeasured"]).any(),
+            lateness_unknown=(outcome == "unmeasured").any(),
             about_credit=(outcome != "abandoned").any(),
         )
         .collect()
     )
+
+
+def _outcomes(history: EventSource, days_past_due: int | None) -> pl.LazyFrame:
+    """An `overdue` that fell short of `days_past_due` becomes `late`, and one that does not say, `unmeasured`."""
+    if days_past_due is None:
+        return history.scan(topics.OUTCOMES, ())
+    outcomes = history.scan(topics.OUTCOMES, [_LATENESS]).collect()
+    parts = columns_of(outcomes, _LATENESS)
+    days = pl.lit(read_column(parts, "number").values) if parts else pl.lit(None, pl.Float64)
+    outcome = pl.col("outcome").cast(pl.String)
+    stands = (outcome != "overdue") | (days >= days_past_due)
+    return outcomes.with_columns(
+        outcome=pl.when(stands).then(outcome).when(days.is_null()).then(pl.lit("unmeasured")).otherwise(pl.lit("late"))
+    ).lazy()
 
 
 def _count(loans: pl.DataFrame, condition: pl.Expr) -> int:
@@ -152,34 +206,59 @@ def _draw_labels(
 def _default_labels(
     history: EventSource, settings: LabelSettings, loans: pl.DataFrame, notes: list[str]
 ) -> dict[str, pl.Expr]:
+    periods, longest = _periods(settings), f"mob{settings.horizon}"
+    names, shorter = ", ".join(periods), ", ".join(list(periods)[:-1])
+    unmeasured = pl.col("lateness_unknown").fill_null(False) & ~_OVERDUE
+    if lacking := _count(loans, unmeasured):
+        if not _count(loans, _OVERDUE):
+            notes.append(
+                f"{names}: left out, as `labels.days_past_due` is set, but `overdue` outcomes lack the attribute "
+                f"`{_LATENESS}`. If each of them means that many days, set `overdue_after` in its place."
+            )
+            return {}
+        notes.append(f"{names}: {lacking:,} overdue loans are left out, as they lack `{_LATENESS}`. Rates are too low.")
     if not _count(loans, _CLOSED):
-        notes.append("mob1, mob3 and mob6 are left out: the history has no `overdue` or `repaid` outcome.")
+        notes.append(f"{names}: left out, as the history has no `overdue` or `repaid` outcome.")
         return {}
     if not _count(loans, _DRAWN & ~_OVERDUE):
-        notes.append("mob1, mob3, mob6: only overdue loans are known. Good ones need a `drawn` or a `repaid` outcome.")
+        notes.append(f"{names}: only overdue loans are known. Good ones need a `drawn` or a `repaid` outcome.")
     all_closed = not _count(loans, _DRAWN & ~_CLOSED)
     if all_closed:
         notes.append(
             "Every drawn loan has a `repaid` or an `overdue`, so all are labelled. "
             "Young cohorts lack their open loans, which may skew their default rate."
         )
-    period, unknown = pl.col("overdue_period"), pl.col("period_unknown")
-    periods = _PERIODS
-    if without_period := _count(loans, unknown & period.is_null()):
+    if without_period := _count(loans, _PERIOD_UNKNOWN & _PERIOD.is_null()):
         if without_period == _count(loans, _OVERDUE):
-            periods = {_LONGEST: _PERIODS[_LONGEST]}
-            notes.append("mob1 and mob3 are left out: no `overdue` outcome has a `period`.")
+            periods = {longest: settings.horizon}
+            notes.append(
+                f"No `overdue` outcome has a `period`. So {longest} and `p_default` are of default at any time in a "
+                "loan's life, whatever the name says, and shorter targets are left out."
+            )
         else:
-            notes.append(f"mob1, mob3: {without_period:,} loans are left out, as their `overdue` has no `period`.")
+            notes.append(
+                f"{without_period:,} loans have an `overdue` with no `period`. They count as defaults for {longest}"
+                f"{f', and are left out of {shorter}' if shorter else ''}."
+            )
+    if later := _count(loans, (pl.col("overdue_period") > settings.horizon) & ~_PERIOD_UNKNOWN):
+        notes.append(
+            f"{later:,} of {_count(loans, _OVERDUE):,} overdue loans became so after instalment {settings.horizon}, "
+            f"and count as good for {longest}. To count them, raise `labels.horizon`."
+        )
     labels: dict[str, pl.Expr] = {}
-    draw_ms = pl.coalesce("drawn_at", _APPROVAL_MS)
     for target, last_period in periods.items():
-        age_ms = last_period * settings.instalment_ms + settings.overdue_after_ms
+        age_ms = last_period * settings.instalment_ms + settings.wait_ms
         # Early defaults of a young cohort go too: without its pending good loans they would inflate the rate.
-        mature = (draw_ms + age_ms <= history.watched_until(draw_ms)) | all_closed
-        if_unknown = pl.lit(True if target == _LONGEST else None, pl.Boolean)
-        overdue = pl.when(period <= last_period).then(True).when(unknown).then(if_unknown).otherwise(False)
-        labels[target] = pl.when(_DRAWN & mature).then(overdue)
+        mature = (_DRAW_MS + age_ms <= history.watched_until(_DRAW_MS)) | all_closed
+        if_unknown = pl.lit(True if target == longest else None, pl.Boolean)
+        overdue = (
+            pl.when(pl.col("overdue_period") <= last_period)
+            .then(True)
+            .when(_PERIOD_UNKNOWN)
+            .then(if_unknown)
+            .otherwise(False)
+        )
+        labels[target] = pl.when(_DRAWN & mature & ~unmeasured).then(overdue)
         if young := _count(loans, _DRAWN & ~mature):
             notes.append(
                 f"{target}: {young:,} drawn loans are left out, as they are under {age_ms / DAY_MS:g} days old."

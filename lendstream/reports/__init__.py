@@ -1,4 +1,4 @@
-"""Self-contained HTML reports: no script, no network, and all text escaped."""
+"""Self-contained HTML reports: they need no network, run only their own scripts, and have all text escaped."""
 
 from lendstream.reports import charts, tables
 from lendstream.reports.page import Section, bullets, figures, render_report, warning, write_report

@@ -1,49 +1,22 @@
-"""Line and bar charts as inline SVG."""
+"""Line and bar charts. Each is a canvas that carries its own data, and `charts.js` draws it with Chart.js."""
 
+import json
 import math
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from typing import Any
 
 from markupsafe import Markup
 
 from lendstream.reports import tables
-from lendstream.reports.page import each
 
 Series = tuple[Iterable[float], Iterable[float]]
 """The x values and the y values. A point with a NaN is left out."""
 
-_COLOURS = 8
-_MOST_POINTS, _MOST_MARKERS, _MOST_X_NAMES = 300, 30, 5
-_LEFT, _RIGHT, _TOP, _BOTTOM = 62, 456, 10, 256
-
-
-@dataclass(frozen=True)
-class Axis:
-    """A chart's axis: round ticks, and the place of a value along it."""
-
-    ticks: list[float]
-    start_px: float
-    end_px: float
-
-    @classmethod
-    def covering(cls, values: Iterable[float], start_px: float, end_px: float) -> "Axis":
-        finite = [float(value) for value in values if math.isfinite(value)] or [0.0]
-        low, high = min(finite), max(finite)
-        if math.isclose(low, high):
-            high = low + (abs(low) or 1)
-        rough = (high - low) / 5
-        power = 10 ** math.floor(math.log10(rough))
-        step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough * (1 - 1e-9))
-        first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
-        return cls([index * step for index in range(first, last + 1)], start_px, end_px)
-
-    def place(self, value: float) -> float:
-        share = (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
-        return round(self.start_px + float(share) * (self.end_px - self.start_px), 1)
-
-    def labelled(self, percent: bool) -> list[tuple[float, str]]:
-        return [(self.place(tick), f"{tick * 100:,.6g}%" if percent else f"{tick:,.10g}") for tick in self.ticks]
+_MOST_POINTS = 300
+_LINE_HEIGHT_PX, _BAR_AXIS_PX, _BAR_PX_PER_LINE = 300, 56, 15
+# A phone has room for this much beside a bar.
+_LABEL_CHARACTERS, _LABEL_LINES = 22, 3
 
 
 def line(
@@ -59,65 +32,41 @@ def line(
     x_names: Sequence[str] = (),
 ) -> Markup:
     """A line chart. `diagonal` draws y = x. `x_names` label x = 0, 1, 2 and so on, for periods."""
-    lines = {name: _points(*values) for name, values in series.items()}
-    xs = [x for points in lines.values() for x, _ in points]
-    ys = [*(y for points in lines.values() for _, y in points), *y_includes]
-    x_axis = Axis.covering([*xs, *ys] if diagonal else xs, _LEFT, _RIGHT)
-    y_axis = Axis.covering([*xs, *ys] if diagonal else ys, _BOTTOM, _TOP)
-    x_ticks = x_axis.labelled(x_percent)
-    if x_names:
-        x_axis = Axis([-0.5, len(x_names) - 0.5], _LEFT, _RIGHT)
-        x_ticks = [(x_axis.place(x), name) for x, name in enumerate(x_names)][:: -(-len(x_names) // _MOST_X_NAMES)]
-    parts = [
-        each(
-            f'<path class="grid" d="M{_LEFT} {{0}}H{_RIGHT}"/><text class="end" x="{_LEFT - 6}" y="{{0}}">{{1}}</text>',
-            y_axis.labelled(y_percent),
-        ),
-        each(f'<text class="middle" x="{{}}" y="{_BOTTOM + 14}">{{}}</text>', x_ticks),
-        Markup('<text class="middle" x="259" y="290">{}</text>').format(x_label),
-        Markup('<text class="middle" transform="translate(9 133) rotate(-90)">{}</text>').format(y_label),
-    ]
-    if diagonal:
-        parts.append(Markup(f'<path class="guide" d="M{_LEFT} {_BOTTOM}L{_RIGHT} {_TOP}"/>'))
-    for index, points in enumerate(lines.values()):
-        placed = [(x_axis.place(x), y_axis.place(y)) for x, y in points]
-        markers = each('<circle cx="{}" cy="{}" r="2.5"/>', placed if len(placed) <= _MOST_MARKERS else [])
-        drawing = Markup('<g class="c{}"><polyline points="{}"/>{}</g>')
-        parts.append(drawing.format(index % _COLOURS, each("{},{} ", placed), markers))
-    keys = [(index % _COLOURS, name) for index, name in enumerate(lines)] if len(lines) > 1 else []
-    return _figure(title, "half", 480, 300, parts, each('<span><i class="c{}"></i>{}</span>', keys))
+    chart = {
+        "kind": "line",
+        "series": [{"name": name, "points": _points(*values)} for name, values in series.items()],
+        "x": {"label": x_label, "percent": x_percent, "names": list(x_names)},
+        "y": {"label": y_label, "percent": y_percent, "includes": list(y_includes)},
+        "diagonal": diagonal,
+    }
+    return _figure(title, chart, _LINE_HEIGHT_PX)
 
 
-def bars(title: str, values: Mapping[str, float], *, percent: bool = False, digits: int = 3) -> Markup:
-    """Horizontal bars, in the order given."""
-    axis = Axis.covering([0, *values.values()], 410, 900)
-    parts = []
-    for row, (name, value) in enumerate(values.items()):
-        left, right = sorted([axis.place(0), axis.place(value if math.isfinite(value) else 0)])
-        parts.append(
-            Markup(
-                '<g transform="translate(0 {})"><title>{}</title><text class="end" x="402">{}</text>'
-                '<rect class="c0" x="{}" y="-7" width="{:.1f}" height="14" rx="2"/><text x="{:.1f}">{}</text></g>'
-            ).format(
-                12 + 22 * row,
-                name,
-                name if len(name) <= 66 else textwrap.shorten(name, 66, placeholder="\N{HORIZONTAL ELLIPSIS}"),
-                left,
-                right - left,
-                right + 6,
-                tables.percent(value) if percent else tables.number(value, digits),
-            )
-        )
-    return _figure(title, "whole", 980, 22 * len(values) + 4, parts, Markup(""))
+def bars(title: str, values: Mapping[str, float], *, percent: bool = False, digits: int = 3, label: str = "") -> Markup:
+    """Horizontal bars, in the order given. `label` says what their length is."""
+    names = [textwrap.wrap(name, _LABEL_CHARACTERS, max_lines=_LABEL_LINES, placeholder="…") for name in values]
+    chart = {
+        "kind": "bars",
+        "names": names,
+        "values": [_short(value) if math.isfinite(value) else None for value in values.values()],
+        "texts": [tables.percent(value) if percent else tables.number(value, digits) for value in values.values()],
+        "x": {"label": label, "percent": percent},
+    }
+    row_px = 9 + _BAR_PX_PER_LINE * max(map(len, names), default=1)
+    return _figure(title, chart, _BAR_AXIS_PX + row_px * len(values))
 
 
-def _points(xs: Iterable[float], ys: Iterable[float]) -> list[tuple[float, float]]:
+def _points(xs: Iterable[float], ys: Iterable[float]) -> list[dict[str, float]]:
     points = [(x, y) for x, y in zip(xs, ys, strict=True) if math.isfinite(x) and math.isfinite(y)]
-    return points[: -1 : 1 + len(points) // _MOST_POINTS] + points[-1:]
+    return [{"x": _short(x), "y": _short(y)} for x, y in points[: -1 : 1 + len(points) // _MOST_POINTS] + points[-1:]]
 
 
-def _figure(title: str, size: str, width: int, height: int, parts: list[Markup], legend: Markup) -> Markup:
+def _short(number: float) -> float:
+    return float(f"{number:.6g}")
+
+
+def _figure(title: str, chart: dict[str, Any], height_px: int) -> Markup:
     return Markup(
-        '<figure class="{1}"><figcaption>{0}</figcaption>'
-        '<svg role="img" aria-label="{0}" viewBox="0 0 {2} {3}">{4}</svg><div class="legend">{5}</div></figure>'
-    ).format(title, size, width, height, Markup("").join(parts), legend)
+        '<figure><figcaption>{0}</figcaption><div class="chart" style="height:{1}px">'
+        '<canvas role="img" aria-label="{0}" data-chart="{2}"></canvas></div></figure>'
+    ).format(title, height_px, json.dumps(chart, separators=(",", ":")))

@@ -27,15 +27,19 @@ def with_interval(value: str, low: str, high: str) -> str:
     return value if MISSING in (value, low, high) else f"{value} ({low} to {high})"
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], caption: str = "") -> Markup:
-    """An HTML table. Floats get three decimals, and columns of numbers are set to the right."""
+def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], caption: str = "", *, half: bool = False) -> Markup:
+    """An HTML table. Floats get three decimals, and columns of numbers are set to the right.
+
+    A `half` table leaves room for a chart beside it.
+    """
     texts = [[_text(cell) for cell in row] for row in rows]
     sides = [
         "right" if column and all(_STARTS_AS_NUMBER.match(row[column]) for row in texts) else "left"
         for column in range(len(headers))
     ]
     body = (each('<td class="{}">{}</td>', zip(sides, row, strict=True)) for row in texts)
-    return Markup('<div class="table"><table>{}<thead><tr>{}</tr></thead><tbody>{}</tbody></table></div>').format(
+    return Markup('<div class="{}"><table>{}<thead><tr>{}</tr></thead><tbody>{}</tbody></table></div>').format(
+        "table half" if half else "table",
         Markup("<caption>{}</caption>").format(caption) if caption else "",
         each('<th scope="col" class="{}">{}</th>', zip(sides, headers, strict=True)),
         each("<tr>{}</tr>", zip(body)),

@@ -86,6 +86,38 @@ def test_horizons_are_configurable(history_of):
         LabelSettings.model_validate({"draw_30": "91d"})
 
 
+def test_the_horizon_can_be_longer(history_of):
+    book = {"ninth": [(0, "drawn"), (300, "overdue", 9)], "young": [(200, "drawn")]}
+    history = history_of(500, **loans(BOOK | book))
+    assert any("1 of 2 overdue loans became so after" in note for note in credit_labels(history, LabelSettings()).notes)
+    labels = credit_labels(history, LabelSettings(horizon=12))
+    found = {name: rest for name, *rest in labels.table.select("application_id", "mob6", "mob12").rows()}
+    assert found == {"open": [0, 0], "bad": [1, 1], "ninth": [0, 1], "young": [0, _]}
+    assert labels.meanings["mob12"] == "overdue by instalment 12"
+
+
+def test_days_past_due_say_which_overdue_loans_are_defaults(history_of):
+    events = loans(
+        {name: [(0, "drawn"), (100, "overdue", 2)] for name in ("cured", "bad", "unsaid")} | {"new": [(750, "drawn")]}
+    )
+    for outcome in events["outcomes"]:
+        if outcome["outcome"] == "overdue":
+            outcome["attributes"] = {"days_past_due": {"cured": 45, "bad": 90}.get(outcome["application_id"])}
+    found = labels_of(history_of(999, **events), LabelSettings(days_past_due=90))
+    assert {name: labels[-1] for name, labels in found.items()} == {"cured": 0, "bad": 1, "unsaid": _, "new": _}
+
+
+def test_days_past_due_that_the_history_lacks_give_no_labels(history_of):
+    labels = credit_labels(history_of(999, **loans(BOOK)), LabelSettings(days_past_due=90))
+    assert labels.table["mob6"].count() == 0
+    assert any("lack the attribute" in note for note in labels.notes)
+
+
+def test_undated_defaults_are_called_lifetime_defaults(history_of):
+    labels = credit_labels(history_of(**loans({"good": [(0, "repaid")], "bad": [(0, "overdue")]})), LabelSettings())
+    assert labels.meanings["mob6"] == "overdue at any time in the loan's life"
+
+
 def test_an_application_sent_twice_counts_from_the_first(history_of):
     history = history_of(applications=[event(day, application_id="a") for day in (3, 1)])
     assert credit_labels(history, LabelSettings()).table["time"].to_list() == [START_MS + DAY_MS]

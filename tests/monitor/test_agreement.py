@@ -24,6 +24,9 @@ class Applications:
     def __len__(self):
         return len(LOANS)
 
+    def title(self, target):
+        return target
+
     def target(self, name):
         return LABELS
 

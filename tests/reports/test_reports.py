@@ -1,11 +1,8 @@
+import json
 import math
 from xml.etree import ElementTree
 
-from hypothesis import given
-from hypothesis import strategies as st
-
 from lendstream.reports import Section, bullets, charts, figures, render_report, tables, warning
-from lendstream.reports.charts import Axis
 
 
 def test_text_stays_text_everywhere():
@@ -21,7 +18,7 @@ def test_text_stays_text_everywhere():
     ]
     page = render_report(text, [Section(text, blocks)], text)
     assert "<b>" not in page
-    assert page.count("&#34;&gt;&lt;b&gt;{0}&amp;") == 25
+    assert page.count("&#34;&gt;&lt;b&gt;{0}&amp;") == 24
 
 
 def test_numbers_are_written_and_set_to_the_right():
@@ -31,16 +28,9 @@ def test_numbers_are_written_and_set_to_the_right():
     assert cells[4:] == [(tables.MISSING, "right")] * 2
 
 
-@given(st.lists(st.floats(-(2**40), 2**40, width=32) | st.just(math.nan)))
-def test_an_axis_covers_its_values_with_few_ticks(values):
-    axis = Axis.covering(values, 0, 100)
-    assert 2 <= len(axis.ticks) <= 8
-    assert all(0 <= axis.place(value) <= 100 for value in values if not math.isnan(value))
-
-
 def test_a_line_skips_gaps_and_thins_long_series_but_keeps_their_ends():
     xs = range(10_000)
     chart = charts.line("t", {"a": (xs, [math.nan if x == 34 else x for x in xs]), "empty": ([], [])}, "x", "y")
-    points = next(ElementTree.fromstring(chart).iter("polyline")).get("points").split()
+    points = json.loads(next(ElementTree.fromstring(chart).iter("canvas")).get("data-chart"))["series"][0]["points"]
     assert 100 < len(points) <= 301
-    assert (points[0], points[-1]) == ("62.0,256.0", "456.0,10.0")
+    assert (points[0], points[-1]) == ({"x": 0, "y": 0}, {"x": 9999, "y": 9999})

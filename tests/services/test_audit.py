@@ -80,6 +80,14 @@ def test_a_revised_application_is_compared_and_listed_once(audit, replayed, bund
     )
 
 
+def test_a_bundle_is_compared_with_the_lenders_own_score(audit, replayed, tmp_path):
+    (config := tmp_path / "benchmark.toml").write_text('[credit]\nbenchmark = "Bureau_Score"')
+    found = json.loads(audit({"credit-scores": replayed}, "compare", "--json", "--config", config, bundles=()))
+    assert (found["serving"], found["challenger"]) == ("Bureau_Score", replayed[0]["bundle"])
+    assert [each["target"] for each in found["targets"]] == ["mob1", "mob3", "mob6"]
+    assert found["targets"][0]["labelled"] > 0
+
+
 def test_a_worse_challenger_is_called_worse(audit, replayed):
     reversed_scores = [
         score | {"bundle": "new", "targets": {"credit": 1 - score["targets"]["credit"]}} for score in replayed

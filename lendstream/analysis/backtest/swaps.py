@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import polars as pl
 
 from lendstream.analysis.backtest.sides import APPLICATION, Side
+from lendstream.history.labels import targets_in
 from lendstream.stats import auc
 
 _DECISIONS = "approve", "refer", "decline"
-_DEFAULT_TARGETS = "mob6", "mob3", "mob1"
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,8 @@ def paired_decisions(
     baseline: Side, candidate: Side, labels: pl.DataFrame, notes: list[str]
 ) -> tuple[pl.DataFrame, str]:
     """A row per application that both sides decide, and the target that its `defaulted` stands for."""
-    target = next((target for target in _DEFAULT_TARGETS if labels[target].count()), _DEFAULT_TARGETS[0])
+    longest_first = [target for target in reversed(targets_in(labels)) if target.startswith("mob")]
+    target = next((target for target in longest_first if labels[target].count()), longest_first[0])
     paired = labels.select("application_id", "applicant_id", "time", "credit", defaulted=pl.col(target) == 1)
     for role, side in ("baseline", baseline), ("candidate", candidate):
         renamed = side.scores.select(

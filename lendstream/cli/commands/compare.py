@@ -17,7 +17,7 @@ def run(
     history
         The recorded history. May be repeated.
     config
-        A TOML file, if the labels' horizons are not the defaults.
+        A TOML file, for `[labels]`, and for `credit.benchmark`: a score of your own to weigh each bundle against.
     json
         Print JSON Lines.
     """
@@ -27,5 +27,6 @@ def run(
     from lendstream.config import load_config
     from lendstream.history.reader import History
 
-    for comparison in compare_shadows(History.open(*history), load_config(config).labels):
+    settings = load_config(config)
+    for comparison in compare_shadows(History.open(*history), settings.labels, settings.credit.benchmark):
         print(msgspec.json.encode(comparison).decode() if json else describe_comparison(comparison))

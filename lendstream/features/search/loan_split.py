@@ -13,15 +13,13 @@ from lendstream.errors import UserError
 from lendstream.events.topics import APPLICATIONS
 from lendstream.features.kernels import Floats
 from lendstream.history.columns import attributes_among
-from lendstream.history.labels import credit_labels, standing_applications
+from lendstream.history.labels import credit_labels, standing_applications, targets_in
 from lendstream.history.reader import History
 from lendstream.history.typed_columns import columns_of, read_column
 from lendstream.times import NEVER
 
 Flags = NDArray[np.bool_]
 
-# Default comes first, at its longest horizon. The other stages serve a history that has no defaults.
-TARGETS = ("mob6", "mob3", "mob1", "draw_90", "draw_30", "credit")
 _FEWEST_OF_A_CLASS = 20
 # The test share is that of the model report, so that a model can be tested on loans that the search never saw.
 _TEST_SHARE, _SEARCH_SHARE = 0.25, 0.55
@@ -85,8 +83,10 @@ def split_loans(
 ) -> Split:
     """The latest quarter of the loans is kept for the test, and so is every loan from `tested_from_ms` on."""
     labels = credit_labels(history, settings).table
-    counts = {name: (int((labels[name] == 1).sum()), int((labels[name] == 0).sum())) for name in TARGETS}
-    wanted = TARGETS if target is None else (target,)
+    # Default comes first, at its longest horizon. The other stages serve a history that has no defaults.
+    targets = targets_in(labels)[::-1]
+    counts = {name: (int((labels[name] == 1).sum()), int((labels[name] == 0).sum())) for name in targets}
+    wanted = targets if target is None else (target,)
     usable = [name for name in wanted if min(counts[name]) >= _FEWEST_OF_A_CLASS]
     if not usable:
         found = ", ".join(f"{name} {counts[name][0]:,} and {counts[name][1]:,}" for name in wanted)

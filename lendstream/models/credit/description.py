@@ -23,7 +23,7 @@ _FORMAT_1_REFERENCE_GROUP = "borrowers who did not default"
 _LONGEST_TEXT = 60
 _UNIT_SECONDS = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
 
-DESCRIPTION, TREES, BLEND = "model.json", "trees.onnx", "blend.onnx"
+DESCRIPTION, TREES, BLEND, SCORECARD = "model.json", "trees.onnx", "blend.onnx", "scorecard.csv"
 
 
 def stages_of(targets: Sequence[str]) -> Stages:

@@ -33,7 +33,7 @@ class Evaluation:
     scores: dict[str, dict[str, Doubles]]
     """Probabilities by recipe, then by target."""
     is_out_of_time: bool
-    """If not, the scores are cross-validated, and only the last stage's labelled applications have them."""
+    """If not, the scores are cross-validated, and are only for the last target."""
 
     @property
     def titles(self) -> dict[str, str]:
@@ -92,7 +92,11 @@ def evaluate(
         scores = {name: model.predict(model.encoder.values_of_table(later.inputs)) for name, model in models.items()}
         return Evaluation(later, target, settings.model, scores, is_out_of_time=True)
 
-    held_out = {name: model.held_out for name, model in fit_models(sample, settings, seed, rivals=True).items()}
-    rows = np.flatnonzero(~np.isnan(labels + sum(held_out.values())))
-    scores = {name: {target: expit(log_odds[rows].astype(np.float64))} for name, log_odds in held_out.items()}
+    scores = {}
+    for name, model in fit_models(sample, settings, seed, rivals=True).items():
+        # No part of a model has seen the outcome of an application that has none.
+        fitted = model.predict(model.encoder.values_of_table(dataset.inputs))[target]
+        scores[name] = {target: np.where(np.isnan(labels), fitted, expit(model.held_out.astype(np.float64)))}
+    rows = np.flatnonzero(~np.isnan(sum(each[target] for each in scores.values())))
+    scores = {name: {target: each[target][rows]} for name, each in scores.items()}
     return Evaluation(dataset.part(rows), target, settings.model, scores, is_out_of_time=False)

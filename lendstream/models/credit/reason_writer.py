@@ -48,9 +48,13 @@ class ReasonWriter:
         }
 
     @property
-    def phrases(self) -> list[Phrase]:
-        """Every reason that the input could give, whichever way the model goes with it."""
-        return [*self._categories.values(), *self._sides.values()]
+    def possible_phrases(self) -> list[Phrase]:
+        """The reasons that the input's shape allows."""
+        item = self._item
+        safe_side = None if item.turn is not None or not item.direction else LOW if item.direction > 0 else HIGH
+        unusable = {safe_side, None if self._wording.typical is None else PRESENT}
+        phrases = [*self._categories.values(), *(each for side, each in self._sides.items() if side not in unusable)]
+        return phrases if item.affects_risk else []
 
     def write(self, value: Value) -> Phrase:
         if value is None or self._item.kind == "number":
@@ -98,4 +102,4 @@ class ReasonWriter:
     def _words_for_category(self, value: str | bool) -> str:
         if self._item.special:
             return f"{self._wording.label} is reported as special code {as_category(value)}"
-        return f"{self._wording.label} is {self._wording.write(value)}"
+        return f"{self._wording.label} is {self._wording.write(value).replace('_', ' ')}"

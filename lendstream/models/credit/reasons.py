@@ -22,6 +22,24 @@ Risk = Callable[[Floats], Floats]
 _WORD_BREAK = re.compile(r"_+|(?<=[a-z])(?=[A-Z0-9])|(?<=[0-9])(?=[A-Z][a-z])")
 _WINDOW_WORDS = re.compile(r" in the last (?:[0-9]+ )?(?:day|hour|minute|second)s?")
 _WINDOW_NAME = re.compile(r"_[0-9]+[dhms](?=_by_|$)")
+# Those that are usual in lenders' column names.
+_ABBREVIATIONS = {
+    **dict.fromkeys(("amt", "amnt"), "amount"),
+    **dict.fromkeys(("mths", "mos"), "months"),
+    "acct": "account",
+    "avg": "average",
+    "bal": "balance",
+    "delinq": "delinquency",
+    "dti": "debt-to-income ratio",
+    "emp": "employment",
+    "inc": "income",
+    "inq": "inquiries",
+    "ltv": "loan-to-value ratio",
+    "num": "number of",
+    "revol": "revolving",
+    "util": "utilisation",
+    "yrs": "years",
+}
 _BACKGROUND_ROWS, _OBSERVED_ROWS = 24, 5000
 # Fields whose names differ only in their numbers are one series if they also move together.
 _SERIES_CORRELATION, _SHORTEST_SERIES_NAME = 0.2, 3
@@ -75,8 +93,8 @@ def _wording(item: Input, column: pl.Series, features: FeatureSet) -> Wording:
 
 
 def _plain_words(name: str) -> tuple[str, str]:
-    label = _WORD_BREAK.sub(" ", name).lower()
-    return label, slug(label) or "input"
+    words = _WORD_BREAK.sub(" ", name).lower()
+    return " ".join(_ABBREVIATIONS.get(word, word) for word in words.split()), slug(words) or "input"
 
 
 def _words(name: str, features: FeatureSet) -> tuple[str, str]:

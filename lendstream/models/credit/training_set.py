@@ -48,6 +48,12 @@ class TrainingSet:
     """The declared special codes, by column."""
     ages: dict[str, int] = field(default_factory=dict)
     """The columns that hold a person's age: 1 where a higher value is older, and -1 where it is younger."""
+    features: dict[str, pl.Series] = field(default_factory=dict)
+    """Every feature, by name, whether the model may read it or not."""
+    meanings: dict[str, str] = field(default_factory=dict)
+    loans: pl.DataFrame = field(default_factory=pl.DataFrame)
+    is_lifetime: bool = False
+    """These three are as in `CreditLabels`, and of the whole history."""
 
     def __len__(self) -> int:
         return len(self.outcomes)
@@ -79,9 +85,14 @@ class TrainingSet:
             return None
         return Explored(rows, labels[rows], 1 / self.outcomes[EXPLORE_SHARE].to_numpy()[rows])
 
+    def title(self, target: str) -> str:
+        """What the report calls a target."""
+        return "lifetime default" if self.is_lifetime and target.startswith("mob") else target
+
     def part(self, rows: slice | Indexes) -> Self:
         fields = {name: column[rows] for name, column in self.fields.items()}
-        return replace(self, outcomes=self.outcomes[rows], inputs=self.inputs[rows], fields=fields)
+        features = {name: column[rows] for name, column in self.features.items()}
+        return replace(self, outcomes=self.outcomes[rows], inputs=self.inputs[rows], fields=fields, features=features)
 
 
 def read_training_set(history: History, config: Config, features: FeatureSet) -> TrainingSet:
@@ -118,6 +129,10 @@ def read_training_set(history: History, config: Config, features: FeatureSet) ->
         protected=[name for name in fields if is_protected(name) or settings.protects(name)],
         special={column_name("field", name): special.get(fold(name), []) for name in fields},
         ages=ages,
+        features={name: columns[column_name("feature", name)] for name in features},
+        meanings=labels.meanings,
+        loans=labels.loans,
+        is_lifetime=labels.is_lifetime,
     )
 
 

@@ -30,7 +30,7 @@ CASES = {
 def test_hard_history(tmp_path, changes, scores, note):
     bundle = train(lend(tmp_path / "history", **{"people": PEOPLE, **changes}), tmp_path / "bundle")
     assert note in " ".join(bundle.notes)
-    assert "nan" not in (bundle.path / "report.html").read_text().replace("dominant", "")
+    assert "nan" not in (bundle.path / "report.html").read_text().partition("</main>")[0].replace("dominant", "")
     if scores == NO_MODEL:
         assert bundle.credit is None
         return
@@ -59,4 +59,5 @@ def test_odd_fields_and_orphan_outcomes_are_reported_and_stay_text(tmp_path):
         assert text in report and text in " ".join(bundle.notes)
     assert "leaves out branch: constant" in " ".join(bundle.notes)
     assert not {"ssn", "written_off", "gender"} & set(bundle.reference.fields) and "debt" in bundle.reference.fields
-    assert "<script" not in report and "&lt;script&gt;" in report
+    assert markup not in report
+    assert "&lt;script&gt;" in report

@@ -1,7 +1,12 @@
 """What each cut-off would approve and lose, over a range of beliefs about the rejects."""
 
-import numpy as np
+from typing import NamedTuple
 
+import numpy as np
+from scipy.special import logit
+
+from lendstream.config.credit import PointsScale
+from lendstream.config.decisions import Cutoffs
 from lendstream.models.credit.encoding_kernels import Doubles
 from lendstream.models.credit.evaluation import Evaluation
 from lendstream.reports import Section, charts, tables
@@ -10,6 +15,15 @@ from lendstream.stats import auc, rate_estimate
 
 REJECT_ODDS = (1, 1.5, 2, 4)
 _APPROVAL_RATES = np.arange(1, 11) / 10
+_DIGITS = 4
+
+
+class Shipped(NamedTuple):
+    """The `p_default` of the model that ships, for a sample of the whole history and of the test's period."""
+
+    history: Doubles
+    tested: Doubles
+    scale: PointsScale
 
 
 def assumed_outcomes(evaluation: Evaluation, reject_odds: float) -> Doubles:
@@ -19,32 +33,42 @@ def assumed_outcomes(evaluation: Evaluation, reject_odds: float) -> Doubles:
     return np.where(np.isnan(labels), factor * risk / (1 - risk + factor * risk), labels)
 
 
-def cutoff_section(evaluation: Evaluation) -> Section:
-    risk, labels, rejected = evaluation.risk, evaluation.labels(), evaluation.labels("credit") == 0
+def cutoff_section(evaluation: Evaluation, shipped: Shipped, in_force: Cutoffs | None) -> Section:
+    """Thresholds and approval rates are the shipped model's. Default rates are the tested model's at the same rate."""
+    labels, rejected = evaluation.labels(), evaluation.labels("credit") == 0
     beliefs = {
         f"Expected, reject odds \N{MULTIPLICATION SIGN}{odds}" if rejected.any() else "Expected": assumed_outcomes(
             evaluation, odds
         )
         for odds in ((1, 2, 4) if rejected.any() else (1,))
     }
-    cutoffs = np.unique(np.quantile(risk, _APPROVAL_RATES))
-    approvals = [risk <= cutoff for cutoff in cutoffs]
-    rates = [approved.mean() for approved in approvals]
-    expected = {name: [outcomes[approved].mean() for approved in approvals] for name, outcomes in beliefs.items()}
+    marks = {} if in_force is None else {limit: f" ({key}, in force)" for key, limit in in_force}
+    # Rounded up, so that the threshold as it is printed approves the application at the quantile.
+    deciles = (np.floor(np.quantile(shipped.history, _APPROVAL_RATES) * 10**_DIGITS) + 1) / 10**_DIGITS
+    ranks = evaluation.risk.argsort(kind="stable").argsort()
+    cutoffs = sorted({*deciles.clip(max=1).tolist(), *marks})
+    approvals = {cutoff: ranks < max(round((shipped.tested < cutoff).mean() * len(ranks)), 1) for cutoff in cutoffs}
+    rates = [float((shipped.history < cutoff).mean()) for cutoff in approvals]
+    expected = {name: [outcomes[rows].mean() for rows in approvals.values()] for name, outcomes in beliefs.items()}
     rows = [
         [
-            tables.number(cutoffs[row], 4),
+            tables.number(cutoff, _DIGITS) + marks.get(cutoff, ""),
             tables.percent(rates[row], 0),
+            tables.percent(approved.mean(), 0),
+            tables.number(shipped.scale.points(logit(cutoff)) if 0 < cutoff < 1 else None, 0),
             tables.percent(rejected[approved].mean(), 0),
             ranged_percent(rate_estimate(labels[approved & ~np.isnan(labels)])),
             *(tables.percent(column[row]) for column in expected.values()),
         ]
-        for row, approved in enumerate(approvals)
+        for row, (cutoff, approved) in enumerate(approvals.items())
     ]
-    headers = ["Approve up to p_default", "Approval rate", "Once rejected", "Default rate, known loans", *expected]
+    headers = ["Approve below p_default", "Approval rate", "In the test", "Points", "Once rejected"]
+    headers += ["Default rate, known loans", *expected]
     text = (
-        "On the test applications. The known loans are those that the old policy approved and that are old enough to "
-        "tell. The expected rates cover everyone under the cut-off: the outcome where it is known, and else the score."
+        "The thresholds are those of the model that ships. The approval rate is over all the history's applications, "
+        "rejected ones too, before any knock-out. The later columns are for the test applications, ranked by the "
+        "model that had not seen them. The known loans are those that the old policy approved and that are old enough "
+        "to tell. The expected rates cover everyone approved: the outcome where it is known, and else the score."
     )
     chart = charts.line(
         "Approval rate against default rate",

@@ -1,87 +1,83 @@
 """Compares approval and error rates across the groups of each protected field."""
 
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from lendstream.models.credit.evaluation import Evaluation
-from lendstream.models.reference import common_values
+from lendstream.config.credit import is_age
+from lendstream.events.values import NO_VALUE, fold
+from lendstream.models.credit.encoding_kernels import Floats
+from lendstream.models.credit.report.groups import LEAST_GROUP_ROWS, MISSING, OTHERS, Groups, groups_of
+from lendstream.models.credit.training_set import TrainingSet
 from lendstream.reports import Section, tables, warning
 from lendstream.reports.page import Block
 from lendstream.reports.tables import ranged_percent
 from lendstream.stats import rate_estimate, ratio_estimate
 
-_MOST_GROUPS, _LEAST_GROUP_ROWS = 8, 20
 _FOUR_FIFTHS = 0.8
-# The approval rate to compare at when the history has no rejects to take one from.
-_FALLBACK_APPROVAL_RATE = 0.8
+# A smaller group is approved most only by chance too often to measure the others against.
+_LEAST_REFERENCE_SHARE = 0.02
+_UNSTATED = {*NO_VALUE, MISSING, OTHERS, "unknown", "xna", "not provided", "not disclosed", "prefer not to say"}
+# Regulation B protects those of 62 and over most.
+_AGE_BANDS = {"under 25": 25, "25 to 39": 40, "40 to 61": 62, "62 and over": np.inf}
 
 
-def fairness_section(evaluation: Evaluation, cutoff: float | None) -> Section:
-    """Compares groups at one cut-off. `cutoff` is the highest `p_default` that the policy approves, if it has one."""
-    groupings = {name: _groups(evaluation.tested.fields[name]) for name in evaluation.tested.protected}
-    if not any(len(groups) > 1 for groups in groupings.values()):
-        text = (
-            f"No protected field has two groups of {_LEAST_GROUP_ROWS} test applications, so none are compared. "
-            "`credit.fairness_groups` names further fields to compare by."
-        )
-        return Section("Fairness", [text])
-    origin = "the policy's cut-off"
-    if cutoff is None:
-        decisions = evaluation.labels("credit")
-        rate = float(np.nanmean(decisions)) if (decisions == 0).any() else _FALLBACK_APPROVAL_RATE
-        cutoff = float(np.quantile(evaluation.risk, rate))
-        origin = f"which approves {rate:.0%}{', as the old policy did' if (decisions == 0).any() else ''}"
-    blocks: list[Block] = [
-        f"The test applications, approved up to a p_default of {cutoff:.4f}, {origin}. The ratio is to the group that "
-        "is approved most. Error rates are known only for drawn loans. Leaving a field out of a model does not stop "
-        f"other inputs from standing in for it. Groups of under {_LEAST_GROUP_ROWS} applications are not shown."
-    ]
-    for name, groups in groupings.items():
-        if len(groups) > 1:
-            blocks += _compare(name, groups, evaluation, evaluation.risk <= cutoff)
-    return Section("Fairness", blocks)
+class Fairness(NamedTuple):
+    section: Section
+    warnings: list[str]
 
 
-def _compare(
-    name: str, groups: dict[str, NDArray[np.bool_]], evaluation: Evaluation, approved: NDArray[np.bool_]
-) -> list[Block]:
-    labels = evaluation.labels()
-    favoured = max(groups.values(), key=lambda members: approved[members].mean())
-    rows: list[list[tables.Cell]] = []
+def compare_groups(dataset: TrainingSet, approved: NDArray[np.bool_], target: str, policy_in_words: str) -> Fairness:
+    blocks: list[Block] = []
     warnings = []
+    for name in dataset.protected:
+        groups = _groups(name, dataset.fields[name])
+        if sum(fold(group) not in _UNSTATED for group in groups) > 1:
+            table, its_warnings = _compare(name, groups, dataset.target(target), approved)
+            blocks += [table, *map(warning, its_warnings)]
+            warnings += its_warnings
+    text = (
+        f"Applications decided under {policy_in_words}. The ratio is to the stated group that is approved most, of "
+        "those with 2% of the applications. Error rates are known only for drawn loans. Leaving a field out of a "
+        f"model does not stop other inputs from standing in for it. Groups of under {LEAST_GROUP_ROWS} are pooled."
+        if blocks
+        else f"No protected field has two groups of {LEAST_GROUP_ROWS} applications, so none are compared. "
+        "`credit.fairness_groups` names further fields to compare by."
+    )
+    return Fairness(Section("Fairness", [text, *blocks]), warnings)
+
+
+def _compare(name: str, groups: Groups, labels: Floats, approved: NDArray[np.bool_]) -> tuple[Block, list[str]]:
+    stated = [group for group in groups if fold(group) not in _UNSTATED]
+    large = [group for group in stated if groups[group].mean() >= _LEAST_REFERENCE_SHARE] or stated
+    favoured = max(large, key=lambda group: approved[groups[group]].mean())
+    rows: list[list[tables.Cell]] = []
+    short = []
     for group, members in groups.items():
-        ratio = ratio_estimate(approved[members], approved[favoured])
+        ratio = ratio_estimate(approved[members], approved[groups[favoured]])
         rows.append(
             [
                 group,
                 int(members.sum()),
                 ranged_percent(rate_estimate(approved[members])),
-                "1" if members is favoured else tables.with_interval(*(tables.number(value, 2) for value in ratio)),
+                "1" if group == favoured else tables.with_interval(*(tables.number(value, 2) for value in ratio)),
                 ranged_percent(rate_estimate(~approved[members & (labels == 0)])),
                 ranged_percent(rate_estimate(approved[members & (labels == 1)])),
             ]
         )
-        if ratio.value < _FOUR_FIFTHS:
-            certainty = "" if ratio.high < _FOUR_FIFTHS else ", though chance could explain that"
-            warnings.append(
-                f"By {name}, the group {group} is approved at under four fifths of the highest rate{certainty}."
-            )
-    headers = ["Group", "Rows", "Approval rate", "Ratio", "Good loans declined", "Defaults approved"]
-    return [tables.table(headers, rows, name), *([warning(" ".join(warnings))] if warnings else [])]
+        if group in stated and ratio.value < _FOUR_FIFTHS:
+            short.append(f"{group} ({ratio.value:.2f}{'' if ratio.high < _FOUR_FIFTHS else ', within chance'})")
+    headers = ["Group", "Rows", "Approval rate", "Ratio", "Good loans not approved", "Defaults approved"]
+    text = f"By {name}, approved at under four fifths of the rate of {favoured}: {'; '.join(short)}."
+    return tables.table(headers, rows, name), [text] if short else []
 
 
-def _groups(column: pl.Series) -> dict[str, NDArray[np.bool_]]:
-    """The rows of each group of a field. A number that takes many values is split at its quartiles."""
-    if column.dtype.is_numeric() and column.n_unique() > _MOST_GROUPS:
-        numbers = column.to_numpy()
-        bands = np.searchsorted(np.nanquantile(numbers, [0.25, 0.5, 0.75]), numbers)
-        members = [(bands == band) & ~np.isnan(numbers) for band in range(4)]
-        groups = {f"{numbers[rows].min():g} to {numbers[rows].max():g}": rows for rows in members if rows.any()}
-    else:
-        groups = {
-            f"{value:g}" if isinstance(value, float) else str(value): column.eq_missing(value).to_numpy()
-            for value in sorted(common_values(column, _MOST_GROUPS, _LEAST_GROUP_ROWS))
-        }
-    groups["(missing)"] = column.is_null().to_numpy()
-    return {group: rows for group, rows in groups.items() if rows.sum() >= _LEAST_GROUP_ROWS}
+def _groups(name: str, column: pl.Series) -> Groups:
+    if is_age(name) and column.dtype.is_numeric() and column.is_between(15, 120).mean() == 1:
+        bands = np.searchsorted(list(_AGE_BANDS.values()), column.fill_null(0).to_numpy(), "right")
+        names = pl.Series(list(_AGE_BANDS)).gather(bands).set(column.is_null(), None)
+        groups = groups_of(names)
+        return {group: groups[group] for group in [*_AGE_BANDS, OTHERS, MISSING] if group in groups}
+    return groups_of(column)

@@ -1,52 +1,10 @@
-"""The report's sections on inputs: their importance, their checks, and those that were left out."""
+"""The report's sections on the inputs' checks, and on those that were left out."""
 
-import numpy as np
-
-from lendstream.models.credit import encoding_kernels as kernels
-from lendstream.models.credit.description import Description
-from lendstream.models.credit.encoding_kernels import Floats
 from lendstream.models.credit.input_selection import Selection
-from lendstream.models.credit.recipes import Model
 from lendstream.models.credit.report.overview import omitted_by_cause
 from lendstream.models.credit.training_set import TrainingSet
 from lendstream.models.input_checks import InputProfile
-from lendstream.reports import Section, charts, tables
-
-_MOST_CHARTED = 20
-_FACTS = {
-    "network": "Weight of the MSIS ensemble",
-    "linear": "Weight of the direct path from each input",
-    "trees": "Weight of the boosted trees",
-    "approval_slope": "Change in log-odds for one deviation of the old policy's margin",
-}
-
-
-def importance_section(model: Model, description: Description, values: Floats) -> Section:
-    bins = kernels.to_bins(values, model.encoder.is_category)
-    importance = np.abs(np.array(description.usual_effects)[np.arange(bins.shape[1]), bins]).mean(axis=0)
-    ranked = [
-        (description.inputs[index], description.wordings[index], float(importance[index]))
-        for index in np.argsort(-importance, kind="stable")
-    ]
-    text = (
-        "A reason is an input that raises an application's risk above what it would be with that input at its typical "
-        "value, all else unchanged. Typical is the median, or the commonest value, among all applicants. "
-        "Importance is the mean size of that effect over applicants, in log-odds."
-    )
-    rows = [[item.name, wording.label, wording.write(wording.typical), size] for item, wording, size in ranked]
-    return Section(
-        "Importance and reasons",
-        [
-            text,
-            charts.bars("The inputs that matter most", {item.name: size for item, _, size in ranked[:_MOST_CHARTED]}),
-            tables.table(
-                ["Part of the model", "Value"], [[_FACTS[name], value] for name, value in model.facts.items()]
-            ),
-            tables.folded(
-                f"All {len(rows)} inputs", tables.table(["Input", "In reasons", "Typical", "Importance"], rows)
-            ),
-        ],
-    )
+from lendstream.reports import Section, tables
 
 
 def checks_section(profile: InputProfile) -> Section:

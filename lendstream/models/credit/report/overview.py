@@ -1,35 +1,31 @@
-"""The top of the report: headline figures, warnings and labels. The warnings go to the terminal too."""
+"""The top of the report: headline figures and warnings. The warnings go to the terminal too."""
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
-import polars as pl
+import numpy as np
 
 from lendstream.config.credit import CreditSettings
-from lendstream.history.labels import TARGETS
+from lendstream.models.credit.benchmark import Benchmark
 from lendstream.models.credit.description import APPROVAL, DEFAULT
 from lendstream.models.credit.evaluation import Evaluation
 from lendstream.models.credit.input_encoder import split_column
 from lendstream.models.credit.input_selection import Selection
+from lendstream.models.credit.leaks import PLAUSIBLE_AUC
 from lendstream.models.credit.sample import Sample
 from lendstream.models.credit.training_set import TrainingSet
-from lendstream.reports import Section, bullets, figures, tables, warning
+from lendstream.reports import Section, figures, tables, warning
 from lendstream.reports.tables import day
-from lendstream.stats import Estimate, auc, auc_estimate, ks
+from lendstream.stats import Estimate, auc, auc_estimate, ks, rate_estimate
 
 # A common rule of thumb for scorecards.
-_ENOUGH_DEFAULTS = 500
+_ENOUGH_DEFAULTS, _ENOUGH_TESTED = 500, 30
 _NOTABLE_AUC = 0.005
 
-_MEANINGS = {
-    "credit": "approved, of decided applications",
-    "draw_30": "drawn in the short horizon, of approved",
-    "draw_90": "drawn in the long horizon, of approved",
-    "mob1": "overdue in instalment 1, of loans",
-    "mob3": "overdue by instalment 3, of loans",
-    "mob6": "overdue by instalment 6, of loans",
-}
+# The mean prediction is off if it is outside the observed rate's interval, and by at least this factor.
+_NOTABLE_MISCALIBRATION = 1.2
 
 
 def gain_over_xgboost(evaluation: Evaluation) -> Estimate:
@@ -38,8 +34,11 @@ def gain_over_xgboost(evaluation: Evaluation) -> Estimate:
 
 def summarise(name: str, sample: Sample, evaluation: Evaluation) -> dict[str, Any]:
     labels, risk = evaluation.labelled()
+    interval = auc_estimate(labels, risk)
     measured = {
         "auc": auc(labels, risk),
+        "auc_low": interval.low,
+        "auc_high": interval.high,
         "ks": ks(labels, risk),
         **{f"{recipe}_auc": auc(*evaluation.labelled(recipe)) for recipe in evaluation.scores},
         "default_rate": float(labels.mean()) if DEFAULT in sample.stages else math.nan,
@@ -47,19 +46,21 @@ def summarise(name: str, sample: Sample, evaluation: Evaluation) -> dict[str, An
     return {
         "model": name,
         "target": evaluation.target,
+        "default_means": evaluation.tested.meanings.get(evaluation.target) if DEFAULT in sample.stages else None,
         "applications": len(sample.values),
+        "tested_positives": int(labels.sum()),
         "out_of_time": evaluation.is_out_of_time,
         **{key: None if math.isnan(value) else round(value, 4) for key, value in measured.items()},
     }
 
 
 def model_warnings(sample: Sample, evaluation: Evaluation) -> list[str]:
-    warnings = []
+    warnings, title = [], evaluation.tested.title(evaluation.target)
     if DEFAULT not in sample.stages:
         warnings.append("No default target was trained, so `p_default` is null and scores have no reasons.")
     elif (defaults := int((sample.target(evaluation.target) == 1).sum())) < _ENOUGH_DEFAULTS:
         warnings.append(
-            f"Too few defaults to rely on: the history has {defaults:,} for {evaluation.target}, where "
+            f"Too few defaults to rely on: the history has {defaults:,} for {title}, where "
             f"{_ENOUGH_DEFAULTS} are a usual minimum. Figures will move on new data, and rejects may look too safe."
         )
     if DEFAULT in sample.stages and APPROVAL not in sample.stages:
@@ -73,7 +74,9 @@ def model_warnings(sample: Sample, evaluation: Evaluation) -> list[str]:
             "The figures are cross-validated instead, which flatters them."
         )
     if not auc_estimate(*evaluation.labelled()).low > 0.5:
-        warnings.append(f"The test does not show that the model ranks {evaluation.target} better than chance.")
+        warnings.append(f"The test does not show that the model ranks {title} better than chance.")
+    if DEFAULT in sample.stages:
+        warnings += _default_warnings(evaluation)
     gain = gain_over_xgboost(evaluation)
     if evaluation.serving == "msis" and gain.value < -_NOTABLE_AUC:
         warnings.append(
@@ -82,6 +85,24 @@ def model_warnings(sample: Sample, evaluation: Evaluation) -> list[str]:
             'To serve XGBoost, set `model = "xgboost"` under [credit].'
         )
     return warnings
+
+
+def _default_warnings(evaluation: Evaluation) -> Iterator[str]:
+    labels, risk = evaluation.labelled()
+    if (defaults := int(labels.sum())) < _ENOUGH_TESTED:
+        yield f"The test has only {defaults} defaults, so its AUC may be far off, even outside its interval."
+    elif (ranking := auc(labels, risk)) >= PLAUSIBLE_AUC:
+        yield (
+            f"An AUC of {ranking:.3f} is too good to take on trust: it usually comes from a leak. Check that each of "
+            "the strongest inputs is known when an application is made, and name any other in `credit.exclude`."
+        )
+    predicted, observed = float(risk.mean()), rate_estimate(labels)
+    is_notable = max(predicted, observed.value) > _NOTABLE_MISCALIBRATION * min(predicted, observed.value)
+    if is_notable and not observed.low <= predicted <= observed.high:
+        yield (
+            f"The test's calibration is off: it predicted {tables.percent(predicted)} of defaults, and there were "
+            f"{tables.ranged_percent(observed)}. The rate moves over time, so leave a margin in the cut-offs."
+        )
 
 
 def omitted_by_cause(dataset: TrainingSet, selection: Selection) -> dict[str, str]:
@@ -111,31 +132,32 @@ def leak_warnings(selection: Selection, settings: CreditSettings) -> list[str]:
     return warnings
 
 
-def overview_section(summary: dict[str, Any], evaluation: Evaluation, warnings: list[str]) -> Section:
-    times = evaluation.tested.outcomes["time"]
+def overview_section(
+    summary: dict[str, Any], evaluation: Evaluation, warnings: list[str], benchmark: Benchmark | None
+) -> Section:
+    times, (labels, risk) = evaluation.tested.outcomes["time"], evaluation.labelled()
     method = (
         f"The test is out of time. The same recipe was fitted on the applications before {day(times[0])}, and scored "
         f"on those from then to {day(times[-1])}. The model that serves was then fitted on them all."
         if evaluation.is_out_of_time
         else "Each labelled application was scored by parts of the model that had not seen it."
     )
+    title, events = evaluation.tested.title(evaluation.target), "defaults" if summary["default_means"] else "positive"
     headline = {
-        "Serving": summary["model"],
-        "Applications": f"{summary['applications']:,}",
-        f"Test AUC, {summary['target']}": tables.number(summary["auc"]),
+        "Serving": f"{summary['model']}\ntrained on {summary['applications']:,} applications",
+        f"Test AUC, {title}": _with_range(auc_estimate(labels, risk)),
+        "The test rests on": f"{int(labels.sum()):,} {events}\nof {len(labels):,} labelled",
         "Test KS": tables.number(summary["ks"]),
-        "XGBoost alone, AUC": tables.number(summary["xgboost_auc"]),
+        "XGBoost alone, AUC": _with_range(auc_estimate(*evaluation.labelled("xgboost"))),
     }
-    return Section("Credit model", [figures(headline), *map(warning, warnings), f"{method} All intervals are 95%."])
+    if benchmark:
+        rows = ~np.isnan(evaluation.labels() + benchmark.risk)
+        headline[f"{benchmark.name}, AUC"] = _with_range(auc_estimate(evaluation.labels()[rows], benchmark.risk[rows]))
+    meaning = f"`p_default` is the chance that a loan is {summary['default_means']}. " * bool(summary["default_means"])
+    blocks = [figures(headline), *map(warning, warnings), f"{meaning}{method} All intervals are 95%."]
+    return Section("Credit model", blocks)
 
 
-def labels_section(dataset: TrainingSet, trained: list[str], notes: list[str]) -> Section:
-    rows: list[list[tables.Cell]] = []
-    for target in TARGETS:
-        labelled = dataset.outcomes.filter(pl.col(target).is_not_null())
-        count, positives = len(labelled), int(labelled[target].sum())
-        rate, latest = (positives / count, day(labelled["time"][-1])) if count else (None, tables.MISSING)
-        trains = "yes" if target in trained else "no"
-        rows.append([target, _MEANINGS[target], count, positives, tables.percent(rate), latest, trains])
-    headers = ["Target", "Meaning", "Labelled", "Positive", "Rate", "Mature up to", "Trained"]
-    return Section("Labels and maturity", [tables.table(headers, rows), *([bullets(notes)] if notes else [])])
+def _with_range(estimate: Estimate) -> str:
+    value, low, high = map(tables.number, estimate)
+    return "too few to tell" if math.isnan(estimate.value) else f"{value}\n{low} to {high}"

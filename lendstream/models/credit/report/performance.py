@@ -1,7 +1,11 @@
 """How well the scores rank, whether their probabilities can be believed, and whether both hold over time."""
 
-import numpy as np
+from collections.abc import Mapping
 
+import numpy as np
+from markupsafe import Markup
+
+from lendstream.models.credit.benchmark import Benchmark
 from lendstream.models.credit.encoding_kernels import Doubles
 from lendstream.models.credit.evaluation import Evaluation
 from lendstream.models.credit.report.overview import gain_over_xgboost
@@ -18,23 +22,15 @@ def ranking_section(evaluation: Evaluation) -> Section:
     for target in evaluation.scores[evaluation.serving]:
         labels, scores = evaluation.labelled(target=target)
         aucs = (ranged(auc_estimate(*evaluation.labelled(recipe, target))) for recipe in evaluation.titles)
-        rows.append([target, len(labels), int(labels.sum()), *aucs, ks(labels, scores)])
+        rows.append([evaluation.tested.title(target), len(labels), int(labels.sum()), *aucs, ks(labels, scores)])
     headers = ["Target", "Test rows", "Positive", *(f"{title} AUC" for title in evaluation.titles.values()), "KS"]
     curves = {}
     for recipe, title in evaluation.titles.items():
         _, negatives, positives = caught_shares(*evaluation.labelled(recipe))
         curves[title] = negatives, positives
     everyone, negatives, positives = caught_shares(*evaluation.labelled())
-    target = evaluation.target
-    roc = charts.line(
-        f"ROC curve, {target}",
-        curves,
-        "False positive rate",
-        "True positive rate",
-        x_percent=True,
-        y_percent=True,
-        diagonal=True,
-    )
+    target = evaluation.tested.title(evaluation.target)
+    roc = _roc(f"ROC curve, {target}", curves)
     separation = charts.line(
         f"KS chart, {target}",
         {"Positives": (everyone, positives), "Negatives": (everyone, negatives)},
@@ -51,6 +47,36 @@ def ranking_section(evaluation: Evaluation) -> Section:
     return Section("Ranking", [tables.table(headers, rows), comparison, roc, separation])
 
 
+def benchmark_section(evaluation: Evaluation, benchmark: Benchmark) -> Section:
+    labels, risk = evaluation.labels(), evaluation.risk
+    rows = ~np.isnan(labels + benchmark.risk)
+    labels, scores = labels[rows], {"This model": risk[rows], benchmark.name: benchmark.risk[rows]}
+    gain = auc_estimate(labels, risk[rows], less=benchmark.risk[rows])
+    text = (
+        f"On the {len(labels):,} test loans that have {benchmark.name}, with {int(labels.sum()):,} defaults. A higher "
+        f"{benchmark.name} is read as {'safer' if benchmark.higher_is_safer else 'riskier'}. The model's AUC less "
+        f"that of {benchmark.name} is {ranged(gain)}. If these loans were approved on {benchmark.name}, it has already "
+        "removed those that it ranks worst, which flatters any other score."
+    )
+    if not 0 < labels.sum() < len(labels):
+        return Section("Benchmark", [f"Too few test loans have a number for {benchmark.name} to compare with it."])
+    table: list[list[tables.Cell]] = []
+    for name, values in scores.items():
+        safest = labels[np.argsort(values, kind="stable")]
+        rates = (tables.percent(safest[: max(1, int(share * len(safest)))].mean()) for share in (0.5, 0.8))
+        table.append([name, ranged(auc_estimate(labels, values)), ks(labels, values), *rates])
+    headers = ["Score", "AUC", "KS", "Default rate of the safest 50%", "Of the safest 80%"]
+    curves = {name: caught_shares(labels, values)[1:] for name, values in scores.items()}
+    return Section(
+        "Benchmark", [text, tables.table(headers, table), _roc(f"ROC curve, beside {benchmark.name}", curves)]
+    )
+
+
+def _roc(title: str, curves: Mapping[str, charts.Series]) -> Markup:
+    axes = "False positive rate", "True positive rate"
+    return charts.line(title, curves, *axes, x_percent=True, y_percent=True, diagonal=True)
+
+
 def calibration_section(evaluation: Evaluation) -> Section:
     curves = {}
     for recipe, title in evaluation.titles.items():
@@ -61,9 +87,10 @@ def calibration_section(evaluation: Evaluation) -> Section:
         labels, scores = evaluation.labelled(target=target)
         if len(labels):
             error = tables.number(brier(labels, scores), 4)
-            rows.append([target, tables.percent(scores.mean()), ranged_percent(rate_estimate(labels)), error])
+            observed = ranged_percent(rate_estimate(labels))
+            rows.append([evaluation.tested.title(target), tables.percent(scores.mean()), observed, error])
     chart = charts.line(
-        f"Calibration, {evaluation.target}, in bands of equal size",
+        f"Calibration, {evaluation.tested.title(evaluation.target)}, in bands of equal size",
         curves,
         "Mean prediction",
         "Observed rate",
@@ -77,7 +104,7 @@ def calibration_section(evaluation: Evaluation) -> Section:
 
 def stability_section(dataset: TrainingSet, scores: Doubles, evaluation: Evaluation) -> Section:
     """Scores and outcomes by period. `scores` are the serving model's, for the rows of `dataset`."""
-    target = evaluation.target
+    target, title = evaluation.target, dataset.title(evaluation.target)
     labels, decisions, times = dataset.target(target), dataset.target("credit"), dataset.outcomes["time"]
     edges = np.unique(np.quantile(scores, np.arange(1, 10) / 10))
     overall = _counts(scores, edges)
@@ -106,12 +133,12 @@ def stability_section(dataset: TrainingSet, scores: Doubles, evaluation: Evaluat
         )
     headers = ["From", "Approved", "Mean score", "Score PSI", "Labelled", "Predicted", "Observed", "Test AUC"]
     text = (
-        f"Periods with equal numbers of applications, scored for {target} by the model that serves. The population "
+        f"Periods with equal numbers of applications, scored for {title} by the model that serves. The population "
         "stability index (PSI) compares a period's scores with all; above 0.1 is usually read as a shift, and above "
         "0.25 as a large one. Only the AUC is from the test."
     )
     chart = charts.line(
-        f"Predicted and observed {target}",
+        f"Predicted and observed {title}",
         {"Predicted": (range(len(rows)), predicted), "Observed": (range(len(rows)), observed)},
         "Period from",
         "Rate among the labelled",
