@@ -14,7 +14,7 @@ from lendstream.models.credit.encoding_kernels import Floats, to_bins
 from lendstream.models.credit.input_encoder import Encoder, Input, split_column
 from lendstream.models.credit.leaks import held_out_auc, joint_leak_evidence, leak_evidence, presence_evidence
 from lendstream.models.credit.sample import Sample, assign_folds
-from lendstream.models.credit.screening import telling_inputs
+from lendstream.models.credit.screening import best_guesses, telling_inputs
 from lendstream.models.credit.training_set import TrainingSet
 from lendstream.models.input_checks import InputProfile
 from lendstream.models.profiling import learn_profile
@@ -69,7 +69,8 @@ def select_inputs(dataset: TrainingSet, settings: CreditSettings) -> Selection:
     telling = {stage: telling_inputs(sample, stage) for stage in sample.stages}
     declared = np.array([settings.direction(item.name) != 0 for item in sample.encoder.inputs])
     for_risk = telling.get(DEFAULT, declared) | declared
-    kept = np.any([for_risk, *telling.values()], axis=0)
+    guesses = best_guesses(sample) if DEFAULT in sample.stages else declared
+    kept = np.any([for_risk, guesses, *telling.values()], axis=0)
     # A model needs an input, even if it is to give everyone the same score.
     kept[0] |= not kept.any()
     inputs = [
@@ -82,6 +83,7 @@ def select_inputs(dataset: TrainingSet, settings: CreditSettings) -> Selection:
         encoder=Encoder(list(compress(inputs, kept))),
         values=np.ascontiguousarray(sample.values[:, kept]),
         policy_inputs=frozenset(columns[telling.get(APPROVAL, for_risk) & ~for_risk].tolist()),
+        guessed_inputs=frozenset(columns[guesses].tolist()),
     )
     idle = dict.fromkeys(sorted({*columns[~kept].tolist()} - {*columns[kept].tolist()}), ADDS_NOTHING)
     return replace(selection, sample=sample, unused=selection.unused | idle)
@@ -90,7 +92,7 @@ def select_inputs(dataset: TrainingSet, settings: CreditSettings) -> Selection:
 def _direction(item: Input, dataset: TrainingSet, settings: CreditSettings) -> int:
     if item.special and item.kind == "text":
         return 0
-    direction = settings.direction(item.name)
+    direction = settings.direction(item.name) or dataset.implied.get(item.column, 0)
     if (older := dataset.ages.get(item.column)) is not None:
         if direction == older:
             raise UserError(

@@ -151,6 +151,7 @@ def fit_baseline(sample: Sample, *, approval_path: bool = True) -> Baseline:
         linears[stage] = fit_linear(sample, task, starts[stage])
     if DEFAULT in tasks:
         trusted = sample.policy_inputs if facts.get("approval_slope", 0) <= _WORKING_SLOPE else frozenset()
+        trusted = trusted or sample.guessed_inputs
         inputs = [
             item.model_copy(update={"affects_risk": item.affects_risk or item.column in trusted})
             for item in sample.encoder.inputs

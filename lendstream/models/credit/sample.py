@@ -62,6 +62,8 @@ class Sample:
     stages: Stages
     policy_inputs: frozenset[str] = frozenset()
     """The columns that only the old policy speaks for: the loans alone do not show that they affect risk."""
+    guessed_inputs: frozenset[str] = frozenset()
+    """The columns to go by if neither the loans nor the old policy give strong evidence for any."""
     explored: Explored | None = None
     """`labels` are not known for the random cell's applications, so that nothing is fitted to them."""
 

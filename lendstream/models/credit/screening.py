@@ -11,8 +11,8 @@ from lendstream.models.credit.description import DEFAULT
 from lendstream.models.credit.encoding_kernels import Doubles, Indexes
 from lendstream.models.credit.sample import Sample
 
-# As p-values: for one input, and for all the weaker ones together.
-_STRONG_EVIDENCE, _JOINT_EVIDENCE = 0.001, 0.1
+# As p-values: for one input, for all the weaker ones together, and for one where none is strong.
+_STRONG_EVIDENCE, _JOINT_EVIDENCE, _GUESS = 0.001, 0.1, 0.3
 _MOST_ROWS, _MOST_CELLS = 100_000, 12_000_000
 
 
@@ -39,6 +39,13 @@ def telling_inputs(sample: Sample, stage: str) -> NDArray[np.bool_]:
     alone = _with_weak(chances) if stage == DEFAULT else chances <= _STRONG_EVIDENCE
     beside = _chances(sample, moments.given(np.flatnonzero(alone[sample.encoder.sources])))
     return alone | (beside <= _STRONG_EVIDENCE)
+
+
+def best_guesses(sample: Sample) -> NDArray[np.bool_]:
+    """The likelier inputs, if the loans are too few to give strong evidence for any. Otherwise none."""
+    chances = _chances(sample, _moments(sample, DEFAULT))
+    guesses: NDArray[np.bool_] = (chances <= max(_GUESS, chances.min())) & (chances.min() > _STRONG_EVIDENCE)
+    return guesses
 
 
 def _moments(sample: Sample, stage: str) -> _Moments:

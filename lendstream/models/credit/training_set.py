@@ -22,10 +22,12 @@ from lendstream.history.reader import History
 from lendstream.history.typed_columns import columns_of, read_column
 from lendstream.models.attributes import names_to_read
 from lendstream.models.credit.encoding_kernels import Floats, Indexes
+from lendstream.models.credit.implied_directions import implied_directions
 from lendstream.models.credit.input_encoder import column_name, split_column
 from lendstream.models.credit.sample import Explored
 
 EXPLORE_SHARE = "explore_share"
+_AGAINST_DIRECTION = "computed from an input with a declared direction, which could not hold beside it"
 _UNORDERED_AGE = "an age that is no number, so those of 62 and over cannot be kept from losing by it"
 
 
@@ -50,6 +52,8 @@ class TrainingSet:
     """The columns that hold a person's age: 1 where a higher value is older, and -1 where it is younger."""
     features: dict[str, pl.Series] = field(default_factory=dict)
     """Every feature, by name, whether the model may read it or not."""
+    implied: dict[str, int] = field(default_factory=dict)
+    """The direction of each column that is computed from an input with a declared one."""
     meanings: dict[str, str] = field(default_factory=dict)
     loans: pl.DataFrame = field(default_factory=pl.DataFrame)
     is_lifetime: bool = False
@@ -119,6 +123,13 @@ def read_training_set(history: History, config: Config, features: FeatureSet) ->
                 ages[name] = _direction_of_age(column)
             else:
                 causes[name] = _UNORDERED_AGE
+    computed = {name: columns[column_name("feature", name)] for name in features}
+    implied = {}
+    for name, direction in implied_directions(fields, computed, outcomes["time"], features, settings).items():
+        if direction and settings.direction(name) != -direction:
+            implied[column_name("feature", name)] = direction
+        else:
+            causes[column_name("feature", name)] = _AGAINST_DIRECTION
     special = {fold(name): section.special for name, section in config.fields.items()}
     return TrainingSet(
         _with_explore_shares(outcomes, history),
@@ -129,7 +140,8 @@ def read_training_set(history: History, config: Config, features: FeatureSet) ->
         protected=[name for name in fields if is_protected(name) or settings.protects(name)],
         special={column_name("field", name): special.get(fold(name), []) for name in fields},
         ages=ages,
-        features={name: columns[column_name("feature", name)] for name in features},
+        features=computed,
+        implied=implied,
         meanings=labels.meanings,
         loans=labels.loans,
         is_lifetime=labels.is_lifetime,

@@ -4,9 +4,11 @@ import pytest
 
 from lendstream.config import Config
 from lendstream.errors import UserError
+from lendstream.features.defaults import prepare_features
 from lendstream.models.credit.input_selection import ADDS_NOTHING
+from lendstream.models.credit.training_set import read_training_set
 from lendstream.models.training import train_bundle
-from tests.models.credit.loans import FIELDS, applicants, fit_with, lend, score, selection_from, values_of
+from tests.models.credit.loans import FIELDS, applicants, config_of, fit_with, lend, score, selection_from, values_of
 
 RANDOM = np.random.default_rng(5)
 COUNT = 5000
@@ -85,6 +87,22 @@ def test_a_special_code_is_outside_the_order(bundle):
 def test_each_number_gets_one_direction_from_the_data(any_bundle):
     assert steps(any_bundle, "debt", np.linspace(-5, 5, 51)).min() >= 0
     assert steps(any_bundle, "income", np.linspace(0, 9000, 51)).max() <= 0
+
+
+def test_a_declared_direction_carries_over_to_what_is_computed_from_it(history):
+    expressions = {"burden": "EXP(debt) / income", "distance": "ABS(income - 2000)", "twice": "2 * debt"}
+    config = config_of({name: {"expression": sql} for name, sql in expressions.items()}, risk_falls_with=["income"])
+    prepared = prepare_features(history, config)
+    dataset = read_training_set(prepared.history, config, prepared.features)
+    assert dataset.implied == {"feature:burden": 1}
+    assert "feature:distance" in dataset.withheld
+    assert "feature:twice" in dataset.inputs
+
+
+def test_with_too_few_loans_to_tell_the_model_goes_by_its_best_guesses(tmp_path):
+    people = applicants(300, policy="poor").with_columns(pl.col("period").shuffle(0))
+    model = fit_with(lend(tmp_path, people))
+    assert np.ptp(model.risk(values_of(model, people))) > 0
 
 
 def test_an_input_that_adds_nothing_leaves_the_model(loan_history):

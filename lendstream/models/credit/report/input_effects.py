@@ -109,6 +109,8 @@ def _shape_in_words(item: Input, wording: Wording, dataset: TrainingSet, setting
         turn = wording.write(float(np.interp(item.turn, item.scores, item.knots)))
         return f"Risk {verbs[0]} up to about {turn}, and then {verbs[1]}: the loans give strong evidence. {called}"
     origin = "as declared" if settings.direction(item.name) else "as learnt from the data"
+    if item.column in dataset.implied:
+        origin = "as follows from a declared direction"
     if item.column in dataset.ages:
         origin = "so that those of 62 and over cannot lose by their age"
     return f"Risk {verbs[1]} with it, and never {verbs[0]}, {origin}. {called}"
