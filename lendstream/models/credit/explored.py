@@ -59,5 +59,5 @@ def corrected(model: Model, sample: Sample) -> Model:
     blend.trees_weights[:, -1] *= slope
     if curves is not None:
         scale = np.array([*np.ones(len(curves.bases) - 1), slope])
-        curves = Curves(bases=(curves.bases * scale).tolist(), tables=(curves.tables * scale).tolist())
+        curves = Curves(bases=(scale * curves.bases).tolist(), tables=(scale * np.array(curves.tables)).tolist())
     return replace(model, blend=blend, curves=curves, held_out=level + slope * model.held_out, correction=correction)
