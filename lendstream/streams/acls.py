@@ -47,7 +47,9 @@ def acls_by_service(settings: KafkaSettings) -> dict[str, list[Acl]]:
     return {
         "worker": [
             *service(
-                (*SOURCE_TOPICS, CHANGELOG, BUNDLES), (*OUTPUT_TOPICS, topics.EXCHANGE, CHANGELOG, CONTROL, BUNDLES)
+                # It reads its outputs only to check that Kafka has kept them.
+                (*SOURCE_TOPICS, CHANGELOG, BUNDLES, *OUTPUT_TOPICS),
+                (*OUTPUT_TOPICS, topics.EXCHANGE, CHANGELOG, CONTROL, BUNDLES),
             ),
             Acl("Read", "Group", settings.group),
             transactions,

@@ -46,7 +46,7 @@ def run(
     accept_incomplete
         Start although the state lacks history that the bundle's features need. Scores name those features.
     skip_lost_input
-        Go on although Kafka's retention deleted messages before they were read.
+        Go on although Kafka's retention deleted messages before they were read, or Kafka discarded a commit.
     """
     logs.set_up()
     # A stop is no failure, even during start-up.

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from aiokafka.errors import OffsetOutOfRangeError
 from aiokafka.protocol.fetch import FetchRequest_v10
@@ -15,7 +15,7 @@ from lendstream.errors import UserError
 from lendstream.streams.wire.batches import OnDamage, read_committed
 from lendstream.streams.wire.cluster import COMMAND_PATIENCE_S, LOG_END, LOG_START, Cluster, together
 from lendstream.streams.wire.errors import Interrupted, check
-from lendstream.streams.wire.requests import AbortedTransaction, FetchRequestRow, FetchRow, Versioned
+from lendstream.streams.wire.requests import FetchRequestRow, FetchRow, Versioned
 from lendstream.times import NEVER, now_ms
 
 LONG_POLL_MS = 200
@@ -165,17 +165,27 @@ async def read_range(
             raise Interrupted(f"a transaction stays open at offset {position} of {cluster.describe(partition)}")
 
 
-async def aborted_around(cluster: Cluster, partition: TopicPartition, offset: int) -> list[AbortedTransaction]:
-    """The aborted transactions that began at or before this offset, and ended after it."""
+class Fate(NamedTuple):
+    """What became of a transaction on one partition."""
+
+    is_settled: bool
+    # Its first offset, if it was aborted.
+    aborted_from: int | None = None
+
+
+async def fate_of(cluster: Cluster, partition: TopicPartition, producer_id: int, offset: int) -> Fate:
+    """The fate of the transaction in which that producer wrote that offset."""
     (broker,) = cluster.by_leader([partition])
     while True:
         response = await _send(cluster, broker, "ranges", _Session(epoch=_NO_SESSION_EPOCH), {partition: offset}, 0, 4)
         if not await _wait_if_throttled(cluster, response):
             break
     row = cluster.by_partition(response.topics, FetchRow)[partition]
-    if row.error_code != OffsetOutOfRangeError.errno:
-        check(f"read {cluster.describe(partition)}", [row.error_code])
-    return [transaction for transaction in row.aborted if transaction.first_offset <= offset]
+    if row.error_code == OffsetOutOfRangeError.errno:
+        return Fate(is_settled=True)
+    check(f"read {cluster.describe(partition)}", [row.error_code])
+    starts = (each.first_offset for each in row.aborted if each.producer_id == producer_id)
+    return Fate(offset < row.stable_offset, next((start for start in starts if start <= offset), None))
 
 
 async def _send(

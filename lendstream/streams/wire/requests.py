@@ -46,6 +46,12 @@ class FetchRow(NamedTuple):
         return [AbortedTransaction(*row) for row in self.aborted_rows or ()]
 
 
+class OffsetFetchRow(NamedTuple):
+    offset: int
+    metadata: str | None
+    error_code: int
+
+
 class ListOffsetsRow(NamedTuple):
     error_code: int
     timestamp: int

@@ -5,6 +5,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 from aiokafka.client import CoordinationType
@@ -21,8 +22,9 @@ from lendstream.engine.ports import TopicPartition
 from lendstream.errors import UserError
 from lendstream.streams.wire.batches import Batch, KeyValue, build_batch
 from lendstream.streams.wire.cluster import BACKOFFS_S, REQUEST_TIMEOUT_MS, Cluster, together
+from lendstream.streams.wire.commit_audit import CommittedWrite, describe_loss, encode_writes, noted_writes
 from lendstream.streams.wire.errors import Interrupted, check
-from lendstream.streams.wire.fetch import aborted_around
+from lendstream.streams.wire.fetch import fate_of
 from lendstream.streams.wire.requests import NO_TAGS, ErrorRow, FencedOffsetCommit, Producer, ProduceRow, Versioned
 from lendstream.times import now_ms
 
@@ -46,7 +48,10 @@ class Membership(NamedTuple):
 
 
 class GroupOffsets(NamedTuple):
-    """How far a member has read. Kafka refuses them, and so their transaction, once the group has moved on."""
+    """How far a member has read. Kafka refuses them, and so their transaction, once the group has moved on.
+
+    The first of `offsets` carries the note of the producer's writes, so it should be the same in every commit.
+    """
 
     offsets: Mapping[TopicPartition, int]
     membership: Membership
@@ -73,6 +78,8 @@ class Transactions:
     ) -> None:
         # Whether the last transaction's outcome has yet to be settled by `reset`.
         self.is_open = False
+        # Earlier producers' writes whose fate is not yet known. Each commit notes them again, after its own.
+        self.inherited: set[CommittedWrite] = set()
         self._cluster = cluster
         self._id = transactional_id
         self._timeout_ms = timeout_ms
@@ -106,12 +113,19 @@ class Transactions:
             await self._republish_discarded()
         self.is_open = False
 
+    async def inherit(self, sources: Iterable[TopicPartition]) -> None:
+        """Takes over what the last commits on these partitions noted, which this producer's first commit replaces."""
+        known = {(*partition, write.producer_id) for partition, write in self._last_writes.items()}
+        for write in await noted_writes(self._cluster, self._group, sources):
+            if (write.topic, write.partition, write.producer_id) not in known:
+                self.inherited.add(write)
+
     async def commit(self, records: Records, read: GroupOffsets | None = None) -> dict[TopicPartition, range]:
         """Returns the offsets written on each partition."""
         written = await self._write(records, with_offsets=read is not None)
         if read:
             # Only now that the records are in the log: a later owner then finds them, and waits for their fate.
-            await self._send_offsets(read.offsets, read.membership)
+            await self._send_offsets(read, self._writes_to_note(written))
         await self._end()
         self._remember(records, written)
         self.is_open = False
@@ -178,10 +192,13 @@ class Transactions:
                 start = written[partition].start if partition in written else row.first_offset
                 written[partition] = range(start, row.first_offset + batches[partition].record_count)
 
-    async def _send_offsets(self, offsets: Mapping[TopicPartition, int], membership: Membership) -> None:
-        rows = {each: (each.partition, offset, -1, "", NO_TAGS) for each, offset in offsets.items()}
+    async def _send_offsets(self, read: GroupOffsets, writes: list[CommittedWrite]) -> None:
+        metadata = {each: encode_writes(writes) for each in islice(read.offsets, 1)}
+        rows = {
+            each: (each.partition, offset, -1, metadata.get(each, ""), NO_TAGS) for each, offset in read.offsets.items()
+        }
         topics = [(*topic, NO_TAGS) for topic in self._cluster.by_topic(rows)]
-        request = FencedOffsetCommit(self._id, self._group, *self._producer, *membership, None, topics, NO_TAGS)
+        request = FencedOffsetCommit(self._id, self._group, *self._producer, *read.membership, None, topics, NO_TAGS)
         response = await self._cluster.send(self._group_coordinator, Versioned(request))
         check("commit offsets", self._error_codes(response.topics))
 
@@ -202,36 +219,42 @@ class Transactions:
     def _error_codes(self, topics: Iterable[Sequence[Any]]) -> list[int]:
         return [row.error_code for row in self._cluster.by_partition(topics, ErrorRow).values()]
 
+    def _writes_to_note(self, written: Mapping[TopicPartition, range]) -> list[CommittedWrite]:
+        """The latest on each partition, newest first."""
+        earlier = [
+            CommittedWrite(*partition, write.producer_id, write.offsets.start)
+            for partition, write in reversed(self._last_writes.items())
+            if partition not in written
+        ]
+        new = [CommittedWrite(*partition, self._producer.id, offsets.start) for partition, offsets in written.items()]
+        return [*new, *earlier, *self.inherited]
+
     def _remember(self, records: Records, written: Mapping[TopicPartition, range]) -> None:
         for partition, offsets in written.items():
             kept = records[partition] if partition.topic in self._outputs else None
+            self._last_writes.pop(partition, None)
             self._last_writes[partition] = _Write(self._producer.id, offsets, kept)
 
     async def _republish_discarded(self) -> None:
-        """Checks that an abort took nothing with it that was committed before.
-
-        Kafka 4.3 and 4.4 skip a commit marker on a partition that has no leader at that moment (KAFKA-20734). The
-        acknowledged records then stay in an open transaction there, and this producer's next abort discards them.
-        """
+        """Checks that an abort took nothing with it that was committed before. `commit_audit` says how it can."""
         discarded: dict[TopicPartition, Sequence[KeyValue]] = {}
         for partition, write in self._last_writes.items():
-            for aborted in await aborted_around(self._cluster, partition, write.offsets.start):
-                if aborted.producer_id != write.producer_id:
-                    continue
-                if write.records is None or aborted.first_offset < write.offsets.start:
-                    raise UserError(
-                        f"Kafka acknowledged a commit, then discarded offsets {aborted.first_offset} to "
-                        f"{write.offsets[-1]} of {self._cluster.describe(partition)} (KAFKA-20734). They cannot be "
-                        "written again safely, so the state or the outputs are incomplete. Move to a Kafka version "
-                        "without that fault, and fill a new --prefix with `lendstream replay --warm`."
-                    )
-                discarded[partition] = write.records
+            fate = await fate_of(self._cluster, partition, write.producer_id, write.offsets.start)
+            if (aborted_from := fate.aborted_from) is None:
+                continue
+            if write.records is None or aborted_from < write.offsets.start:
+                raise UserError(
+                    f"{describe_loss(self._cluster, partition, aborted_from)} They cannot be written again safely, so "
+                    "the state or the outputs are incomplete. Move to a Kafka version without that fault, and fill a "
+                    "new --prefix with `lendstream replay --warm`."
+                )
+            discarded[partition] = write.records
         if discarded:
-            places = ", ".join(map(self._cluster.describe, discarded))
-            logger.error("Kafka discarded committed records on %s (KAFKA-20734). Publishing them again.", places)
             # Remembered before the commit, so that if its answer is lost the next check tells its outcome.
             self._remember(discarded, await self._write(discarded, with_offsets=False))
             await self._end()
+            places = ", ".join(map(self._cluster.describe, discarded))
+            logger.error("Kafka discarded committed records on %s (KAFKA-20734). They are published again.", places)
 
 
 def _take_request(unsent: _Queues) -> dict[TopicPartition, Batch]:

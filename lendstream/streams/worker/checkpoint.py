@@ -99,12 +99,11 @@ class Checkpoint:
     def _begin_commit(self) -> None:
         now = time.monotonic()
         changes = {log: taken for log, replica in self._replicas.items() if (taken := replica.store.take_changes())}
+        # One offset fences the transaction, and carries its note. The positions that count are in the changelog.
+        offsets = dict(islice(self.positions.items(), 1))
         if self._unsent_offsets and now - self._all_offsets_sent_at >= ALL_OFFSETS_EVERY_S:
-            offsets, self._unsent_offsets, self._all_offsets_sent_at = self._unsent_offsets, {}, now
-        elif changes or self._outputs:
-            # Any one offset will do to fence the transaction. The positions that count are in the changelog.
-            offsets = dict(islice(self.positions.items(), 1))
-        else:
+            offsets, self._unsent_offsets, self._all_offsets_sent_at = offsets | self._unsent_offsets, {}, now
+        elif not (changes or self._outputs):
             self._tallies = []
             return
         outputs, self._outputs = self._outputs, defaultdict(list)

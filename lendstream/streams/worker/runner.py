@@ -13,6 +13,7 @@ from lendstream.errors import UserError
 from lendstream.streams.store import RocksStore
 from lendstream.streams.topics import TopicLayout
 from lendstream.streams.wire.cluster import Cluster
+from lendstream.streams.wire.commit_audit import confirm_writes
 from lendstream.streams.wire.errors import Interrupted
 from lendstream.streams.wire.transactions import Records, Transactions
 from lendstream.streams.worker.changelog import ChangelogReader
@@ -73,7 +74,7 @@ class AssignmentRunner:
             logger.info("Ready: active partitions %s; standbys %s", _listed(actives), _listed(standbys))
             duties = [self._maintain()]
             if actives:
-                duties.append(self._process())
+                duties += [self._process(), self._confirm_inherited()]
             if standbys:
                 duties.append(self._changelog_reader(standbys).follow())
             await _until_one_fails(duties)
@@ -98,6 +99,12 @@ class AssignmentRunner:
             raise
         finally:
             self._checkpoint.abandon()
+
+    async def _confirm_inherited(self) -> None:
+        context = self._context
+        await confirm_writes(context.cluster, context.transactions.inherited, skip_lost=context.skip_lost_input)
+        # The end of any duty ends the others.
+        await asyncio.Event().wait()
 
     def _step(self, batches: list[FetchResult]) -> None:
         """The agent calls this. It never yields, so no commit can hold a step's state without its outputs."""
@@ -170,6 +177,7 @@ class AssignmentRunner:
             check_origin(store, topology, context.layout)
         self._processor = topology.new_processor(stores)
         sources = topology.source_partitions(actives)
+        await context.transactions.inherit(sources)
         offsets = await starting_offsets(context.cluster, sources, self._processor, context.skip_lost_input)
         self._reader = SourceReader(context.cluster, offsets, topology.read_last)
         replicas, membership = self._by_changelog_partition(actives), self._assignment.membership

@@ -1,12 +1,11 @@
 """Quotas, refusals and lost markers, on a real broker."""
 
 import asyncio
+import json
 import uuid
 from contextlib import contextmanager
 
 import pytest
-from aiokafka.protocol.api import RequestStruct, Response
-from aiokafka.protocol.types import Array, Boolean, Float64, Int32, Schema, String
 
 from lendstream.engine.ports import TopicPartition
 from lendstream.errors import UserError
@@ -14,29 +13,20 @@ from lendstream.streams.connecting import MAX_RECORD_BYTES
 from lendstream.streams.wire import cluster as cluster_module
 from lendstream.streams.wire.batches import as_dead_letter
 from lendstream.streams.wire.cluster import LOG_END, Cluster, run_on_cluster
+from lendstream.streams.wire.commit_audit import CommittedWrite, confirm_writes, encode_writes, noted_writes
 from lendstream.streams.wire.errors import Fenced, Interrupted, check
 from lendstream.streams.wire.fetch import Fetcher
 from lendstream.streams.wire.requests import FencedOffsetCommit, Versioned
-from lendstream.streams.wire.transactions import Transactions
+from lendstream.streams.wire.transactions import GroupOffsets, Membership, Transactions
+from tests.faults.launcher import Forked
 from tests.support.kafka import fresh_prefix, produce, records_of
-from tests.support.workers import wait_until
+from tests.support.quotas import set_quota
+from tests.support.workers import wait_until, write_feature_bundle
 
 pytestmark = [pytest.mark.kafka, pytest.mark.xdist_group("eager broker")]
 
 ACTIVITY, SCORES, CHANGELOG = (TopicPartition(name, 0) for name in ("activity", "credit-scores", "changelog"))
 TOPICS = ACTIVITY.topic, SCORES.topic, CHANGELOG.topic
-TEXT = String("utf-8")
-
-
-class QuotasAltered(Response):
-    API_KEY, API_VERSION = 49, 0
-    SCHEMA = Schema(("throttle_time_ms", Int32))
-
-
-class AlterClientQuotas(RequestStruct):
-    API_KEY, API_VERSION, RESPONSE_TYPE = 49, 0, QuotasAltered
-    ENTITY, CHANGES = Array(("type", TEXT), ("name", TEXT)), Array(("key", TEXT), ("to", Float64), ("remove", Boolean))
-    SCHEMA = Schema(("entries", Array(("entity", ENTITY), ("changes", CHANGES))), ("validate_only", Boolean))
 
 
 @pytest.fixture
@@ -51,16 +41,11 @@ def kafka_settings(eager_broker):
 def quota(settings, monkeypatch, key, bytes_per_second):
     """Only for a client id of this test's own."""
     monkeypatch.setattr(cluster_module, "CLIENT_ID", client_id := uuid.uuid4().hex)
-
-    def alter(remove):
-        request = AlterClientQuotas([([("client-id", client_id)], [(key, bytes_per_second, remove)])], False)
-        run_on_cluster(settings, TOPICS, lambda cluster: cluster.send(*cluster.by_leader([SCORES]), Versioned(request)))
-
-    alter(remove=False)
+    set_quota(settings, client_id, key, bytes_per_second)
     try:
         yield
     finally:
-        alter(remove=True)
+        set_quota(settings, client_id, key, None)
 
 
 async def new_transactions(cluster, timeout_ms=60_000):
@@ -179,5 +164,60 @@ def test_a_loss_that_cannot_be_made_good_stops_the_writer(kafka_settings, partit
             await commit_with_no_marker(transactions, {partition: [(b"key", b"value")]})
         await abort_one(transactions)
 
-    with pytest.raises(UserError, match=f"discarded offsets 0 to {commits - 1} of .*{partition.topic} partition 0"):
+    with pytest.raises(UserError, match=f"discarded its records from offset 0 of .*{partition.topic} partition 0"):
         run_on_cluster(kafka_settings, TOPICS, scenario)
+
+
+def test_a_loss_after_the_writer_was_killed_stops_the_next_worker_until_it_is_told_to_go_on(
+    kafka_settings, start_worker, tmp_path
+):
+    async def lose_a_score(cluster):
+        dead = Transactions(cluster, "dead-" + kafka_settings.prefix, 60_000, kafka_settings.group)
+        await dead.reset()
+        # The same producer's next marker is an abort, as if this partition had missed the commit's.
+        written = await dead._write({SCORES: [(None, b"lost")]}, with_offsets=False)
+        writes = dead._writes_to_note(written)
+        await dead.reset()
+        await dead._write({}, with_offsets=True)
+        await dead._send_offsets(GroupOffsets({ACTIVITY: 0}, Membership(-1, "")), writes)
+        await dead._end()
+
+    run_on_cluster(kafka_settings, TOPICS, lose_a_score)
+    bundle = write_feature_bundle(tmp_path / "bundle", {})
+    for _ in range(2):
+        worker = start_worker(kafka_settings, bundle, launch=Forked)
+        assert worker.wait() == 1
+        assert f"discarded its records from offset 0 of {kafka_settings.topic('credit-scores')}" in worker.log
+    start_worker(kafka_settings, bundle, "--skip-lost-input", launch=Forked).wait_for_log("Going on without them")
+
+
+def test_a_commit_notes_the_latest_write_on_each_partition_and_those_still_in_doubt(kafka_settings):
+    async def scenario(cluster):
+        first, second = (
+            Transactions(cluster, f"{kafka_settings.prefix}-{n}", 60_000, kafka_settings.group) for n in "ab"
+        )
+        read = GroupOffsets({ACTIVITY: 0}, Membership(-1, ""))
+
+        async def noted_after(transactions, records):
+            await transactions.commit(records, read)
+            # The next transaction begins only once this one's markers are written.
+            await transactions.commit({ACTIVITY: [(None, b"")]})
+            return {(each.topic, each.offset) for each in await noted_writes(cluster, kafka_settings.group, [ACTIVITY])}
+
+        await first.reset()
+        await second.reset()
+        await first.commit({SCORES: [(None, b"a")], CHANGELOG: [(b"key", b"")]}, read)
+        assert await noted_after(first, {SCORES: [(None, b"b")]}) == {("credit-scores", 2), ("changelog", 0)}
+        await second.inherit([ACTIVITY])
+        assert await noted_after(second, {}) == {("credit-scores", 2), ("changelog", 0)}
+        await confirm_writes(cluster, second.inherited, skip_lost=False)
+        assert {topic for topic, _ in await noted_after(second, {})} == {"activity"}
+
+    run_on_cluster(kafka_settings, TOPICS, scenario)
+
+
+def test_the_note_fits_a_brokers_default_limit_however_many_partitions_there_are():
+    writes = [CommittedWrite("credit-scores", number, 2**40, 2**40) for number in range(5000)]
+    text = encode_writes(writes)
+    assert 3000 < len(text) <= 4096
+    assert json.loads(text)[0] == list(writes[0])
