@@ -11,7 +11,8 @@ from lendstream.engine.messages import CoverageUpdate, LiveEvent
 from lendstream.engine.recording import Input, Recording, inputs_of
 from lendstream.engine.time.watermark import END_OF_TIME, START_OF_TIME
 from lendstream.events.control import Span
-from lendstream.events.topics import ACTIVITY, APPLICATIONS, INPUT_TOPICS, OUTCOMES
+from lendstream.events.inputs import MAX_AHEAD_MS
+from lendstream.events.topics import ACTIVITY, APPLICANTS, APPLICATIONS, INPUT_TOPICS, OUTCOMES
 from lendstream.times import MINUTE_MS
 
 # A topic's live traffic starts at the median time of its first few events on any partition. So neither a wrongly dated
@@ -72,6 +73,14 @@ class Coverage:
         known.replayed = _union([*known.replayed, *done])
         known.after_replay = [Span(arrived_ms, arrived_ms + _QUIET_AFTER_REPLAY_MS)]
         known.lost_here, known.lost_anywhere = _outside(known.lost_here, done), _outside(known.lost_anywhere, done)
+
+    def await_consents(self, covers: Iterable[Span], until_ms: int, now_ms: int) -> None:
+        """Counts the rest of a warm replay as lost until it comes, since it may withdraw a consent."""
+        known = self.topics[APPLICANTS]
+        unfinished = [span for span in covers if until_ms < span.until_ms <= now_ms + MAX_AHEAD_MS]
+        rest = [Span(max(span.from_ms, until_ms), span.until_ms) for span in unfinished]
+        unknown = _outside(rest, _union([*known.replayed, Span(known.live_from_ms, END_OF_TIME)]))
+        known.lost_here = _union([*known.lost_here, *unknown])
 
     def update(self, update: CoverageUpdate, partition: int) -> None:
         known, self._covered = self.topics[update.topic], None

@@ -167,3 +167,28 @@ def test_a_slow_producers_clock_does_not_make_an_application_wait_without_end(cl
     cluster.now += 15 * SECOND + 1
     cluster.step(0)
     assert [score["decision"] for score in cluster.outputs["credit-scores"]] == ["refer"]
+
+
+@pytest.mark.parametrize("clicker", [FIRST, SECOND_PERSON])
+def test_an_application_from_a_slow_clock_waits_for_hidden_events_that_arrived_before_it(cluster, clicker):
+    place = "activity", partition_of(clicker.encode(), 2)
+    cluster.send(click(clicker, NOW))
+    cluster.wait(SECOND).hidden_from[place] = len(cluster.logs[place])
+    cluster.send(click(clicker, NOW - HOUR + 1, device="d"))
+    cluster.wait(3 * SECOND).send(submit(FIRST, NOW - HOUR + 2, device="d"))
+    assert not cluster.wait(SECOND).outputs["credit-scores"]
+    cluster.hidden_from.clear()
+    (score,) = cluster.wait(SECOND).outputs["credit-scores"]
+    assert score["features"]["device_clicks"] == 1
+    assert score["incomplete_features"] == []
+
+
+def test_an_application_from_a_slow_clock_counts_its_own_events_at_the_end_of_a_backlog():
+    cluster = Cluster(dictated_bundle({"clicks": {"aggregate": "count", "window": "1h"}}), CUTOFFS).warmed()
+    cluster.send(*(click("other", NOW + number) for number in range(10)), on_time=True)
+    cluster.now += MINUTE
+    cluster.send(click("u", NOW - HOUR), submit("u", NOW - HOUR + 1))
+    while cluster.unread():
+        cluster.step(most=lambda _: 3)
+    (score,) = cluster.wait(1).outputs["credit-scores"]
+    assert score["features"]["clicks"] == 1

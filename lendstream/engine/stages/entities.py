@@ -142,6 +142,9 @@ class EntityStage:
             person = state.people.get(key)
             # After an erasure, the values that were read when the application came must do.
             held = person.windows if person and person.erased_until_ms < query.time_ms else None
+            if state.progress.clock.time_ms - query.time_ms > self._plan.settings.max_lateness_ms:
+                # It has waited for so long that its windows may have begun to expire.
+                held, incomplete = None, list(features)
         else:
             entity = self._entities.get(key)
             held = entity.windows if entity else WindowState()

@@ -54,7 +54,7 @@ class FeatureStage:
         all_values = plan.own_windows.read([application.view for application in applications])
         for (pending, _), values in zip(applications, all_values, strict=True):
             pending.plan, pending.values = plan.key, dict.fromkeys(plan.features) | values
-            entities = self._entities_of(pending, now_ms)
+            entities = self._entities_of(pending, unread_topics, now_ms)
             pending.unanswered = list(entities)
             pending.incomplete = [
                 name
@@ -91,17 +91,24 @@ class FeatureStage:
                     ready.append(self._completed(pending))
         return ready
 
-    def _entities_of(self, pending: Pending, now_ms: int) -> dict[str, bytes]:
+    def _entities_of(self, pending: Pending, unread_topics: Collection[str], now_ms: int) -> dict[str, bytes]:
         """The keys of the entities to ask, by kind."""
         codes = self._plan.missing_codes.get(APPLICATIONS)
         attributes = codes.drop(pending.attributes) if codes else pending.attributes
         entities = {
             by: entity for by in self._plan.features_by if by != APPLICANT and (entity := entity_named(attributes, by))
         }
-        if now_ms < self._inbox.forwarding_until_ms and self._plan.features_by[APPLICANT]:
-            # The applicant's own events may still be on their way from another partition, so they are read again.
+        may_lack_own = now_ms < self._inbox.forwarding_until_ms or (self._is_early(pending) and not unread_topics)
+        if may_lack_own and self._plan.features_by[APPLICANT]:
+            # The applicant's own events may be unread, or on their way from another partition, so they are read again.
             entities[APPLICANT] = keys.person(pending.applicant_id)
         return entities
+
+    def _is_early(self, pending: Pending) -> bool:
+        """Whether a slow clock has had it released ahead of events that arrived before it."""
+        read_to_ms = self._shuffle.own_reports[self._partition].routed.arrived_ms
+        is_old_data = pending.arrived_ms - pending.time_ms > self._plan.settings.max_lateness_ms
+        return pending.mode is LIVE and read_to_ms < pending.arrived_ms and not is_old_data
 
     def _park(self, pending: Pending, entities: dict[str, bytes], now_ms: int) -> None:
         key, timeout_ms = keys.parked(pending.applicant_id, pending.event_id), self._plan.settings.entity_timeout_ms
@@ -112,8 +119,8 @@ class FeatureStage:
         self._state.parked.put(key, pending)
         self._state.progress.parked += 1
         # Without a key, an application's activity may be on any partition, and only a moment older.
-        is_keyless = pending.keyless and pending.mode is LIVE
-        fresh_from_ms = pending.arrived_ms if is_keyless else newer_than(pending.mode, pending.arrived_ms, now_ms)
+        awaits_own = (pending.keyless and pending.mode is LIVE) or self._is_early(pending)
+        fresh_from_ms = pending.arrived_ms if awaits_own else newer_than(pending.mode, pending.arrived_ms, now_ms)
         for by, entity in entities.items():
             query = Query(
                 entity,

@@ -22,10 +22,12 @@ from lendstream.events.control import LIVE, MARK_HEADER, REPLAY_LEASE_MS, SILENT
 from lendstream.events.decoding import Event, InvalidEventError, InvalidTimeError, event_decoder, read_event
 from lendstream.events.inputs import MAX_AHEAD_MS
 from lendstream.events.topics import APPLICANTS, APPLICATIONS, INPUT_TOPICS
-from lendstream.times import NEVER
+from lendstream.times import MINUTE_MS, NEVER
 
 # A topic with a backlog has come as far as the median of its last events: a few late or early ones do not move that.
 LOOKAHEAD = 512
+# A backlog whose events typically arrived later than this is old data, whose order of arrival means nothing.
+_TIMELY_MS = MINUTE_MS
 # Past this many held events, or bytes, topics that are ahead are paused.
 MAX_HELD = 10_000
 MAX_HELD_BYTES = 8 << 20
@@ -60,6 +62,8 @@ class _Input:
         self.caught_up = False
         # The event time that reading has reached, which counts while the topic is not caught up.
         self.reached_ms = START_OF_TIME
+        # The same by arrival, for timely live traffic.
+        self.arrived_ms = END_OF_TIME
         # Wall times: since when its marks could have been read, and the stamp of its last live record.
         self.listening_since_ms = END_OF_TIME
         self.live_at_ms = START_OF_TIME
@@ -95,6 +99,7 @@ class Merge:
         self._has_read = False
         self._warm: list[Arrival] = []
         self._watermark_ms = self._replayed_ms = START_OF_TIME
+        self._arrived_ms = END_OF_TIME
         self._last_update = START_OF_TIME, ""
         self.held: list[Arrival] = []
         self.paused: list[str] = []
@@ -107,7 +112,7 @@ class Merge:
         return max((each.stored.replay for each in self._inputs.values() if each.stored.in_replay), default=None)
 
     def watermark(self, now_ms: int) -> Watermark:
-        return Watermark(self._watermark_ms, self._replayed_ms, now_ms)
+        return Watermark(self._watermark_ms, self._replayed_ms, now_ms, self._arrived_ms)
 
     def read(self, batch: FetchResult, now_ms: int) -> list[Arrival]:
         """Decodes a batch, and returns the events that it holds. Marks and dead letters are dealt with at once."""
@@ -115,6 +120,7 @@ class Merge:
         if arrivals := self._decode(source, batch.records, now_ms) if batch.records else []:
             self._hold(source, arrivals, has_backlog=batch.next_offset < batch.stable_offset)
         if batch.upcoming:
+            source.arrived_ms = batch.upcoming[0].timestamp
             with suppress(InvalidEventError):
                 decode = event_decoder(batch.topic)
                 times_ms = (min(decode(record.value).time, record.timestamp) for record in batch.upcoming)
@@ -145,6 +151,8 @@ class Merge:
         open_replay = self.open_replay
         watermarks = {source.topic: source.watermark_ms(open_replay) for source in inputs}
         self._watermark_ms = min(watermarks.values())
+        behind = [source.arrived_ms for source in inputs if not source.caught_up and source.topic != APPLICANTS]
+        self._arrived_ms = min(behind, default=END_OF_TIME)
         marked_ms = min(source.stored.marked_ms for source in inputs)
         self._replayed_ms = max(self._replayed_ms, min(self._watermark_ms, marked_ms))
         awaited_ms = min([watermarks[topic] for topic in watermarks.keys() - self.unread], default=END_OF_TIME)
@@ -209,9 +217,12 @@ class Merge:
         self.held += arrivals
         last = arrivals[-1]
         if last.mode is LIVE:
-            source.live_at_ms = last.record.timestamp
+            source.live_at_ms = source.arrived_ms = last.record.timestamp
         if has_backlog:
-            source.reached_ms = median_low(map(by_time, arrivals[-LOOKAHEAD:]))
+            recent = arrivals[-LOOKAHEAD:]
+            source.reached_ms = median_low(map(by_time, recent))
+            if median_low([each.record.timestamp - each.time_ms for each in recent]) > _TIMELY_MS:
+                source.arrived_ms = END_OF_TIME
         else:
             source.reached_ms = min(last.time_ms, last.record.timestamp)
 
@@ -245,6 +256,8 @@ class Merge:
             return
         stored, progress = source.stored, self._progress
         until_ms = min(mark.until, min(record.timestamp, now_ms) + MAX_AHEAD_MS + 1)
+        if source.topic == APPLICANTS and mark.mark == "done" and not stored.in_replay:
+            self._coverage.await_consents(mark.covers, until_ms, min(record.timestamp, now_ms))
         stored.replay, stored.in_replay = mark.replay, mark.mark == "progress"
         stored.marked_ms, stored.marked_at_ms = until_ms, record.timestamp
         if not stored.in_replay:

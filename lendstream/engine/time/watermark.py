@@ -27,6 +27,9 @@ class Watermark(msgspec.Struct, frozen=True, array_like=True, gc=False):
     replayed_ms: int = START_OF_TIME
     # The wall time at which `time_ms` was true.
     as_of_ms: int = START_OF_TIME
+    # While live traffic is behind, the arrival time that reading has reached. An unread event from a slow clock is
+    # dated before `time_ms`, but it arrived after this.
+    arrived_ms: int = END_OF_TIME
 
     @property
     def caught_up(self) -> bool:
@@ -39,11 +42,13 @@ class Watermark(msgspec.Struct, frozen=True, array_like=True, gc=False):
             min([each.time_ms for each in watermarks]),
             min([each.replayed_ms for each in watermarks]),
             min([each.as_of_ms for each in watermarks]),
+            min([each.arrived_ms for each in watermarks]),
         )
 
     def has_passed(self, time_ms: int, *, replayed: bool, newer_than_ms: int) -> bool:
         """Whether everything before `time_ms` is in, by a promise made after the wall time `newer_than_ms`."""
-        return (replayed and time_ms < self.replayed_ms) or (time_ms < self.time_ms and self.as_of_ms > newer_than_ms)
+        is_fresh = self.as_of_ms > newer_than_ms and self.arrived_ms >= newer_than_ms
+        return (replayed and time_ms < self.replayed_ms) or (time_ms < self.time_ms and is_fresh)
 
 
 class Clock(msgspec.Struct, array_like=True, gc=False):
