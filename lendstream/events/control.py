@@ -1,4 +1,4 @@
-"""What a replay writes into the input topics besides its events: Kafka headers, and progress marks."""
+"""What a replay or a gateway writes into the input topics besides events: Kafka headers, and progress marks."""
 
 from collections.abc import Sequence
 from enum import IntEnum
@@ -17,6 +17,10 @@ REPLAYED_HEADER = ("lendstream-replay", b"scored")
 WARM_HEADER = ("lendstream-replay", b"warm")
 # On a replay's progress marks, which share the input topics but are not events.
 MARK_HEADER = ("lendstream-replay", b"mark")
+# On a warm event of `applicants`, this attribute says that the person was contacted at its time, and by which channel.
+CONTACTED_BY = "lendstream_contacted_by"
+# On an application from a gateway, which knows no score from before this time, in epoch milliseconds.
+REMEMBERS_FROM_HEADER = "lendstream-remembers-from"
 
 
 class Mode(IntEnum):

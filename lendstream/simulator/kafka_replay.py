@@ -15,10 +15,11 @@ import msgspec
 from lendstream._util.progress import notice, progress
 from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
-from lendstream.events.control import MARK_HEADER, REPLAY_LEASE_MS, REPLAYED_HEADER, WARM_HEADER, Mark, is_live
-from lendstream.events.topics import INPUT_TOPICS
+from lendstream.events.control import MARK_HEADER, REPLAY_LEASE_MS, REPLAYED_HEADER, WARM_HEADER, Mark, Span, is_live
+from lendstream.events.topics import APPLICANTS, INPUT_TOPICS
 from lendstream.history.reader import History
 from lendstream.history.slices import Slice, count_rows, slices
+from lendstream.simulator.carry_over import keep_pause, recent_contacts
 from lendstream.streams.follower import Message
 from lendstream.streams.publishing import Publisher, open_publisher
 from lendstream.streams.reading import Reader
@@ -45,7 +46,9 @@ def publish_history(
     stop = stop or threading.Event()
     pieces = slices(history) if speed is None else _paced(slices(history), history.start_ms, speed)
     with open_publisher(settings) as publisher:
-        if not warm:
+        if warm:
+            keep_pause(history, settings)
+        else:
             _check_topics_are_free(settings)
         with progress("Publishing events", count_rows(history)) as advance:
             replay = _Replay(publisher, history, warm, advance)
@@ -76,7 +79,9 @@ class _Replay:
     def __init__(self, publisher: Publisher, history: History, warm: bool, advance: Callable[[float], None]) -> None:
         self.event_count = 0
         self._publisher = publisher
-        self._until_ms, self._covers = history.start_ms, history.extents
+        self._until_ms, end_ms = history.start_ms, history.complete_until_ms + 1
+        self._covers = tuple(Span(span.from_ms, min(span.until_ms, end_ms)) for span in history.extents)
+        self._contacts = recent_contacts(history) if warm else []
         self._warm = warm
         self._advance = advance
         self._id = now_ms()
@@ -103,10 +108,13 @@ class _Replay:
                         self._publisher.send(topic, rows.select("applicant_id", "message").iter_rows(), headers)
                         self._publisher.confirm()
                     self.event_count += len(rows)
-            self._until_ms = piece.until_ms
+            self._until_ms = min(piece.until_ms, end_ms - 1) if self._warm else piece.until_ms
             if self.event_count > count_before:
                 self.mark()
                 self._advance(self.event_count - count_before)
+        with self._publishing:
+            # Last, since a replayed erasure would undo them. Workers act on no warmed consent before the final mark.
+            self._publisher.send(APPLICANTS, self._contacts, headers)
         self._until_ms = max(self._until_ms, end_ms)
 
 

@@ -22,7 +22,7 @@ from lendstream.streams.topics import describe_topics, missing_topic
 from lendstream.streams.wire.cluster import LOG_END, Cluster, run_on_cluster
 from lendstream.streams.wire.fetch import read_range
 from lendstream.streams.wire.transactions import Transactions
-from lendstream.times import now_ms
+from lendstream.times import NEVER, now_ms
 
 # `pause` and `resume` work without the models' libraries.
 if TYPE_CHECKING:
@@ -102,19 +102,22 @@ def write_deployment(
     return run_on_cluster(settings, [CONTROL, BUNDLES], attempt)
 
 
-def set_paused(settings: KafkaSettings, paused: bool) -> None:
-    """Needs no worker, no deployment, and no topic but the control topic."""
+def set_paused(settings: KafkaSettings, paused: bool, *, unless_resumed_after_ms: int = NEVER) -> bool:
+    """Returns whether it changed anything. Needs no worker, no deployment, and no topic but the control topic."""
 
-    async def attempt(cluster: Cluster) -> None:
+    async def attempt(cluster: Cluster) -> bool:
         transactions = await _lock(cluster)
         if (latest := (await read_control(cluster)).latest) is None:
-            await _broadcast(cluster, transactions, msgspec.json.encode(PauseCommand(paused)))
-        elif latest.paused != paused:
-            wanted = latest.pause(now_ms()) if paused else latest.resume(now_ms())
-            await _broadcast(cluster, transactions, encode_deployment(wanted))
+            message = msgspec.json.encode(PauseCommand(paused))
+        elif latest.paused == paused or any((each.until_ms or 0) > unless_resumed_after_ms for each in latest.pauses):
+            return False
+        else:
+            message = encode_deployment(latest.pause(now_ms()) if paused else latest.resume(now_ms()))
+        await _broadcast(cluster, transactions, message)
+        return True
 
     _check_exist(settings, [CONTROL])
-    run_on_cluster(settings, [CONTROL], attempt)
+    return run_on_cluster(settings, [CONTROL], attempt)
 
 
 async def _lock(cluster: Cluster) -> Transactions:

@@ -10,6 +10,7 @@ from lendstream.config import Config, load_config
 from lendstream.engine.policy.gate import arm_of, open_period
 from lendstream.engine.ports import TopicPartition
 from lendstream.errors import UserError
+from lendstream.events.control import MARK_HEADER, WARM_HEADER
 from lendstream.models.input_checks import RENAMED
 from lendstream.times import format_time, to_datetime
 from tests.engine.cases import DAY, HOUR, MINUTE, NOON, PAST, click, consent, dictated_bundle, outcome, submit
@@ -221,6 +222,23 @@ def test_nobody_is_contacted_on_a_consent_from_before_lost_input():
     cluster.run().engines[0].note_gap(TopicPartition("applicants", 0), NOW - MINUTE)
     cluster.send(*risky(NOW))
     cluster.run().send(consent("u", NOW), *risky(NOW + 9, "a2"))
+    assert statuses(cluster.run()) == ["consent unknown", "send"]
+
+
+def test_nobody_is_contacted_on_a_warmed_consent_until_the_warm_replay_has_ended():
+    cluster = Cluster(dictated_bundle(), {"policy": {"holdout": 0, **only("dropoff_risk")}})
+
+    def mark(until):
+        message = {"mark": "done", "replay": 1, "until": until, "covers": [[NOW - DAY, NOW]]}
+        cluster.write("applicants", 0, message, headers=[MARK_HEADER])
+
+    mark(NOW - DAY)
+    cluster.send(consent("u", NOW - DAY), headers=[WARM_HEADER])
+    mark(NOW - HOUR)
+    cluster.run().send(*risky(NOW))
+    assert statuses(cluster.run()) == ["consent unknown"]
+    mark(NOW)
+    cluster.run().send(*risky(NOW + 9, "a2"))
     assert statuses(cluster.run()) == ["consent unknown", "send"]
 
 

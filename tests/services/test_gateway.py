@@ -4,17 +4,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
+from kafka import TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType
 
 from lendstream.events.encoding import output_id
 from lendstream.events.partitioning import partition_of
 from lendstream.services.gateway.index import CACHE_BYTES
 from lendstream.streams.connecting import open_admin
+from lendstream.streams.reading import Reader
 from lendstream.times import DAY_MS, HOUR_MS, MINUTE_MS, now_ms
 from tests.support.kafka import eventually, fresh_prefix, produce, records_of, transactions
 from tests.support.messages import credit_score, event
 from tests.support.services import running
-from tests.support.workers import WorkerProcess, committed, write_feature_bundle
+from tests.support.workers import WorkerProcess, committed, wait_until_processed, write_feature_bundle
 
 pytestmark = [pytest.mark.kafka, pytest.mark.xdist_group("gateway")]
 LOGINS = {"logins": {"aggregate": "count", "window": "1d", "where": {"action": "login"}}}
@@ -272,6 +274,23 @@ def test_a_patch_is_not_confirmed_while_an_open_transaction_hides_what_precedes_
         with transactions(kafka_settings) as write:
             write("applications", application("unrelated"), end=None)
             assert patch(client, name, income=2100).status_code == 503
+
+
+def test_an_application_that_the_gateway_has_forgotten_is_refused_and_not_left_pending(
+    kafka_settings, logins_bundle, start_worker
+):
+    settings, first = kafka_settings, application("forgotten", attributes={"amount": 900}, time=now_ms() - 2 * HOUR_MS)
+    produce(settings, "applications", first, key=b"u-forgotten", partition=partition_of(b"u-forgotten", 2))
+    wait_until_processed(settings, start_worker(settings, logins_bundle))
+    assert len(committed(settings, "credit-scores")) == 1
+    with open_admin(settings) as admin, Reader(settings, ["applications", "credit-scores"]) as reader:
+        admin.delete_records({TopicPartition(*place): end for place, end in reader.ends().items()})
+    with running("gateway", settings, "--memory", "1h", "--wait", "60") as gateway, client_of(gateway) as forgetful:
+        for again in (first, first | {"event_id": "again", "time": now_ms()}):
+            answer = forgetful.post("/applications", json=again)
+            assert answer.status_code == 422
+            assert "already scored: revision 1" in answer.text
+    assert not published(settings, "credit-scores", "forgotten")
 
 
 def test_a_failed_write_does_not_spoil_the_next(kafka_settings):

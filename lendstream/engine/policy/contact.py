@@ -78,7 +78,14 @@ class Erased(_Signal, tag=5):
     """The person has been erased."""
 
 
-Signal = Request | Submitted | Decided | Consented | Erased
+class Contacted(_Signal, tag=6):
+    """A warm replay tells of a contact that another prefix made."""
+
+    sent_ms: int
+    channel: str
+
+
+Signal = Request | Submitted | Decided | Consented | Erased | Contacted
 
 
 class TimeZone(msgspec.Struct, frozen=True, array_like=True):

@@ -8,7 +8,7 @@ from lendstream.config.labels import JOURNEY_MEMORY_MS
 from lendstream.engine.messages import EntityRow, Forget
 from lendstream.engine.outputs import Emitter
 from lendstream.engine.plan import Plan
-from lendstream.engine.policy.contact import Consented, Decided, Erased, Submitted
+from lendstream.engine.policy.contact import Consented, Contacted, Decided, Erased, Submitted
 from lendstream.engine.shuffle import Shuffle
 from lendstream.engine.stages.applicant_timers import ApplicantTimers
 from lendstream.engine.stages.batches import Action, Applied
@@ -22,7 +22,7 @@ from lendstream.engine.state.records import Pending, Person, Submission
 from lendstream.engine.time.merge import Arrival, by_time
 from lendstream.engine.time.timers import NO_TIMER
 from lendstream.engine.time.watermark import END_OF_TIME, START_OF_TIME
-from lendstream.events.control import LIVE, REPLAYED, SILENT
+from lendstream.events.control import CONTACTED_BY, LIVE, REMEMBERS_FROM_HEADER, REPLAYED, SILENT
 from lendstream.events.decoding import Event
 from lendstream.events.erasure import erased_until
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
@@ -154,11 +154,16 @@ class ApplicantStage:
         submission = known or Submission(event.time)
         # Windows count an application once, however often it is sent.
         write = self._windows.revision_writer if submission.revision else self._windows.writers[APPLICATIONS]
+        fields = fingerprint(sent)
+        if submission.scored and fields == submission.fingerprint and _sender_has_forgotten(arrival, submission):
+            standing = f"revision {submission.revision} is the same, and is dated {format_time(submission.time_ms)}"
+            self._refuse(arrival, f"already scored: {standing}, which is before the gateway's --memory")
+            return
         if not self._append(arrival, person, write(event)):
             return
         own_since_ms = submission.first_ms if known else None
         self._submissions.keep(applicant_id, application_id, submission, event.time)
-        is_changed = (fields := fingerprint(sent)) != submission.fingerprint
+        is_changed = fields != submission.fingerprint
         if is_changed and event.time < submission.time_ms:
             if mode is not SILENT:
                 standing = f"revision {submission.revision} is dated {format_time(submission.time_ms)}"
@@ -223,6 +228,8 @@ class ApplicantStage:
             self._erase(arrival, person)
             applied.signal(event.applicant_id, Erased(heard_ms))
             return
+        if arrival.mode is SILENT and not is_barred and (channel := (event.attributes or {}).get(CONTACTED_BY)):
+            applied.signal(event.applicant_id, Contacted(heard_ms, event.time, str(channel)))
         if not is_barred and event.time < self._oldest_kept_ms(arrival):
             is_new = True  # Its id is not remembered, but hearing it twice does no harm.
         else:
@@ -322,3 +329,9 @@ class ApplicantStage:
             if entity and (submission is None or first_to_name(submission, entity)):
                 row = EntityRow(entity, event.time, event.event_id, windows.writers[topic](event))
                 self._shuffle.send_to_owner(row)
+
+
+def _sender_has_forgotten(arrival: Arrival, submission: Submission) -> bool:
+    """Whether a gateway sent it that no longer knows its score, and would wait for a new one for ever."""
+    from_ms = dict(arrival.record.headers).get(REMEMBERS_FROM_HEADER) or b""
+    return from_ms.isdigit() and len(from_ms) < 20 and submission.time_ms < int(from_ms)

@@ -15,6 +15,7 @@ from lendstream.engine.policy.contact import (
     WEEK_MS,
     Consented,
     Contact,
+    Contacted,
     Content,
     Decided,
     Erased,
@@ -116,6 +117,11 @@ class ContactStage:
                 contact.note_consent(signal)
             case Erased():
                 contact.erase()
+            case Contacted():
+                has_own_caps = (self._channels.get(signal.channel) or Channel()).has_own_caps
+                counted_ms = contact.capped_ms.setdefault(signal.channel, []) if has_own_caps else contact.contacted_ms
+                if signal.sent_ms not in counted_ms:
+                    counted_ms.append(signal.sent_ms)
 
     def _advance(self, applicant_id: str, contact: Contact, time_ms: int) -> None:
         """Judges the waiting requests that are due before this time."""

@@ -199,7 +199,7 @@ async def serve_gateway(
         # It gives up before the request does, so that it starts afresh after a write that failed.
         Producer(settings, timeout_s=KAFKA_TIMEOUT_S - 1) as producer,
     ):
-        service = ScoringService(layout.partition_count, producer, updater, index, older)
+        service = ScoringService(layout.partition_count, producer, updater, index, older, memory_ms)
         app = gateway_app(service, wait_s)
         page = passing_on_to_page(app, page_url) if page_url else nullcontext()
         async with page, serving(app, listener, MAX_BODY_BYTES) as url:

@@ -12,6 +12,7 @@ from fastapi import HTTPException
 
 from lendstream.errors import UserError
 from lendstream.events import Attributes
+from lendstream.events.control import REMEMBERS_FROM_HEADER
 from lendstream.events.decoding import Event, event_decoder
 from lendstream.events.final_decision import FinalDecision
 from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES, OUTCOMES
@@ -39,6 +40,7 @@ class ScoringService:
     index: ApplicationIndex
     # For the scores and applications that have left the index's cache.
     older_records: Follower
+    memory_ms: int
     _reading: asyncio.Lock = field(default_factory=asyncio.Lock)
     _locks: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
@@ -60,7 +62,8 @@ class ScoringService:
         async with _kafka_deadline(), self._locks.setdefault(application_id, asyncio.Lock()):
             revisions = self.index.revisions(application_id)
             _refuse_conflict(revisions, event)
-            submission = None if revisions.first else await self._publish_application(application)
+            header = REMEMBERS_FROM_HEADER, b"%d" % (now_ms() - self.memory_ms)
+            submission = None if revisions.first else await self._publish_application(application, [header])
         score = await self._wait_for_score(application_id, wait_s, submission)
         # A caller of another gateway may have used the same id meanwhile.
         _refuse_conflict(self.index.revisions(application_id), event)
