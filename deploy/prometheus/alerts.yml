@@ -73,7 +73,7 @@ groups:
         labels: { severity: critical }
         annotations: { summary: "Over 1% of the gateway's requests fail." }
       - alert: LendstreamDeliveriesFailing
-        expr: sum(increase(lendstream_deliveries_total{status="failed"}[15m])) > 0
+        expr: sum(increase(lendstream_deliveries_total{status="failed"}[15m])) > 0 or max(lendstream_webhook_gone) > 0
         labels: { severity: warning }
         annotations: { summary: "Interventions could not be delivered." }
       - alert: LendstreamRecorderBehind

@@ -1,5 +1,6 @@
 import json
 import threading
+import time
 from itertools import islice
 
 import httpx
@@ -170,6 +171,21 @@ def test_a_refusal_behind_an_open_transaction_is_waited_for(bench):
     assert bench.receipts("hidden") == [("skipped", "opted out", 0)]
 
 
+def test_a_refusal_that_is_hidden_during_a_long_wait_is_waited_for_too(bench):
+    with transactions(bench.settings) as first, transactions(bench.settings) as second:
+        first("outcomes", b"aborted", end=None)
+        bench.issue(intervention("meanwhile", applicant_id="meanwhile"))
+        in_progress = "lendstream_deliveries_in_progress 1.0"
+        wait_until(lambda: in_progress in httpx.get(f"{bench.service.url}/metrics").text, "the delivery to start")
+        time.sleep(0.6)
+        second("applicants", b"aborted", end=None)
+        produce(bench.settings, "applicants", event(applicant_id="meanwhile", consent={"sms": False}))
+        first.producer.abort_transaction()
+        time.sleep(0.6)
+        second.producer.abort_transaction()
+    assert bench.receipts("meanwhile") == [("skipped", "opted out", 0)]
+
+
 def test_an_outage_is_outlasted_on_one_connection_with_both_secrets(idle_bench):
     bench, new_secret = idle_bench, "whsec_" + "bmV3IG9uZSEh" * 3
     bench.webhook.script |= {"outlasting": [404] * 12, "expiring": [404] * 999}
@@ -188,13 +204,16 @@ def test_an_outage_is_outlasted_on_one_connection_with_both_secrets(idle_bench):
         assert Verifier(secret).verify(calls[0].body, calls[0].headers)["id"] == "outlasting"
 
 
-def test_gone_stops_the_dispatcher_and_a_failed_delivery_can_be_sent_again(idle_bench):
+def test_gone_stops_the_calls_and_a_failed_delivery_can_be_sent_again(idle_bench):
     bench, calls = idle_bench, idle_bench.webhook.calls
     bench.webhook.script["nudge"] = [410, 404]
     bench.issue(intervention("nudge"))
     with bench.dispatcher() as stopped:
-        assert stopped.process.wait(60) == 1
-        assert "410 Gone" in stopped.log
+        wait_until(lambda: "410 Gone" in stopped.log, "the error")
+        assert "lendstream_webhook_gone 1.0" in httpx.get(f"{stopped.url}/metrics").text
+        stopped.process.terminate()
+        assert stopped.process.wait(60) == 0
+    assert len(calls["nudge"]) == 1
 
     def statuses():
         return [json.loads(record.value)["status"] for record in records_of(bench.settings, "deliveries")]

@@ -5,6 +5,7 @@ import base64
 import hashlib
 import logging
 import re
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -24,6 +25,10 @@ from lendstream.streams.follower import Message, arrived_ms
 from lendstream.streams.publishing import Outgoing, Producer
 from lendstream.streams.topics import DELIVERIES
 from lendstream.times import SECOND_MS, now_ms, to_ms
+
+_FRESH_FOR_S = 0.5
+# Bounded, since a producer that always has a transaction open makes every refresh slow.
+_MOST_REFRESHES = 4
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +61,7 @@ class WebhookSender:
         failure, attempts = None, 0
         while True:
             async with self._calls:
-                await self.check_updater.catch_up(to_log_end=True)
+                await self._refresh_check()
                 if (has_ended := self.check.has_ended(intervention)) or stopping.is_set():
                     return has_ended
                 if not re.fullmatch(r"[!-~]{1,512}", intervention.id):
@@ -95,6 +100,14 @@ class WebhookSender:
         # The error may quote the record.
         log.warning("An intervention was not delivered. Dead letter %s says why.", letter.id)
         return True
+
+    async def _refresh_check(self) -> None:
+        """Reads to the logs' ends. If that took long, an opt-out may have come meanwhile, so it reads on."""
+        for _ in range(_MOST_REFRESHES):
+            began = time.monotonic()
+            await self.check_updater.catch_up(to_log_end=True)
+            if time.monotonic() - began < _FRESH_FOR_S:
+                return
 
     async def _back_off(
         self, intervention: Intervention, failure: FailedCall, attempts: int, stopping: asyncio.Event

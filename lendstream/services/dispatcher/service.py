@@ -18,7 +18,7 @@ from lendstream.events.topics import INTERVENTIONS
 from lendstream.http_server import Listener, probes, serving
 from lendstream.services.dispatcher.sender import DeliveryMetrics, WebhookSender
 from lendstream.services.dispatcher.suppression import MEMORY_MS, WATCHED_TOPICS, SuppressionCheck
-from lendstream.services.dispatcher.webhook import Webhook
+from lendstream.services.dispatcher.webhook import Webhook, WebhookGoneError
 from lendstream.services.views import keep_updated
 from lendstream.streams.connecting import KafkaUnavailableError
 from lendstream.streams.follower import Follower, Message
@@ -38,12 +38,13 @@ _MEMBERSHIP: dict[str, Any] = {
 _MOST_IN_PROGRESS = 10_000
 _COMMIT_EVERY_S = 1
 _COMMIT_TIMEOUT_S = 3
+_GONE_REMINDER_S = 600
 
 log = logging.getLogger(__name__)
 
 
 async def dispatch(settings: KafkaSettings, webhook: Webhook, listener: Listener | None = None) -> None:
-    """Runs until cancelled, or until the webhook answers 410. Dispatchers with the same prefix share the partitions."""
+    """Runs until cancelled. Dispatchers with the same prefix share the partitions."""
     await asyncio.to_thread(check_topics, settings)
     registry, check = CollectorRegistry(), SuppressionCheck()
     async with AsyncExitStack() as stack:
@@ -53,8 +54,25 @@ async def dispatch(settings: KafkaSettings, webhook: Webhook, listener: Listener
             log.info("Metrics are at %s/metrics.", await enter(serving(probes(registry, updater.is_healthy), listener)))
         client, producer = await enter(webhook.new_client()), await enter(Producer(settings))
         sender = WebhookSender(webhook, client, producer, check, updater, DeliveryMetrics(registry))
-        follower = await enter(GroupFollower(settings, [INTERVENTIONS], settings.dispatcher_group, **_MEMBERSHIP))
-        tasks = await enter(asyncio.TaskGroup())
+        is_gone = Gauge("lendstream_webhook_gone", "1 once the webhook has answered 410.", registry=registry)
+        try:
+            await _deliver(settings, sender, registry)
+        except* WebhookGoneError:
+            is_gone.set(1)
+        # A supervisor would restart a dispatcher that exits, and each start would call the webhook again.
+        while True:
+            log.error(
+                "The webhook answered 410 Gone, so no more calls are made. What was not delivered stays on Kafka until "
+                "it expires. Restart the dispatcher with a --url that is in service."
+            )
+            await asyncio.sleep(_GONE_REMINDER_S)
+
+
+async def _deliver(settings: KafkaSettings, sender: WebhookSender, registry: CollectorRegistry) -> None:
+    async with (
+        GroupFollower(settings, [INTERVENTIONS], settings.dispatcher_group, **_MEMBERSHIP) as follower,
+        asyncio.TaskGroup() as tasks,
+    ):
         deliveries = Deliveries(settings, follower, sender, tasks)
         gauge = Gauge("lendstream_deliveries_in_progress", "Being sent, or waiting to retry.", registry=registry)
         gauge.set_function(lambda: len(deliveries))

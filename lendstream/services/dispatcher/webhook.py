@@ -20,6 +20,10 @@ _LONGEST_BACKOFF_S = 300
 _LONGEST_ANSWER_BYTES = 2**16
 
 
+class WebhookGoneError(Exception):
+    """The webhook answered 410, by which it asks for no more calls."""
+
+
 @dataclass(frozen=True)
 class FailedCall:
     """Why a call did not deliver. It never quotes the URL, which may hold a secret."""
@@ -49,7 +53,7 @@ class Webhook:
         return httpx.AsyncClient(follow_redirects=False, timeout=None, limits=limits)
 
     async def post(self, client: httpx.AsyncClient, message_id: str, body: bytes) -> FailedCall | None:
-        """Returns None for a 2xx answer. Raises `UserError` for 410, by which a webhook asks for no more calls."""
+        """Returns None for a 2xx answer. Raises `WebhookGoneError` for 410."""
         sent = datetime.now(UTC)
         headers = {
             "content-type": "application/json",
@@ -120,10 +124,7 @@ def _judge(answer: httpx.Response) -> FailedCall | None:
     if answer.is_success:
         return None
     if answer.status_code == httpx.codes.GONE:
-        raise UserError(
-            "the webhook answered 410 Gone, which asks for no more calls. What was not delivered stays on Kafka until "
-            "it expires. Start the dispatcher again with a --url that is in service."
-        )
+        raise WebhookGoneError
     text = f"HTTP {answer.status_code}{', and redirects are not followed' if answer.is_redirect else ''}"
     return FailedCall(text, retry_after_s(answer.headers.get("retry-after", "")))
 
