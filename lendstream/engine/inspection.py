@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from lendstream.config.features import APPLICANT
-from lendstream.engine.migration import migrate
+from lendstream.engine.migration import migrate, released_entity_key
 from lendstream.engine.stages.entities import entities_touched
 from lendstream.engine.state import keys
 from lendstream.engine.state.partition_state import PartitionState
@@ -43,7 +43,9 @@ def own_records(store: Store, applicant_id: str) -> tuple[dict[str, Rows], set[b
         "parked applications": _readable(state.parked.under(keys.parked(applicant_id, "")).values()),
         ERASURE_MARKER: [] if until_ms == START_OF_TIME else [{"time": until_ms}],
     }
-    return records, set(entities_touched(events, state.upkeep.entity_kinds))
+    kinds = state.upkeep.entity_kinds
+    unmoved = {released_entity_key(by, row["fields"].get(by)) for row in events for by in kinds}
+    return records, {*entities_touched(events, kinds), *filter(None, unmoved)}
 
 
 def entity_rows(store: Store, key: bytes, applicant_id: str) -> Rows:

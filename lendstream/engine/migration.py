@@ -25,7 +25,8 @@ from lendstream.engine.time.watermark import END_OF_TIME, START_OF_TIME, Clock
 from lendstream.errors import check_format
 from lendstream.events.control import Mode, Span
 from lendstream.events.topics import APPLICANTS
-from lendstream.features.fields import entity_key
+from lendstream.events.values import Value
+from lendstream.features.fields import entity_key, shorten
 from lendstream.store import Store
 from lendstream.times import NEVER
 
@@ -150,6 +151,15 @@ def released_launch(roster: bytes) -> str:
 def released_messages(body: msgspec.Raw) -> list[Message]:
     """The messages in a format 1 record of the exchange topic."""
     return list(_converted(msgspec.msgpack.decode(body, type=list[msgspec.Raw])))
+
+
+def released_entity_key(by: str, value: Value) -> bytes | None:
+    """The format 1 key of an entity, under which its events are until a worker has moved them."""
+    if value is None:
+        return None
+    if isinstance(value, bool):
+        return keys.entity(by, b"true" if value else b"false")
+    return keys.entity(by, (f"s{shorten(value)}" if isinstance(value, str) else f"n{value + 0.0!r}").encode())
 
 
 def current_entity_key(key: bytes) -> bytes | None:

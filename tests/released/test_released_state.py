@@ -4,11 +4,12 @@ import tomllib
 import pytest
 from rocksdict import Options, Rdict
 
-from lendstream.engine.inspection import entity_rows
+from lendstream.engine.inspection import entity_rows, own_records
 from lendstream.engine.migration import RELEASED_ROSTER_KEY, released_deployment
 from lendstream.engine.state import keys
 from lendstream.events.partitioning import partition_of
 from lendstream.models.bundle import Bundle
+from lendstream.store import MemoryStore
 from lendstream.streams.topics import check_topics
 from lendstream.times import now_ms
 from tests.released.stored import CONFIG_FILE, ORIGIN_KEY, OUTPUTS, SOURCES, Snapshot, assert_same_outputs, expected
@@ -90,6 +91,13 @@ def test_spellings_of_an_entity_are_merged_and_placeholders_dropped(released, na
     assert (people_on(b"sdev-twin"), people_on(b"sunknown")) == (["twin1"], ["nameless0"])
     cluster.wait(600).wait(600)
     assert (people_on(b"sdev-twin"), people_on(b"sDEV-TWIN"), people_on(b"sunknown")) == (["twin0", "twin1"], [], [])
+
+
+def test_an_export_finds_events_under_keys_that_have_not_yet_moved(released):
+    stores = restored(released, Snapshot(released, "stopped"), [[0, 1]]).stores
+    _, entities = own_records(MemoryStore(stores[partition_of(b"twin0", 2)]), "twin0")
+    rows = [row for key in entities for row in entity_rows(stores[keys.owner(key, 2)], key, "twin0")]
+    assert "device_id" in {row["by"] for row in rows}
 
 
 def open_database(released, partition):
