@@ -6,7 +6,7 @@ import threading
 import time
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from contextlib import suppress
 from pathlib import Path
 
@@ -52,6 +52,11 @@ class BundleRegistry:
                     return self.get(version)
                 self._missed_at[version] = now
         return self.loaded.get(version)
+
+    def keep_only(self, versions: Set[str]) -> None:
+        """Frees the other bundles. One that is wanted again is loaded again."""
+        for version in self.loaded.keys() - versions:
+            del self.loaded[version]
 
     def _load(self, version: str) -> Bundle:
         if version in self._named:

@@ -90,6 +90,8 @@ class ScoringProcessor(Processor):
                 await asyncio.to_thread(self._registry.get, version)
             except KafkaUnavailableError as error:
                 raise Interrupted(f"could not fetch bundle {version}: {error}") from None
+        if (deployment := self._engine.deployment) and len(self._registry.loaded) > len(deployment.bundles_named):
+            self._registry.keep_only(deployment.bundles_named)
 
     def step(self, batches: Sequence[FetchResult], now_ms: int) -> StepResult:
         return self._engine.step(batches, now_ms)

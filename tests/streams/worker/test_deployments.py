@@ -1,5 +1,6 @@
 """What serves, through commands, restarts and takeovers."""
 
+import asyncio
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -8,19 +9,22 @@ import confluent_kafka
 import pytest
 from kafka import TopicPartition
 
-from lendstream.config import load_config
-from lendstream.engine.deployment import read_deployment
+from lendstream.config import ServingConfig, load_config
+from lendstream.engine.deployment import Deployment, read_deployment
+from lendstream.engine.engine import Engine
 from lendstream.errors import UserError
 from lendstream.events.partitioning import partition_of
 from lendstream.models.bundle import Bundle
 from lendstream.models.manifest import seal, verify
-from lendstream.models.registry import pack_bundle, unpack_bundle
+from lendstream.models.registry import BundleRegistry, pack_bundle, unpack_bundle
+from lendstream.store import MemoryStore
 from lendstream.streams.bundles import KafkaBundleRegistry
 from lendstream.streams.connecting import open_admin
 from lendstream.streams.deployments import latest_deployment, set_paused, write_deployment
 from lendstream.streams.wire import fetch
 from lendstream.streams.wire.errors import Interrupted
 from lendstream.streams.wire.transactions import Transactions
+from lendstream.streams.worker.scoring import ScoringProcessor
 from tests.support.kafka import kafka_arguments
 from tests.support.workers import committed, deploy, wait_until, write_feature_bundle
 
@@ -55,6 +59,15 @@ def next_scores(lender, field, *workers):
     scores = [score for score in lender.outputs("credit-scores", *workers) if score["id"] not in before]
     assert len(scores) == 2
     return {score[field] for score in scores}
+
+
+def test_a_worker_keeps_in_memory_only_the_bundles_that_the_deployment_names(bundle_of):
+    first, second, third = bundles = [Bundle.load(bundle_of(name)) for name in "abc"]
+    registry = BundleRegistry(bundles)
+    engine = Engine({0: MemoryStore()}, 1, registry.loaded)
+    engine.deployment = Deployment.first(first, ServingConfig()).promote(second, None).promote(third, None)
+    asyncio.run(ScoringProcessor(engine, registry, None).prepare([]))
+    assert registry.loaded.keys() == {second.version, third.version}
 
 
 def people_by_partition():
