@@ -19,7 +19,8 @@ from lendstream._util.dirlock import lock_folder
 from lendstream.errors import UserError
 
 # Not 4.3 or 4.4, which can lose a commit when a lone broker restarts (KAFKA-20734).
-KAFKA_JARS = "org.apache.kafka:kafka_2.13:4.1.2+org.slf4j:slf4j-simple:1.7.36"
+KAFKA_VERSION = "4.1.2"
+_JARS = "org.apache.kafka:kafka_2.13:{}+org.slf4j:slf4j-simple:1.7.36"
 _OLDEST_JAVA = 17
 LOOPBACK = "127.0.0.1"
 QUICK_JVM = ("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
@@ -56,6 +57,10 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
+def new_cluster_id() -> str:
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+
+
 class LocalBroker:
     """Keeps its topics in `data_dir` across restarts, and never outlives the process that started it."""
 
@@ -67,14 +72,19 @@ class LocalBroker:
         *,
         listeners: Mapping[str, int] | None = None,
         jvm_options: Sequence[str] = QUICK_JVM,
+        cluster_id: str | None = None,
     ) -> None:
-        """`listeners` gives the ports of further security protocols, such as SASL_SSL."""
+        """`listeners` gives the ports of further security protocols, such as SASL_SSL.
+
+        The nodes of a larger cluster share a `cluster_id`, and name one another in `properties`.
+        """
         self.data_dir = data_dir.resolve()
         self.port = port or free_port()
         self.log_file = self.data_dir / "broker.log"
         self._listeners = {"PLAINTEXT": self.port, **(listeners or {})}
         self._properties = properties or {}
         self._jvm_options = jvm_options
+        self._cluster_id = cluster_id or new_cluster_id()
         self._running = ExitStack()
         self.process: subprocess.Popen[bytes]
 
@@ -101,8 +111,7 @@ class LocalBroker:
             starting.enter_context(lock_folder(self.data_dir, Path("broker.lock"), "broker"))
             properties_file = self._write_properties()
             if not (self.data_dir / "topics" / "meta.properties").exists():
-                cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-                arguments = ["format", f"--cluster-id={cluster_id}", "--config", properties_file]
+                arguments = ["format", f"--cluster-id={self._cluster_id}", "--config", properties_file]
                 if self._spawn(starting, [*java, "kafka.tools.StorageTool", *arguments]).wait():
                     raise self._failure("could not format its folder")
             self.process = self._spawn(starting, [*java, "kafka.Kafka", properties_file])
@@ -185,6 +194,6 @@ def kafka_class_path() -> str:
         # Two first starts at once would each see the other's half-written jars.
         fcntl.flock(lock, fcntl.LOCK_EX)
         try:
-            return ":".join(map(str, jgo.build(KAFKA_JARS).all_jars))
+            return ":".join(map(str, jgo.build(_JARS.format(KAFKA_VERSION)).all_jars))
         except (OSError, RuntimeError) as error:
             raise UserError(f"cannot download Apache Kafka: {error}. The first start needs the network.") from None

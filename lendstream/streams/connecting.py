@@ -23,6 +23,7 @@ from lendstream.errors import UserError
 
 CONNECT_TIMEOUT_MS = 4000
 CLOSE_TIMEOUT_S = 5
+_BROKERS_TRIED = 3
 # The most that common managed services allow. It is well above an event's limit, so that an oversized event reaches a
 # worker and becomes a dead letter.
 MAX_RECORD_BYTES = 8 * 2**20
@@ -92,9 +93,19 @@ def explained(settings: KafkaSettings) -> Iterator[None]:
         ) from error
 
 
+def connect_admin(settings: KafkaSettings) -> KafkaAdminClient:
+    """The client picks a broker at random, which may have just died, and then keeps to any that has answered."""
+    admin = connect(KafkaAdminClient, settings)
+    for _ in range(_BROKERS_TRIED):
+        with suppress(kafka.errors.KafkaError):
+            admin.describe_topics([])
+            break
+    return admin
+
+
 @contextmanager
 def open_admin(settings: KafkaSettings) -> Iterator[KafkaAdminClient]:
-    with closing(connect(KafkaAdminClient, settings)) as admin, explained(settings):
+    with closing(connect_admin(settings)) as admin, explained(settings):
         yield admin
 
 

@@ -14,13 +14,12 @@ from typing import Any, Protocol, Self
 
 from aiokafka import AIOKafkaConsumer, TopicPartition, errors
 from anyio import to_thread
-from kafka import KafkaAdminClient
 
 from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
 from lendstream.events.control import MARK_HEADER
 from lendstream.events.topics import INPUT_TOPICS
-from lendstream.streams.connecting import KafkaUnavailableError, connect, explained, open_consumer
+from lendstream.streams.connecting import KafkaUnavailableError, connect_admin, explained, open_consumer
 from lendstream.streams.record_batches import mend_headers_in_consumers
 from lendstream.streams.topics import describe_topics, missing_topic
 from lendstream.times import SECOND_MS, now_ms
@@ -97,7 +96,7 @@ class Follower:
     async def __aenter__(self) -> Self:
         mend_headers_in_consumers()
         try:
-            self._admin = await to_thread.run_sync(connect, KafkaAdminClient, self._settings)
+            self._admin = await to_thread.run_sync(connect_admin, self._settings)
             self._connections.push_async_callback(to_thread.run_sync, self._admin.close)
             self.partitions = await self._check_topics()
             self._consumer = await self._connections.enter_async_context(open_consumer(self._settings, **self._options))

@@ -30,6 +30,17 @@ def refresh_metadata_often():
     faust_app.METADATA_AGE_MS = 200
 
 
+def overlook_hidden_events_and_refusals():
+    """A log seems to end where an open transaction begins, and a person's first answer on consent stands for ever."""
+    from lendstream.engine.policy import contact
+    from lendstream.services.dispatcher import suppression
+    from lendstream.streams.wire import fetch
+
+    result, updated = fetch.FetchResult, contact.updated
+    fetch.FetchResult = lambda *fields: (batch := result(*fields))._replace(end_offset=batch.stable_offset)
+    contact.updated = suppression.updated = lambda known, *answer, live: known or updated(known, *answer, live=live)
+
+
 def _lose_commit_answer(committed):
     from lendstream.streams.wire.errors import Interrupted
     from lendstream.streams.wire.transactions import Transactions

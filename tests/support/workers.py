@@ -14,12 +14,12 @@ PATIENCE_S = 120
 EXCHANGE_HOPS = 3
 
 
-def wait_until(condition, what, timeout_s=PATIENCE_S):
+def wait_until(condition, what, timeout_s=PATIENCE_S, every_s=0.05):
     """Returns the first true value of `condition()`. `what` may be a function, to describe a failure."""
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what() if callable(what) else what}"
-        time.sleep(0.05)
+        time.sleep(every_s)
     return value
 
 
