@@ -3,7 +3,6 @@
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
-from pydantic_core import InitErrorDetails
 
 from lendstream.errors import nearest
 
@@ -19,11 +18,11 @@ class Section(BaseModel):
     @classmethod
     def _list_valid_keys(cls, given: Any) -> Any:
         valid = [field.alias or name for name, field in cls.model_fields.items()]
-        errors = []
+        errors: list[Any] = []
         for key in [key for key in given if key not in valid] if isinstance(given, dict) else ():
             hint = f" Did you mean {close!r}?" if (close := nearest(str(key), valid)) else ""
             error = ValueError(f"unknown key.{hint} The keys here are: {', '.join(valid)}")
-            errors.append(InitErrorDetails(type="value_error", loc=(key,), input=key, ctx={"error": error}))
+            errors.append({"type": "value_error", "loc": (key,), "input": key, "ctx": {"error": error}})
         if errors:
             raise ValidationError.from_exception_data(cls.__name__, errors)
         return given

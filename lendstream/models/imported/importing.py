@@ -78,7 +78,10 @@ def import_credit(
     model, stand_ins = _wired(converted, encoder, values, folder)
     risks = expit(model(values)[:, 0].astype(np.float64))
     agreement = _checked(
-        risks, _attempt(lambda: converted.original(table), "the model cannot score the training table")
+        risks,
+        _attempt(
+            lambda: converted.original(table), "the model cannot score the training table. Does it lack an imputer?"
+        ),
     )
     name, settings = f"imported {converted.library}", config.credit
     description = describe(
@@ -182,7 +185,7 @@ def _attempt(work: Callable[[], Result], failure: str) -> Result:
     try:
         return work()
     except Exception as error:
-        raise UserError(f"{failure}: {str(error).partition(chr(10))[0]:.300}") from error
+        raise UserError(f"{failure} ({str(error).partition(chr(10))[0]:.300})") from error
 
 
 def _checked(risks: Doubles, original: Doubles) -> str:
@@ -197,6 +200,7 @@ def _checked(risks: Doubles, original: Doubles) -> str:
     finding = f"{differing:,} of {len(gaps):,} rows differ by over {_TOLERANCE:g}, and at most by {gaps.max():.2g}"
     if differing > _TOLERATED_SHARE * len(gaps):
         raise UserError(
-            f"the converted model does not give the original's probabilities: {finding}. No bundle was made."
+            f"the converted model does not give the original's probabilities: {finding}. No bundle was made. "
+            "A scaler before trees can cause this, and trees need none."
         )
     return f"It was checked against the original: {finding}."
