@@ -38,10 +38,12 @@ def main():
     matrix = frame.select(columns).cast(pl.Float32).to_numpy(order="c")
     print(f"XGBoost's predict_proba, {len(columns)} inputs: {rate(model.predict_proba, matrix):,.0f} rows/s")
     for bundle in [ls.import_model(model, options.history), *bundles]:
+        encoded = {item.column: table[item.name] for item in bundle.credit.inputs}
+        values = bundle.credit.encoder.values_of_table(pl.DataFrame(encoded))
         with_reasons = rate(lambda rows, bundle=bundle: bundle.score(rows, reasons=True), frame.head(2000))
         print(
             f"{bundle.credit.name}, {len(bundle.credit.inputs)} inputs: {rate(bundle.score, frame):,.0f} rows/s; "
-            f"{with_reasons:,.0f} with reasons"
+            f"{with_reasons:,.0f} with reasons; the model alone {rate(bundle.credit.log_odds, values):,.0f}"
         )
 
 

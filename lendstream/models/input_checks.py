@@ -21,7 +21,7 @@ from lendstream.events.values import (
     looks_like_a_code,
     matches,
 )
-from lendstream.history.columns import Kind, attributes_among
+from lendstream.history.columns import Kind, attributes_among, is_word
 from lendstream.history.typed_columns import READERS, columns_of, map_distinct, read_or_none
 
 # Each problem completes the sentence "NAME is ...". None quotes the value, which may be personal.
@@ -111,8 +111,12 @@ class _FieldCheck:
 
     def passes(self, sent: pl.Series) -> pl.Series:
         """Whether each value of a column is sure to be sound."""
-        if self.read is as_number and sent.dtype.is_float() and self._values is None and not self._may_hold_codes:
-            return sent.is_between(self._min, self._max)
+        # Amounts and ids have too many different values to go through one by one.
+        if self._values is None and not self._may_hold_codes:
+            if self.read is as_number and sent.dtype.is_float():
+                return sent.is_between(self._min, self._max)
+            if self.read is as_category and sent.dtype == pl.String:
+                return pl.select(~is_word(pl.lit(sent), NULLS)).to_series()
         return map_distinct(sent, self._passes, pl.Boolean())
 
     def _passes(self, sent: Value) -> bool:
