@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from lendstream.config.fields import FieldSettings
 from lendstream.events.values import (
+    NULLS,
     Scalar,
     UnreadableError,
     Value,

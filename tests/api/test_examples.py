@@ -73,4 +73,5 @@ def test_the_notebook_goes_from_csv_to_a_promoted_bundle(folder, kafka_settings,
     ]
     for title in ("Feature search", "Model report", "Evaluation"):
         assert any(html.startswith("<iframe") and title in html for html in shown), title
+    assert latest_deployment(kafka_settings).challenger is not None
     assert latest_deployment(kafka_settings).champion.version == ls.Bundle.load(folder / "notebook-bundle").version

@@ -41,9 +41,8 @@ def config_text(config: Config, notes: Sequence[str]) -> str:
     blocks = ["".join(map(_comment, notes)), *(["[features]\n"] if config.features == {} else [])]
     for name, feature in features.items():
         sentence = describe(name, features)
-        lines = "".join(
-            f"{_line(*slot)}\n" for slot in feature.model_dump(exclude_defaults=True, exclude={"kinds"}).items()
-        )
+        keys = feature.model_dump(exclude_defaults=True, exclude={"kinds"})
+        lines = "".join(f"{_line(key, keys[key])}\n" for key in sorted(keys, key=lambda key: key == "searched_until"))
         blocks.append(
             _comment(f"{sentence[0].upper()}{sentence[1:]}.") + tomli_w.dumps({"features": {name: {}}}) + lines
         )
