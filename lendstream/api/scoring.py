@@ -49,7 +49,7 @@ def assess(frame: Frame, bundle: Bundle | PathLike, config: ConfigLike) -> Frame
     model: Bundle = as_bundle(bundle)
     settings = as_config(config)
     check_config(model, settings)
-    assessor = Assessor(model, settings)
+    assessor: Assessor = Assessor(model, settings)
     applications = Applications(frame, model.features)
     applications.require([*model.model_fields, *assessor.scope.fields_read], model.features)
     codes = merge_codes(model.missing, missing_codes(settings.fields)).get(topics.APPLICATIONS, {})

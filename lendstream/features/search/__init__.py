@@ -110,6 +110,7 @@ def search_features(
         choices = choose(pool, evaluator, CrossValidator(split, inputs, seed), top, is_late)
         candidates = [choice.confirmed.candidate for choice in choices]
         features, names = named_features(candidates, present, to_datetime(split.seen_until_ms))
+        choices = [choice for choice in choices if names[choice.confirmed.candidate] not in present]
         new = {name: feature for name, feature in features.items() if name not in present}
         models = {findings.FIELDS: split.loans.fields(config.credit.excludes), findings.PRESENT: inputs}
         if new:

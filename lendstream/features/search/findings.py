@@ -78,7 +78,7 @@ def _verdict(found: Findings) -> str:
     else:
         verdict = "worse, so keep just the present features" if gain.high < 0 else "no clear difference"
     return (
-        f"Verdict: {verdict}. They change the AUC by {gain.value:+.3f} (95% interval {gain.low:+.3f} to "
+        f"Verdict: {verdict}. The found features change the AUC by {gain.value:+.3f} (95% interval {gain.low:+.3f} to "
         f"{gain.high:+.3f}) on the latest {len(bad):,} applications ({int(bad.sum()):,} positive), "
         "which were used for nothing else."
     )

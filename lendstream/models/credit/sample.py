@@ -8,8 +8,9 @@ import polars as pl
 from scipy.special import logit
 
 from lendstream.models.credit.description import Stages
-from lendstream.models.credit.encoding_kernels import Doubles, Floats, Indexes
+from lendstream.models.credit.encoding_kernels import Floats, Indexes
 from lendstream.models.credit.input_encoder import Encoder
+from lendstream.models.credit.training_set import Explored
 
 FOLDS = 4
 # Fewer people could leave a fold with nothing to learn from, so their applications are assigned one by one.
@@ -26,16 +27,6 @@ class Task:
     """How much lower the log-odds of each row's own target are than those of the longest."""
     base: float
     """The log-odds of the longest target."""
-
-
-@dataclass(frozen=True)
-class Explored:
-    """The random cell's loans whose longest target is known."""
-
-    rows: Indexes
-    defaults: Doubles
-    weights: Doubles
-    """How many declined applications each stands for."""
 
 
 class Correction(NamedTuple):

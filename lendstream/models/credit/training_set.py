@@ -21,14 +21,23 @@ from lendstream.history.outputs import standing_scores
 from lendstream.history.reader import History
 from lendstream.history.typed_columns import columns_of, read_column
 from lendstream.models.attributes import names_to_read
-from lendstream.models.credit.encoding_kernels import Floats, Indexes
+from lendstream.models.credit.encoding_kernels import Doubles, Floats, Indexes
 from lendstream.models.credit.implied_directions import implied_directions
 from lendstream.models.credit.input_encoder import column_name, split_column
-from lendstream.models.credit.sample import Explored
 
 EXPLORE_SHARE = "explore_share"
 _AGAINST_DIRECTION = "computed from an input with a declared direction, which could not hold beside it"
 _UNORDERED_AGE = "an age that is no number, so those of 62 and over cannot be kept from losing by it"
+
+
+@dataclass(frozen=True)
+class Explored:
+    """The random cell's loans whose longest target is known."""
+
+    rows: Indexes
+    defaults: Doubles
+    weights: Doubles
+    """How many declined applications each stands for."""
 
 
 @dataclass(frozen=True)

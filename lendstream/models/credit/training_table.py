@@ -19,4 +19,4 @@ def read_training_table(history: History, config: Config, features: FeatureSet, 
     columns = {name: dataset.outcomes[name] for name in IDS} | {TIME: dataset.outcomes[TIME].cast(UTC_TIME)}
     columns |= {table_column("field", name, features): column for name, column in dataset.fields.items()}
     columns |= {table_column("feature", name, features): read_feature(values.get_column(name)) for name in features}
-    return pl.DataFrame(columns).hstack(dataset.outcomes.drop(*IDS, TIME))
+    return pl.DataFrame(columns).hstack(dataset.outcomes.select(dataset.targets))
