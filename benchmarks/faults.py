@@ -48,7 +48,8 @@ def main(*, runs: int = 12, first_seed: int = 0, applicants: int = 1700, work: P
     work
         Keep the bundle, the state folders and the workers' logs in this folder.
     """
-    logging.getLogger("kafka").setLevel(logging.CRITICAL)
+    for library in "kafka", "aiokafka":
+        logging.getLogger(library).setLevel(logging.CRITICAL)
     totals: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as scratch, new_broker(Path(scratch, "kafka")) as broker:
         (work := work or Path(scratch)).mkdir(exist_ok=True)

@@ -7,7 +7,7 @@ from itertools import groupby
 import pytest
 
 from lendstream.errors import UserError
-from lendstream.events.control import REPLAY_LEASE_MS, REPLAYED_HEADER, WARM_HEADER
+from lendstream.events.control import MARK_HEADER, REPLAY_LEASE_MS, REPLAYED_HEADER, WARM_HEADER
 from lendstream.events.partitioning import partition_of
 from lendstream.events.topics import INPUT_TOPICS
 from lendstream.history.reader import History
@@ -32,14 +32,14 @@ def small_history(tmp_path):
     return History.open(tmp_path)
 
 
-def lanes(settings):
+def partitions(settings, warm=False):
     """Each input partition's messages, after checking that its marks keep their promise."""
-    found = []
+    found, first = [], "done" if warm else "progress"
     for _, records in groupby(records_of(settings, *INPUT_TOPICS), lambda record: (record.topic, record.partition)):
         messages = [json.loads(record.value) for record in records]
         times = [message.get("until", message.get("time", START_MS)) for message in messages]
         assert times == sorted(times)
-        assert (messages[0]["mark"], messages[0]["until"], messages[-1]["mark"]) == ("open", START_MS, "close")
+        assert (messages[0]["mark"], messages[0]["until"], messages[-1]["mark"]) == (first, START_MS, "done")
         found.append(messages)
     assert len(found) == 8
     return found
@@ -52,13 +52,14 @@ def marks(settings):
 @pytest.mark.parametrize(("speed", "warm"), [(None, False), (None, True), (6000, False)])
 def test_every_row_is_published_between_marks(kafka_settings, small_history, speed, warm, capsys):
     assert publish_history(small_history, kafka_settings, speed, warm) == 102
-    assert ("Features will miss what happened since" in capsys.readouterr().err) == warm
+    assert ("applications are referred while their windows lack" in capsys.readouterr().err) == warm
 
-    assert {(lane[-1]["until"], lane[-1]["warm"]) for lane in lanes(kafka_settings)} == {(END_MS + 1, warm)}
+    assert {log[-1]["until"] for log in partitions(kafka_settings, warm)} == {END_MS + 1}
+    assert marks(kafka_settings)[-1]["covers"] == [[START_MS, END_MS + 1]]
     records = records_of(kafka_settings, *INPUT_TOPICS)
     events = [record for record in records if b"event_id" in record.value]
     assert len({json.loads(record.value)["event_id"] for record in events}) == len(events) == 102
-    assert all(record.headers == [WARM_HEADER if warm else REPLAYED_HEADER] for record in events)
+    assert all(list(record.headers) == [WARM_HEADER if warm else REPLAYED_HEADER] for record in events)
     assert all(record.partition == partition_of(record.key, 2) for record in events if record.key)
     assert min(record.timestamp for record in records) > now_ms() - DAY_MS
 
@@ -85,26 +86,28 @@ def test_ctrl_c_closes_at_the_last_progress_and_the_replay_can_be_repeated(kafka
             replay.send_signal(signal.SIGINT)
         assert b"Traceback" not in replay.stderr.read()
 
-    interrupted = lanes(kafka_settings)
-    [until_ms] = {lane[-1]["until"] for lane in interrupted}
-    published = {message["event_id"] for lane in interrupted for message in lane if "action" in message}
+    interrupted = partitions(kafka_settings)
+    [until_ms] = {log[-1]["until"] for log in interrupted}
+    published = {message["event_id"] for log in interrupted for message in log if "action" in message}
     assert published == {activity["event_id"] for activity in ACTIVITY if activity["time"] < until_ms}
     assert 0 < len(published) < len(ACTIVITY)
     assert publish_history(small_history, kafka_settings) == 102
 
 
 def test_a_killed_replay_can_be_repeated_once_its_lease_is_over(kafka_settings, small_history):
-    opening = {"mark": "open", "replay": "killed", "until": START_MS}
-    produce(kafka_settings, "activity", opening, timestamp_ms=now_ms() - REPLAY_LEASE_MS + 1000)
+    opening = {"mark": "progress", "replay": 1, "until": START_MS}
+    produce(kafka_settings, "activity", opening, headers=[MARK_HEADER], timestamp_ms=now_ms() - REPLAY_LEASE_MS + 1000)
     assert publish_history(small_history, kafka_settings) == 102
 
 
-def test_live_traffic_is_refused_even_between_marks(kafka_settings, small_history):
-    opening, closing = ({"mark": kind, "replay": "earlier", "until": START_MS} for kind in ("open", "close"))
-    produce(kafka_settings, "outcomes", opening, event(), closing, partition=1)
+def test_only_a_warm_replay_may_join_live_traffic(kafka_settings, small_history):
+    opening, closing = ({"mark": kind, "replay": 1, "until": START_MS} for kind in ("progress", "done"))
+    for message, headers in (opening, [MARK_HEADER]), (event(), []), (closing, [MARK_HEADER]):
+        produce(kafka_settings, "outcomes", message, partition=1, headers=headers)
     with pytest.raises(UserError, match=r"outcomes already holds live traffic \(partition 1, offset 1\)"):
         publish_history(small_history, kafka_settings)
     assert records_of(kafka_settings, "activity") == []
+    assert publish_history(small_history, kafka_settings, warm=True) == 102
 
 
 @pytest.mark.parametrize("speed", [0, -1, float("nan"), float("inf")])
