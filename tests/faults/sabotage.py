@@ -1,5 +1,6 @@
 """Single faults for `Forked(prepare=...)`: each function runs in the worker, or returns one that does."""
 
+import asyncio
 import resource
 from functools import partial
 
@@ -30,6 +31,11 @@ def refresh_metadata_often():
     faust_app.METADATA_AGE_MS = 200
 
 
+def hang_when_leaving(abort_fails):
+    """At a stop, Kafka refuses the last abort, or does not answer the request to leave the group."""
+    return partial(_hang_when_leaving, abort_fails)
+
+
 def overlook_hidden_events_and_refusals():
     """A log seems to end where an open transaction begins, and a person's first answer on consent stands for ever."""
     from lendstream.engine.policy import contact
@@ -39,6 +45,27 @@ def overlook_hidden_events_and_refusals():
     result, updated = fetch.FetchResult, contact.updated
     fetch.FetchResult = lambda *fields: (batch := result(*fields))._replace(end_offset=batch.stable_offset)
     contact.updated = suppression.updated = lambda known, *answer, live: known or updated(known, *answer, live=live)
+
+
+def _hang_when_leaving(abort_fails):
+    from aiokafka.consumer.group_coordinator import GroupCoordinator
+
+    from lendstream.streams.wire.errors import Interrupted
+    from lendstream.streams.worker.host import Worker
+
+    leave = Worker._leave
+
+    async def refuse():
+        raise Interrupted("a partition has no leader")
+
+    async def troubled_leave(self):
+        if abort_fails:
+            self._context.transactions.is_open, self._context.transactions.reset = True, refuse
+        else:
+            GroupCoordinator._maybe_leave_group = lambda _: asyncio.sleep(3600)
+        await leave(self)
+
+    Worker._leave = troubled_leave
 
 
 def _lose_commit_answer(committed):

@@ -133,12 +133,14 @@ class Worker:
         """Aborts any open transaction and leaves the group, so that nobody has to wait for a timeout."""
         context = self._context
         context.app.databases.keep_only(frozenset())
-        with suppress(Interrupted, TimeoutError):
+        try:
+            if context.transactions.is_open:
+                with suppress(Interrupted, TimeoutError):
+                    await asyncio.wait_for(context.transactions.reset(), LEAVE_TIMEOUT_S)
+        except UserError as error:
+            self._failure = self._failure or error
+        # Never skipped: Faust restarts an agent that is only cancelled, which would keep the process in its group.
+        with suppress(TimeoutError):
             async with asyncio.timeout(LEAVE_TIMEOUT_S):
-                try:
-                    if context.transactions.is_open:
-                        await context.transactions.reset()
-                except UserError as error:
-                    self._failure = self._failure or error
                 await context.app.stop()
         await context.cluster.close()

@@ -52,9 +52,13 @@ def run_live_trial(brokers, folder, rounds, *, seed, durations_s=DURATIONS_S, pr
                 tasks.create_task(visitors.visit(closing))
                 for faults in rounds:
                     tell(faults)
-                    await asyncio.gather(*map(injector.cause, faults))
-                    await injector.wait_for_the_gateway()
+                    outcomes = await asyncio.gather(*map(injector.cause, faults), return_exceptions=True)
                     findings.counts["faults"] += len(faults)
+                    # The oracle still judges what has happened so far.
+                    if failures := [repr(outcome) for outcome in outcomes if outcome]:
+                        findings.wrong["faults that did not pass"] += failures
+                        break
+                    await injector.wait_for_the_gateway()
                 closing.set()
             await asyncio.to_thread(_settle, settings, visitors)
 
