@@ -9,7 +9,7 @@ WORKDIR /source
 COPY constraints.txt LICENSE pyproject.toml README.md ./
 COPY lendstream lendstream
 RUN python -m venv /opt/lendstream \
-    && /opt/lendstream/bin/pip install --no-cache-dir --constraint constraints.txt ".[msk,services]"
+    && /opt/lendstream/bin/pip install --no-cache-dir --constraint constraints.txt ".[ingest,msk,services]"
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --user-group --no-create-home lendstream \

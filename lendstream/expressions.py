@@ -87,7 +87,7 @@ class Expression:
     def _checked_type(self, column: pl.Expr, expected: pl.DataType | None) -> pl.DataType:
         nulls = pl.DataFrame(schema=self.types).clear(1)
         try:
-            if not _is_per_row(column, self.types):
+            if not is_per_row(column, self.types):
                 raise ExpressionError("it reads other rows, as AVG or OVER do. For a figure over many, use a feature.")
             found = _evaluate([column.alias("#result")], nulls).dtypes[0]
         except (PolarsError, PanicException) as error:
@@ -186,7 +186,7 @@ def _check_one_result(plain: pl.Expr) -> None:
         raise ExpressionError("name each column that it reads.")
 
 
-def _is_per_row(column: pl.Expr, types: Mapping[str, pl.DataType]) -> bool:
+def is_per_row(column: pl.Expr, types: Mapping[str, pl.DataType]) -> bool:
     # Beside a column, a constant has a value for each row too.
     beside, schema = pl.struct(column.alias("result"), _ONE), pl.Schema({**types, _ONE: pl.Float64()})
     return beside.meta.is_row_separable(schema=schema) and beside.meta.is_length_preserving(schema=schema)

@@ -150,5 +150,7 @@ def _shown_token(authorization: str) -> bytes:
     scheme, _, credentials = authorization.partition(" ")
     if scheme.lower() == "basic":
         with suppress(ValueError):
-            return base64.b64decode(credentials).partition(b":")[2]
+            user, _, password = base64.b64decode(credentials).partition(b":")
+            # Segment's libraries send their write key as the user.
+            return password or user
     return credentials.encode("latin-1") if scheme.lower() == "bearer" else b""

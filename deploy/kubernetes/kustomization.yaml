@@ -3,6 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: lendstream
 
+# To ingest your own topics, add ingest.yaml here, and your mapping below.
 resources: [topics.yaml, worker.yaml, gateway.yaml, dispatcher.yaml, recorder.yaml, monitor.yaml]
 
 images:
@@ -20,3 +21,5 @@ configMapGenerator:
   # Its name carries a hash of the file, so a change of policy restarts the workers one by one.
   - name: policy
     files: [lendstream.toml]
+  # - name: mapping
+  #   files: [mapping.toml]

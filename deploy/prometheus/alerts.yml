@@ -3,7 +3,7 @@ groups:
   - name: lendstream-scoring
     rules:
       - alert: LendstreamNoWorkerReady
-        expr: absent(lendstream_ready == 1)
+        expr: absent(lendstream_ready{job!="lendstream-ingest"} == 1)
         for: 3m
         labels: { severity: critical }
         annotations: { summary: "No worker is scoring." }

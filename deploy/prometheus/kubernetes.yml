@@ -16,3 +16,6 @@ scrape_configs:
   - job_name: lendstream-monitor
     authorization: { credentials_file: /run/secrets/monitor-token }
     dns_sd_configs: [{ names: [monitor.lendstream.svc.cluster.local], type: A, port: 8080 }]
+  # Has no target where ingest does not run.
+  - job_name: lendstream-ingest
+    dns_sd_configs: [{ names: [ingest.lendstream.svc.cluster.local], type: A, port: 8080 }]

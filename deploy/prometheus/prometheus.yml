@@ -20,3 +20,6 @@ scrape_configs:
   - job_name: lendstream-monitor
     authorization: { credentials_file: /run/secrets/monitor-token }
     static_configs: [{ targets: ["monitor:8080"] }]
+  # Has no target where ingest does not run.
+  - job_name: lendstream-ingest
+    dns_sd_configs: [{ names: [ingest], type: A, port: 8080 }]

@@ -15,8 +15,10 @@ import httpx
 
 from lendstream._util.child_process import child_process
 from lendstream._util.dirlock import lock_folder
+from lendstream.config import read_toml
 from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
+from lendstream.history.mapping import schema
 from lendstream.http_server import Listener
 from lendstream.simulator.broker import LOOPBACK, LocalBroker, free_port
 from lendstream.streams.topics import ensure_topics
@@ -35,6 +37,7 @@ class StackOptions:
     data_dir: Path
     listener: Listener
     config: Path | None = None
+    mapping: Path | None = None
     # None starts a local broker, on `kafka_port` or any free one.
     kafka: KafkaSettings | None = None
     kafka_port: int | None = None
@@ -168,8 +171,15 @@ def _services(options: StackOptions, settings: KafkaSettings) -> list[Service]:
     serving = (*bundle, "--config", options.config) if options.config else bundle
     monitor = service("monitor", "monitor", *bundle, "--data-dir", folder / "monitor")
     workers = [f"worker-{number + 1}" for number in range(options.workers)]
+    gateway: list[object] = ["gateway", "--page", monitor.url]
+    ingest = []
+    if mapping := options.mapping:
+        ingest = [service("ingest", "ingest", mapping, "--data-dir", folder / "ingest", probe="/readyz")]
+        if any(table.gateway for table in read_toml(mapping, schema.Mapping).tables.values()):
+            gateway += ["--mapping", mapping]
     return [
-        Service("gateway", ["gateway", "--page", monitor.url], options.listener, "/healthz", environment),
+        Service("gateway", gateway, options.listener, "/healthz", environment),
+        *ingest,
         *(service(name, "worker", *serving, "--data-dir", folder / name, probe="/readyz") for name in workers),
         *([service("dispatcher", "dispatch")] if options.webhook else []),
         monitor,

@@ -127,6 +127,10 @@ class KafkaSettings(BaseSettings):
         return f"{self.prefix}.workers"
 
     @property
+    def ingest_group(self) -> str:
+        return f"{self.prefix}.ingest"
+
+    @property
     def dispatcher_group(self) -> str:
         return f"{self.prefix}.dispatchers"
 

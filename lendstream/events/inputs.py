@@ -49,7 +49,15 @@ EpochMs = Annotated[int, _TIME[0], _TIME[1]]
 Period = Annotated[int, _PERIOD[0], _PERIOD[1]]
 AttributeValue = bool | Annotated[int, _WHOLE[0], _WHOLE[1]] | float | str | None
 Attributes = Annotated[dict[str, AttributeValue], _ATTRIBUTES[0], _ATTRIBUTES[1]]
-OutcomeName = Literal["approved", "rejected", "drawn", "overdue", "repaid", "abandoned"]
+OutcomeName = Literal["approved", "rejected", "drawn", "overdue", "repaid", "abandoned", "submitted", "identified"]
+# These end a journey and say nothing of credit. A journey is `submitted` if it led to an application with another id,
+# and `identified` if it goes on under the applicant whom its visitor turned out to be.
+JOURNEY_ENDS = ("abandoned", "submitted", "identified")
+# Starts the applicant id of someone who has not logged in.
+VISITOR = "visitor:"
+# Starts the id of an action that was sent as a visitor's, and is sent again as the applicant's. It counts only in the
+# applicant's own windows and journey, and gets no second score.
+MOVED = "moved:"
 
 
 class InputEvent(BaseModel):

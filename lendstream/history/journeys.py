@@ -39,10 +39,11 @@ def _position_in_run(key: pl.Expr) -> pl.Expr:
 
 
 def _journey_actions(history: EventSource, fields: Iterable[str] | None) -> pl.LazyFrame:
-    # A journey ends with the first version of its application.
+    outcomes = history.scan(topics.OUTCOMES, ())
+    # A journey ends with the first version of its application, which may have an id of its own.
+    ends = (history.scan(topics.APPLICATIONS, ()), outcomes.filter(outcome="submitted"))
     submitted = (
-        history.scan(topics.APPLICATIONS, ())
-        .select("application_id", submitted_at="time", submitted_as="event_id")
+        pl.concat(end.select("application_id", submitted_at="time", submitted_as="event_id") for end in ends)
         .sort("submitted_at", "submitted_as")
         .unique("application_id", keep="first")
     )
@@ -50,6 +51,8 @@ def _journey_actions(history: EventSource, fields: Iterable[str] | None) -> pl.L
     return (
         history.scan(topics.ACTIVITY, fields)
         .drop_nulls("application_id")
+        # The applicant has these steps too.
+        .join(outcomes.filter(outcome="identified"), on=["applicant_id", "application_id"], how="anti")
         .join(submitted, on="application_id", how="left", build_side="force_right")
         .filter(_SUBMITTED_AT.is_null() | (_TIME < _SUBMITTED_AT) | same_moment)
     )

@@ -8,6 +8,7 @@ import polars as pl
 
 from lendstream.config.labels import LabelSettings
 from lendstream.events import topics
+from lendstream.events.inputs import JOURNEY_ENDS
 from lendstream.history.reader import EventSource
 from lendstream.history.typed_columns import columns_of, read_column
 from lendstream.times import DAY_MS, format_duration
@@ -150,7 +151,7 @@ def _outcomes_by_application(
             period_unknown=((outcome == "overdue") & period.is_null()).any(),
             was_late=outcome.is_in(["late", "unmeasured"]).any(),
             lateness_unknown=(outcome == "unmeasured").any(),
-            about_credit=(outcome != "abandoned").any(),
+            about_credit=(~outcome.is_in(JOURNEY_ENDS)).any(),
         )
         .collect()
     )

@@ -184,8 +184,8 @@ def find_java() -> str:
     return java
 
 
-def kafka_class_path() -> str:
-    """Apache's own jars: 45 MB, downloaded once."""
+def kafka_class_path(jars: str | None = None) -> str:
+    """Downloads the jars once. By default they are the broker's: Apache's own, 45 MB."""
     import jgo
 
     lock_file = Path.home() / ".cache" / "lendstream-kafka.lock"
@@ -194,6 +194,6 @@ def kafka_class_path() -> str:
         # Two first starts at once would each see the other's half-written jars.
         fcntl.flock(lock, fcntl.LOCK_EX)
         try:
-            return ":".join(map(str, jgo.build(_JARS.format(KAFKA_VERSION)).all_jars))
+            return ":".join(map(str, jgo.build(jars or _JARS.format(KAFKA_VERSION)).all_jars))
         except (OSError, RuntimeError) as error:
             raise UserError(f"cannot download Apache Kafka: {error}. The first start needs the network.") from None

@@ -17,7 +17,7 @@ from kafka.protocol.metadata.find_coordinator import CoordinatorType
 from lendstream.config.kafka import CHANGELOG, KafkaSettings
 from lendstream.events import topics
 from lendstream.events.topics import BUNDLES, CONTROL, DEAD_LETTERS, INPUT_TOPICS, OUTPUT_TOPICS, SOURCE_TOPICS
-from lendstream.streams.topics import ALL_TOPICS, DELIVERIES
+from lendstream.streams.topics import ALL_TOPICS, DELIVERIES, INBOX, INGEST_CHANGELOG, INGEST_EXCHANGE, INGEST_TOPICS
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ def acls_by_service(settings: KafkaSettings) -> dict[str, list[Acl]]:
         return [
             Acl("Describe", "Topic", everything, prefixed=True),
             Acl("DescribeConfigs", "Topic", everything, prefixed=True),
-            *(Acl("Read", "Topic", settings.topic(name)) for name in ALL_TOPICS if name in reads),
-            *(Acl("Write", "Topic", settings.topic(name)) for name in ALL_TOPICS if name in writes),
+            *(Acl("Read", "Topic", settings.topic(name)) for name in (*ALL_TOPICS, *INGEST_TOPICS) if name in reads),
+            *(Acl("Write", "Topic", settings.topic(name)) for name in (*ALL_TOPICS, *INGEST_TOPICS) if name in writes),
         ]
 
     transactions = Acl("Write", "TransactionalId", everything, prefixed=True)
@@ -54,8 +54,18 @@ def acls_by_service(settings: KafkaSettings) -> dict[str, list[Acl]]:
             Acl("Read", "Group", settings.group),
             transactions,
         ],
+        # It also needs Read on the topics that its mapping names.
+        "ingest": [
+            *service(
+                (topics.APPLICANTS, *INGEST_TOPICS), (*INPUT_TOPICS, DEAD_LETTERS, INGEST_EXCHANGE, INGEST_CHANGELOG)
+            ),
+            Acl("Create", "Topic", settings.topic("ingest-"), prefixed=True),
+            Acl("Read", "Group", settings.ingest_group),
+            transactions,
+        ],
         "gateway": service(
-            (topics.APPLICATIONS, topics.OUTCOMES, topics.APPLICANTS, topics.CREDIT_SCORES, DEAD_LETTERS), INPUT_TOPICS
+            (topics.APPLICATIONS, topics.OUTCOMES, topics.APPLICANTS, topics.CREDIT_SCORES, DEAD_LETTERS),
+            (*INPUT_TOPICS, INBOX),
         ),
         "dispatch": [
             *service(
@@ -67,9 +77,10 @@ def acls_by_service(settings: KafkaSettings) -> dict[str, list[Acl]]:
         "record": service((*INPUT_TOPICS, *OUTPUT_TOPICS, CONTROL, BUNDLES)),
         "monitor": [*service((*SOURCE_TOPICS, *OUTPUT_TOPICS, BUNDLES)), workers_offsets],
         "operator": [
-            *service(ALL_TOPICS, (*INPUT_TOPICS, CONTROL, BUNDLES, DELIVERIES)),
+            *service(ALL_TOPICS, (*INPUT_TOPICS, CONTROL, BUNDLES, DELIVERIES, INBOX)),
             Acl("Create", "Topic", everything, prefixed=True),
             workers_offsets,
+            Acl("Describe", "Group", settings.ingest_group),
             transactions,
         ],
     }

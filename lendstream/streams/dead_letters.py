@@ -18,7 +18,7 @@ from lendstream.streams.follower import Message
 from lendstream.streams.publishing import Outgoing, Publisher, open_publisher
 from lendstream.streams.reading import Reader
 from lendstream.streams.subscriber import Subscriber
-from lendstream.streams.topics import DELIVERIES, check_topics
+from lendstream.streams.topics import ALL_TOPICS, DELIVERIES, INBOX, check_topics, origin_of
 from lendstream.times import now_ms, to_ms
 
 
@@ -44,6 +44,8 @@ def resubmit(settings: KafkaSettings, ids: Collection[str] | None, corrected: by
             try:
                 if letter.topic == INTERVENTIONS and corrected is None:
                     publisher.put(_request_to_deliver(letter, receipt_partitions))
+                elif letter.topic not in ALL_TOPICS:
+                    publisher.put(_message_to_ingest(letter, corrected))
                 else:
                     _send(publisher, inputs, letter, corrected)
                 outcome.sent.append(letter.id)
@@ -57,8 +59,8 @@ def _distinct_letters(settings: KafkaSettings) -> Iterator[DeadLetter]:
     seen = set()
     with Subscriber(DeadLetter, settings, follow=False) as letters:
         for letter in letters:
-            if (letter.topic, letter.sha256) not in seen:
-                seen.add((letter.topic, letter.sha256))
+            if (message := (origin_of(letter.topic), letter.sha256)) not in seen:
+                seen.add(message)
                 yield letter
 
 
@@ -87,6 +89,16 @@ def _send(publisher: Publisher, inputs: Reader, letter: DeadLetter, corrected: b
         )
     # The headers keep a replayed event from passing for live traffic, which could contact someone.
     publisher.send(letter.topic, [(_applicant_of(letter.topic, message), message)], record.headers if record else ())
+
+
+def _message_to_ingest(letter: DeadLetter, corrected: bytes | None) -> Outgoing:
+    """It goes to ingest's inbox, since the lender's topic has other readers. Only the mapping can tell if it fits."""
+    if corrected is None and len(letter.original) < letter.length:
+        raise _UnfitError(
+            f"the dead letter keeps {len(letter.original):,} of its {letter.length:,} bytes; pass the whole message "
+            "with --corrected"
+        )
+    return Outgoing(INBOX, corrected or letter.original, origin_of(letter.topic).encode())
 
 
 def _request_to_deliver(letter: DeadLetter, partition_count: int) -> Outgoing:

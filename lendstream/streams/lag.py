@@ -1,19 +1,20 @@
 """How far the workers are behind, from Kafka alone: it needs no worker to be up."""
 
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
-from kafka import KafkaAdminClient, TopicPartition
+from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 from kafka.errors import RetriableError
 
 from lendstream.config.kafka import KafkaSettings
-from lendstream.events.topics import OUTPUT_TOPICS, SOURCE_TOPICS
-from lendstream.streams.connecting import explained, open_admin
-from lendstream.streams.follower import arrived_ms
+from lendstream.events.topics import APPLICANTS, OUTPUT_TOPICS, SOURCE_TOPICS
+from lendstream.streams.connecting import connect, explained, open_admin
+from lendstream.streams.follower import Message, arrived_ms
 from lendstream.streams.reading import Reader
+from lendstream.streams.topics import INBOX, INGEST_EXCHANGE, describe_topics, source_name
 from lendstream.times import SECOND_MS, now_ms
 
 _COORDINATOR_TIMEOUT_S = 10
@@ -82,13 +83,51 @@ class LagMeter:
         ]
 
 
-def committed_offsets(admin: KafkaAdminClient, settings: KafkaSettings) -> dict[TopicPartition, int]:
-    """Where the workers go on. A new or restarting broker has no coordinator for their group at first."""
+def ingest_lag(settings: KafkaSettings) -> list[Lag]:
+    """One entry for each partition of the lender's topics and of the inbox that ingest has read, if it has run."""
+    with open_admin(settings) as admin:
+        if not describe_topics(admin, settings, [INBOX]):
+            return []
+        # The exchange always holds reports, and `applicants` is the workers' to catch up with.
+        skipped = settings.topic(INGEST_EXCHANGE), settings.topic(APPLICANTS)
+        offsets = committed_offsets(admin, settings, settings.ingest_group)
+        done = {each: offset for each, offset in offsets.items() if each.topic not in skipped}
+    if not done:
+        return []
+    with closing(
+        connect(KafkaConsumer, settings, isolation_level="read_committed", allow_auto_create_topics=False)
+    ) as reader:
+        starts, ends = reader.beginning_offsets(list(done)), reader.end_offsets(list(done))
+        lags = []
+        for each, offset in sorted(done.items()):
+            oldest = _first_record(reader, each, range(max(offset, starts[each]), ends[each]))
+            messages = ends[each] - oldest.offset if oldest else 0
+            seconds = max(0, now_ms() - arrived_ms(oldest)) / SECOND_MS if oldest else 0.0
+            name = INBOX if each.topic == settings.topic(INBOX) else source_name(each.topic)
+            lags.append(Lag(name, each.partition, messages, seconds, max(0, starts[each] - offset)))
+    return lags
+
+
+def _first_record(reader: KafkaConsumer, partition: TopicPartition, offsets: range) -> Message | None:
+    reader.assign([partition])
+    reader.seek(partition, offsets.start)
+    deadline = time.monotonic() + _COORDINATOR_TIMEOUT_S
+    while reader.position(partition) < offsets.stop and time.monotonic() < deadline:
+        for record in reader.poll(100, max_records=1).get(partition, ()):
+            return record if record.offset < offsets.stop else None
+    return None
+
+
+def committed_offsets(
+    admin: KafkaAdminClient, settings: KafkaSettings, group: str | None = None
+) -> dict[TopicPartition, int]:
+    """Where a group goes on, by default the workers'. A new or restarting broker has no coordinator at first."""
+    group = group or settings.group
     deadline = time.monotonic() + _COORDINATOR_TIMEOUT_S
     with explained(settings):
         while True:
             try:
-                offsets = admin.list_group_offsets(settings.group)[settings.group]
+                offsets = admin.list_group_offsets(group)[group]
                 return {partition: entry.offset for partition, entry in offsets.items() if entry.offset >= 0}
             except RetriableError:
                 if time.monotonic() > deadline:
@@ -98,4 +137,4 @@ def committed_offsets(admin: KafkaAdminClient, settings: KafkaSettings) -> dict[
 
 def measure_lag(settings: KafkaSettings) -> list[Lag]:
     with LagMeter(settings) as meter:
-        return meter.measure()
+        return meter.measure() + ingest_lag(settings)

@@ -15,12 +15,12 @@ from lendstream.events.topics import BUNDLES, EXCHANGE
 from lendstream.streams.follower import Message
 from lendstream.streams.group_follower import GroupFollower
 from lendstream.streams.reading import Reader
-from lendstream.streams.topics import ALL_TOPICS
+from lendstream.streams.topics import ALL_TOPICS, INBOX
 
 Output = TypeVar("Output", bound=BaseModel)
 # A commit takes as long as reading a thousand records.
 _COMMIT_EVERY_S = 0.25
-_JSON_TOPICS = [topic for topic in ALL_TOPICS if topic not in (CHANGELOG, EXCHANGE, BUNDLES)]
+_JSON_TOPICS = [topic for topic in (*ALL_TOPICS, INBOX) if topic not in (CHANGELOG, EXCHANGE, BUNDLES)]
 _check_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 
@@ -132,11 +132,13 @@ class Subscriber(Generic[Output]):
                 yield output
 
 
-def json_lines(settings: KafkaSettings, topic: str, *, from_start: bool, follow: bool) -> Iterator[bytes]:
+def json_lines(
+    settings: KafkaSettings, topic: str, *, from_start: bool, follow: bool, group: str | None = None
+) -> Iterator[bytes]:
     """A topic's messages as whole lines, many at a time. The topic may be named with its prefix or without."""
     if (name := settings.unprefixed(topic)) not in _JSON_TOPICS:
         raise UserError(f"cannot print the topic {topic!r}; expected one of {', '.join(_JSON_TOPICS)}.")
-    with _Subscription(settings, name, from_start=from_start, follow=follow) as subscription:
+    with _Subscription(settings, name, from_start=from_start, follow=follow, group=group) as subscription:
         for batch in subscription.batches():
             yield b"\n".join(map(_line, batch)) + b"\n"
 

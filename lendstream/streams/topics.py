@@ -1,7 +1,7 @@
 """Creates Lendstream's topics, and checks that they are safe to run on."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -29,6 +29,9 @@ ALIGNED_TOPICS = (*SOURCE_TOPICS, CHANGELOG)
 # The dispatcher's receipts.
 DELIVERIES = "deliveries"
 ALL_TOPICS = (*ALIGNED_TOPICS, *OUTPUT_TOPICS, DELIVERIES, BUNDLES)
+# Ingest's own, which exist only where it runs. The inbox has the gateway's and resubmitted messages, keyed by origin.
+INBOX, INGEST_EXCHANGE, INGEST_CHANGELOG = INGEST_TOPICS = "ingest-inbox", "ingest-exchange", "ingest-changelog"
+_SOURCE = "source:"
 
 _KEEP_FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1"}
 _CONFIGS = {
@@ -42,6 +45,7 @@ _CONFIGS = {
         "delete.retention.ms": str(7 * DAY_MS),
     },
 }
+_CONFIGS[INGEST_CHANGELOG] = _CONFIGS[CHANGELOG]
 
 log = logging.getLogger(__name__)
 
@@ -93,6 +97,26 @@ def ensure_topics(settings: KafkaSettings, partitions: int | None = None, replic
         return _checked_layout(admin, settings)
 
 
+def ensure_ingest_topics(settings: KafkaSettings) -> TopicLayout:
+    """Creates those that are missing, in the shape of the input topics. The layout has them and all the others."""
+    with open_admin(settings) as admin:
+        layout = _checked_layout(admin, settings)
+        found = describe_topics(admin, settings, INGEST_TOPICS)
+        if missing := [name for name in INGEST_TOPICS if name not in found]:
+            _create(admin, settings, missing, layout.partition_count, layout.topics[CHANGELOG].replicas)
+        return _checked_layout(admin, settings, (*ALL_TOPICS, *INGEST_TOPICS))
+
+
+def source_name(topic: str) -> str:
+    """What a lender's topic is called among Lendstream's, which go without their prefix."""
+    return _SOURCE + topic if topic in (*ALL_TOPICS, *INGEST_TOPICS) else topic
+
+
+def origin_of(name: str) -> str:
+    """The lender's topic that a `source_name`, or a dead letter from the inbox, stands for."""
+    return name.removeprefix(f"{INBOX}:").removeprefix(_SOURCE)
+
+
 def check_topics(settings: KafkaSettings) -> TopicLayout:
     """Raises `UserError` unless every topic exists and is fit for exactly-once processing."""
     with open_admin(settings) as admin:
@@ -111,8 +135,14 @@ def describe_topics(
 ) -> dict[str, Topic]:
     """Those of the topics that exist, by name without the prefix. Their settings are left out."""
     names = list(names)
+    found = describe_named(admin, settings, [settings.topic(name) for name in names])
+    return {name: found[settings.topic(name)] for name in names if settings.topic(name) in found}
+
+
+def describe_named(admin: KafkaAdminClient, settings: KafkaSettings, full_names: list[str]) -> dict[str, Topic]:
+    """Those of any topics that exist, by their full names."""
     found = {}
-    for topic in admin.describe_topics([settings.topic(name) for name in names]):
+    for topic in admin.describe_topics(full_names):
         if (error := for_code(topic["error_code"])) is UnknownTopicOrPartitionError:
             continue
         if error is not NoError:
@@ -123,8 +153,8 @@ def describe_topics(
                 "Lendstream needs Kafka 2.8 or later."
             )
         replicas = min(len(partition["replica_nodes"]) for partition in topic["partitions"])
-        found[settings.unprefixed(topic["name"])] = Topic(str(topic["topic_id"]), len(topic["partitions"]), replicas)
-    return {name: found[name] for name in names if name in found}
+        found[topic["name"]] = Topic(str(topic["topic_id"]), len(topic["partitions"]), replicas)
+    return found
 
 
 def _describe_cluster(admin: KafkaAdminClient) -> Any:
@@ -165,9 +195,9 @@ def _create(admin: KafkaAdminClient, settings: KafkaSettings, names: list[str], 
     admin.wait_for_topics(list(wanted), timeout_ms=30_000)
 
 
-def _checked_layout(admin: KafkaAdminClient, settings: KafkaSettings) -> TopicLayout:
-    topics = describe_topics(admin, settings)
-    if missing := [name for name in ALL_TOPICS if name not in topics]:
+def _checked_layout(admin: KafkaAdminClient, settings: KafkaSettings, names: Sequence[str] = ALL_TOPICS) -> TopicLayout:
+    topics = describe_topics(admin, settings, names)
+    if missing := [name for name in names if name not in topics]:
         raise missing_topic(settings, missing[0])
     resources = [ConfigResource(ConfigResourceType.TOPIC, settings.topic(name)) for name in topics]
     configs = admin.describe_configs(resources, config_filter="all").get("topic", {})
@@ -185,7 +215,7 @@ def _checked_layout(admin: KafkaAdminClient, settings: KafkaSettings) -> TopicLa
 
 
 def _check_partition_counts(settings: KafkaSettings, topics: dict[str, Topic], expected: int) -> None:
-    for name in ALIGNED_TOPICS:
+    for name in (*ALIGNED_TOPICS, *INGEST_TOPICS):
         if name in topics and topics[name].partition_count != expected:
             raise UserError(
                 f"{settings.topic(name)} has {topics[name].partition_count} partitions; expected {expected}. The "
@@ -221,14 +251,14 @@ def check_settings(settings: KafkaSettings, name: str, topic: Topic) -> None:
                 f"{harm}. Set {key}={expected} on that topic."
             )
 
-    if name == CHANGELOG:
+    if name in (CHANGELOG, INGEST_CHANGELOG):
         require("cleanup.policy", "compact", "state would be lost when the log is trimmed")
     else:
         require("cleanup.policy", "delete", "compaction would keep only each applicant's last message")
     require("unclean.leader.election.enable", "false", "a change of leader could lose acknowledged records")
     in_sync = _least_in_sync(topic.replicas)
     require("min.insync.replicas", in_sync, "losing one broker could lose acknowledged records", or_more=True)
-    if name in (CHANGELOG, EXCHANGE, *OUTPUT_TOPICS):
+    if name in (CHANGELOG, EXCHANGE, *OUTPUT_TOPICS, *INGEST_TOPICS):
         require("max.message.bytes", MAX_RECORD_BYTES, "one large event could stop the workers", or_more=True)
     if name in (CONTROL, BUNDLES):
         for key, value in _KEEP_FOR_EVER.items():

@@ -23,5 +23,5 @@ def dashboard_queries():
 
 
 def kubernetes_objects():
-    names = read_yaml("kubernetes/kustomization.yaml")["resources"]
+    names = read_yaml("kubernetes/kustomization.yaml")["resources"] + ["ingest.yaml"]
     return [one for name in names for one in yaml.safe_load_all((DEPLOY / "kubernetes" / name).read_text())]

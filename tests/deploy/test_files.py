@@ -26,11 +26,11 @@ def run(*command, **options):
     return subprocess.run(command, capture_output=True, text=True, **options)
 
 
-def compose_config(variables):
+def compose_config(variables, *options):
     has_plugin = shutil.which("docker") and not run("docker", "compose", "version").returncode
     compose = ("docker", "compose") if has_plugin else (program("docker-compose"),)
     environment = {name: value for name, value in os.environ.items() if name not in VARIABLES} | variables
-    return run(*compose, "--env-file", os.devnull, "config", "--format", "json", cwd=DEPLOY, env=environment)
+    return run(*compose, *options, "--env-file", os.devnull, "config", "--format", "json", cwd=DEPLOY, env=environment)
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +47,7 @@ def check_container(arguments, volumes, variables):
         assert any(options[name].is_relative_to(volume) for volume in volumes), f"{name} is on no volume"
     if arguments[0] != "topics":
         assert (options["host"], options["port"]) == ("0.0.0.0", 8080)
-        assert arguments[0] == "worker" or "LENDSTREAM_TOKEN" in variables
+        assert arguments[0] in ("worker", "ingest") or "LENDSTREAM_TOKEN" in variables
 
 
 @pytest.mark.parametrize("secret", SECRETS)
@@ -72,9 +72,17 @@ def test_compose_runs_real_commands_on_volumes_of_their_own(services):
     assert all(os.path.exists(one["source"]) for one in mounts if one["type"] == "bind" and one["source"] != "/b")
 
 
+def test_compose_can_add_ingest():
+    result = compose_config(VARIABLES | {"LENDSTREAM_MAPPING": "/m"}, "-f", "compose.yaml", "-f", "compose.ingest.yaml")
+    assert result.stderr == ""
+    ingest = json.loads(result.stdout)["services"]["ingest"]
+    check_container(ingest["command"], [volume["target"] for volume in ingest["volumes"]], ingest["environment"])
+    assert "ports" not in ingest
+
+
 def test_prometheus_scrapes_every_service(services):
     jobs = read_yaml("prometheus/prometheus.yml")["scrape_configs"]
-    targets = {target for job in jobs for target in job["static_configs"][0]["targets"]}
+    targets = {target for job in jobs for target in job.get("static_configs", [{}])[0].get("targets", ())}
     assert targets == {f"{name}:8080" for name, service in services.items() if "--port" in (service["command"] or ())}
     in_cluster = read_yaml("prometheus/kubernetes.yml")["scrape_configs"]
     assert [job["job_name"] for job in in_cluster] == [job["job_name"] for job in jobs]
@@ -113,7 +121,7 @@ def test_the_manifests_fit_the_kubernetes_schemas_and_run_real_commands():
             assert template["spec"]["securityContext"]["runAsNonRoot"]
             check_container(container["args"], mounts.values(), [one["name"] for one in container.get("env", ())])
             commands.add(container["args"][0])
-    assert commands == {"topics", "worker", "gateway", "dispatch", "record", "monitor"}
+    assert commands == {"topics", "worker", "ingest", "gateway", "dispatch", "record", "monitor"}
     assert load_config(DEPLOY / "kubernetes/lendstream.toml") == Config()
 
 

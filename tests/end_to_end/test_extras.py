@@ -23,11 +23,12 @@ COMMANDS = {
     "services": "backtest compare dispatch erase explain export gateway lift monitor record verify",
     "train": "search train",
     "broker": "broker",
+    "ingest": "ingest",
 }
 # aiokafka's codecs, uvicorn's parser, and zoneinfo's data.
 LOADED_BY_LIBRARIES = {"cramjam", "httptools", "tzdata"}
-# Faust's own dependency, and the signer, which is imported only when it is asked for.
-NOT_DECLARED = {"mode-streaming", "aws-msk-iam-sasl-signer-python"}
+# Faust's and Confluent's own dependencies, and the signer, which is imported only when it is asked for.
+NOT_DECLARED = {"mode-streaming", "protobuf", "googleapis-common-protos", "aws-msk-iam-sasl-signer-python"}
 
 
 @pytest.fixture(scope="module")

@@ -1,9 +1,11 @@
 import pytest
 from pydantic import ValidationError
 
+from lendstream.config.labels import LabelSettings
 from lendstream.errors import UserError
 from lendstream.events import Intervention
 from lendstream.history import spool
+from lendstream.history.journeys import journey_ends
 from lendstream.history.reader import History
 
 LOANS = """
@@ -95,18 +97,23 @@ def test_visitors_join_their_applicants(imported, monkeypatch, bucket_cells):
     visitor_id = "cookie"
     applicant_id = "user"
     """
-    clicks = ["listed,", "learnt,", "learnt,v", "shared,", "shared,u", "stranger,"]
+    clicks = ["listed,", "learnt,", "learnt,v", "shared,", "shared,u", "shared,", "stranger,"]
     text = "cookie,user,time,action\n" + "".join(f"{who},2024-01-0{day},a\n" for day, who in enumerate(clicks, 1))
     result = imported(ACTIONS + mapping, {"t.csv": text, "links.csv": "cookie,user\nlisted,u\nshared,v\nunseen,w\n"})
-    assert result.table("activity")["applicant_id"].to_list() == [
-        "u",
-        "v",
-        "v",
-        "visitor:shared",
-        "u",
-        "visitor:stranger",
+    assert sorted(result.rows("activity", "time", "applicant_id")) == [
+        (f"2024-01-0{day} 23:59:59.999", who)
+        for day, who in [
+            (1, "u"),
+            (2, "v"),
+            (2, "visitor:learnt"),
+            (3, "v"),
+            (4, "v"),
+            (5, "u"),
+            (6, "visitor:shared"),
+            (7, "visitor:stranger"),
+        ]
     ]
-    assert [result.findings.counts[name] for name in ("visitors", "matched_visitors", "shared_visitors")] == [4, 2, 1]
+    assert [result.findings.counts[name] for name in ("visitors", "matched_visitors", "shared_visitors")] == [5, 4, 1]
 
 
 def test_a_journey_that_names_its_applicant_late_is_one_journey(imported):
@@ -133,34 +140,40 @@ def journeys(imported, settings, clicks, submitted, application_settings=""):
         "loans.csv": "who,session,time,loan\n"
         + "".join(f"u,{s},2024-01-01 {time},{loan}\n" for s, time, loan in submitted),
     }
-    return imported(ACTIONS + mapping, files).table("activity")["application_id"].to_list()
+    result = imported(ACTIONS + mapping, files)
+    dropped = journey_ends(History.open(result.path), LabelSettings()).select("application_id", "dropped").collect()
+    completed = dropped.filter(dropped=False)["application_id"].to_list()
+    return [(journey, journey in completed) for journey in result.table("activity")["application_id"]]
 
 
 def test_journeys_by_a_gap_of_silence(imported):
     clicks = [("", time) for time in ("08:00", "08:30", "10:00", "10:10", "10:21", "12:00", "12:10", "15:00")]
     submitted = [("", "10:20", "a"), ("", "12:05", "b"), ("", "12:15", "c"), ("", "15:31", "d")]
-    left, also_left, *middle, last = journeys(imported, 'journey.gap = "30m"', clicks, submitted)
-    assert middle == ["a", "a", None, "b", "c"]
-    assert left == also_left != last
-    assert left.startswith("visit:u:") and last.startswith("visit:u:")
+    at_8, at_10, at_12, at_15 = (f"visit:u:{1704067200000 + hour * 3600000}" for hour in (8, 10, 12, 15))
+    assert journeys(imported, 'journey.gap = "30m"', clicks, submitted) == [
+        *[(at_8, False)] * 2,
+        *[(at_10, True)] * 2,
+        (None, False),
+        (at_12, True),
+        (None, False),
+        (at_15, False),
+    ]
 
 
 def test_journeys_by_session(imported):
     clicks = [("s1", "08:00"), ("s2", "09:00"), ("s2", "11:00"), ("s3", "11:05")]
     submitted, setting = [("s2", "11:10", "a")], 'journey.session = "session"'
-    assert journeys(imported, setting, clicks, submitted) == ["visit:u:s1", "a", "a", "a"]
-    assert journeys(imported, setting, clicks, submitted, 'session = "session"') == [
-        "visit:u:s1",
-        "a",
-        "a",
-        "visit:u:s3",
-    ]
+    earlier = [("visit:u:s1", False), ("visit:u:s2", True), ("visit:u:s2", True)]
+    assert journeys(imported, setting, clicks, submitted) == [*earlier, ("visit:u:s3", True)]
+    assert journeys(imported, setting, clicks, submitted, 'session = "session"') == [*earlier, ("visit:u:s3", False)]
 
 
 def test_cut_leaves_out_the_end_of_a_journey(imported):
     clicks = [("a", time) for time in ("09:58", "09:59", "10:01")]
     submitted = [("", "10:05", "a"), ("", "10:00", "a")]
-    assert journeys(imported, 'application_id = "session"\ncut = "1m"', clicks, submitted, "once = true") == ["a"]
+    assert journeys(imported, 'application_id = "session"\ncut = "1m"', clicks, submitted, "once = true") == [
+        ("a", True)
+    ]
 
 
 def test_consent_and_past_interventions(imported):

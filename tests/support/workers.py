@@ -28,17 +28,17 @@ def run_command(arguments, log_file):
         return subprocess.Popen([sys.executable, "-m", "lendstream", *arguments], stdout=log, stderr=log)
 
 
-class WorkerProcess:
-    """Its standard error goes to a file beside its state folder."""
+class HostProcess:
+    """A command that runs on the worker's host. Its standard error goes to a file beside its state folder."""
 
-    def __init__(self, settings, bundle, data_dir, *arguments, launch=run_command):
+    def __init__(self, command, settings, data_dir, *arguments, launch=run_command):
         self.data_dir = data_dir
         self._log_file = data_dir.with_name(f"{data_dir.name}-{time.time_ns()}.log")
         self._log_file.parent.mkdir(parents=True, exist_ok=True)
         self._log_file.touch()
         command = [
-            *("worker", "--broker", settings.broker, "--prefix", settings.prefix),
-            *("--bundle", bundle, "--data-dir", data_dir, *arguments),
+            *(*command, "--broker", settings.broker, "--prefix", settings.prefix),
+            *("--data-dir", data_dir, *arguments),
             *(() if "--port" in arguments else ("--port", 0)),
         ]
         self.process = launch(list(map(str, command)), self._log_file)
@@ -105,6 +105,11 @@ class WorkerProcess:
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+
+class WorkerProcess(HostProcess):
+    def __init__(self, settings, bundle, data_dir, *arguments, launch=run_command):
+        super().__init__(["worker", "--bundle", bundle], settings, data_dir, *arguments, launch=launch)
 
 
 @pytest.fixture

@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter, validators
@@ -12,6 +13,7 @@ def run(
     wait: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=60))] = 2,
     memory: str = "7d",
     page: str | None = None,
+    mapping: Path | None = None,
     kafka: KafkaOptions = DEFAULT_KAFKA,
     logs: LogOptions = DEFAULT_LOGS,
 ) -> None:
@@ -29,6 +31,8 @@ def run(
         How long a retry, a PATCH or a GET finds an application.
     page
         The URL of a monitor, whose page is then served on this port too.
+    mapping
+        Also take Segment's /v1/batch and /v1/track, for this mapping's table with `gateway = true`. Run `ingest` too.
     """
     logs.set_up()
     from lendstream.errors import UserError
@@ -43,4 +47,4 @@ def run(
         raise UserError(f"--memory: {error}") from None
     if memory_ms < HOUR_MS:
         raise UserError(f"--memory is {memory}; expected at least 1h, so that a retry finds its score.")
-    run_until_stopped(serve_gateway(kafka.settings(), Listener(host=host, port=port), wait, memory_ms, page))
+    run_until_stopped(serve_gateway(kafka.settings(), Listener(host=host, port=port), wait, memory_ms, page, mapping))

@@ -2,7 +2,7 @@ from lendstream.cli.options import DEFAULT_KAFKA, KafkaOptions
 
 
 def run(*, json: bool = False, kafka: KafkaOptions = DEFAULT_KAFKA) -> None:
-    """Show how far the workers are behind in each partition, even when they are all down.
+    """Show how far the workers and ingest are behind in each partition, even when they are all down.
 
     Messages behind an open transaction count too, also on the output topics.
 
@@ -20,10 +20,12 @@ def run(*, json: bool = False, kafka: KafkaOptions = DEFAULT_KAFKA) -> None:
     if json:
         print(msgspec.json.Encoder().encode_lines(lags).decode(), end="")
     else:
-        print(f"{'topic':<16}{'partition':>9}{'messages':>12}{'seconds':>12}")
+        width = max(16, *(len(lag.topic) + 1 for lag in lags))
+        print(f"{'topic':<{width}}{'partition':>9}{'messages':>12}{'seconds':>12}")
         for lag in lags:
-            print(f"{lag.topic:<16}{lag.partition:>9}{lag.messages:>12}{lag.seconds:>12.1f}")
-        print(f"{'total':<25}{sum(lag.messages for lag in lags):>12}{max(lag.seconds for lag in lags):>12.1f}")
+            print(f"{lag.topic:<{width}}{lag.partition:>9}{lag.messages:>12}{lag.seconds:>12.1f}")
+        total = sum(lag.messages for lag in lags)
+        print(f"{'total':<{width + 9}}{total:>12}{max(lag.seconds for lag in lags):>12.1f}")
     for lag in lags:
         if lag.lost:
             notice(f"Retention deleted {lag.lost:,} unread messages of {lag.topic} partition {lag.partition}.")

@@ -15,6 +15,7 @@ def run(
     bundle: Path,
     data_dir: Path,
     config: Path | None = None,
+    mapping: Path | None = None,
     port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 8080,
     host: str = "127.0.0.1",
     warm: list[Path] | None = None,
@@ -38,6 +39,8 @@ def run(
         The folder for all that the stack keeps. A second start goes on from it.
     config
         A TOML file with the policy.
+    mapping
+        Also run `ingest` with this mapping. Its topics must exist, unless its tables take the gateway's messages.
     port
         The port of both the page and the gateway. 0 takes any free one.
     host
@@ -81,6 +84,7 @@ def run(
             bundle=bundle,
             data_dir=data_dir,
             config=config,
+            mapping=mapping,
             listener=Listener(host=host, port=port or free_port()),
             kafka=settings if kafka.names_broker() else None,
             kafka_port=kafka_port,

@@ -1,4 +1,3 @@
-import logging
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated
@@ -51,7 +50,6 @@ def run(
     logs.set_up()
     # A stop is no failure, even during start-up.
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        from lendstream.http_server import Listener, probes, serving_in_thread
         from lendstream.streams.worker.metrics import HostMetrics
         from lendstream.streams.worker.scoring import WorkerOptions, parse_set_aside, run_worker
 
@@ -66,8 +64,5 @@ def run(
             accept_incomplete=accept_incomplete,
             skip_lost_input=skip_lost_input,
         )
-        if port is not None:
-            app = probes(metrics.registry, lambda: metrics.is_progressing, lambda: metrics.is_ready)
-            url = stack.enter_context(serving_in_thread(app, Listener(host=host, port=port, public=True)))
-            logging.getLogger(__name__).info("Serving /metrics, /healthz and /readyz on %s", url)
+        stack.enter_context(metrics.served(host, port))
         run_worker(settings, options, metrics)

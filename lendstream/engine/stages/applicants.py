@@ -25,6 +25,7 @@ from lendstream.engine.time.watermark import END_OF_TIME, START_OF_TIME
 from lendstream.events.control import CONTACTED_BY, LIVE, REMEMBERS_FROM_HEADER, REPLAYED, SILENT
 from lendstream.events.decoding import Event
 from lendstream.events.erasure import erased_until
+from lendstream.events.inputs import MOVED
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
 from lendstream.events.topics import ACTIVITY, APPLICANTS, APPLICATIONS, OUTCOMES
 from lendstream.events.values import fingerprint
@@ -92,7 +93,7 @@ class ApplicantStage:
                 if time_ms > person.latest_ms:
                     person.latest_ms = time_ms
                 activity_count += 1
-                if is_shared:
+                if is_shared and not event.event_id.startswith(MOVED):
                     self._share(ACTIVITY, event)
                 if event.application_id is not None:
                     self._take_step(applied, arrival, person, event.application_id)
@@ -133,7 +134,8 @@ class ApplicantStage:
         if journey.mode is not mode and (is_latest or mode is not SILENT):
             self._journeys.watch(event.applicant_id, journey, mode)
         if step <= MAX_JOURNEY_STEPS:
-            applied.actions.append(Action(journey, journey.memory, step, arrival, mode is not SILENT, journey.fields))
+            is_scored = mode is not SILENT and not event.event_id.startswith(MOVED)
+            applied.actions.append(Action(journey, journey.memory, step, arrival, is_scored, journey.fields))
 
     def _apply_other(self, applied: Applied, arrival: Arrival) -> None:
         if arrival.topic == APPLICANTS:
@@ -280,7 +282,7 @@ class ApplicantStage:
             self._out.count("erased")
             return None
         if event.time < (oldest_ms := self._oldest_kept_ms(arrival)):
-            if arrival.mode is not SILENT:
+            if arrival.mode is not SILENT and not event.event_id.startswith(MOVED):
                 limit = "max_lateness" if arrival.topic == APPLICATIONS else "the longest window and max_lateness"
                 allowed, clock = format_duration(self._clock.time_ms - oldest_ms), format_time(self._clock.time_ms)
                 self._refuse(arrival, f"too old: over {allowed} ({limit}) behind the clock, {clock}")

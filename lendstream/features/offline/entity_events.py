@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from lendstream.config.features import APPLICANT, Velocity
+from lendstream.events.inputs import MOVED
 from lendstream.events.topics import ACTIVITY, APPLICATIONS
 from lendstream.events.values import Scalar, comparable
 from lendstream.features.fields import APPLICATION, kept_text
@@ -185,6 +186,10 @@ def _entities_of_events(history: History, topic: str, by: str, entities: pl.Enum
         numbers = events.select(entity=_number(pl.col(APPLICANT), entities)).collect()
     else:
         numbers = _keys_of(events, topic, by).to_frame("key").select(entity=_number(pl.col("key"), entities))
+    if topic == ACTIVITY and by != APPLICANT:
+        # The entity has counted a moved action already, as the visitor's.
+        is_moved = events.select(pl.col("event_id").str.starts_with(MOVED)).collect().to_series()
+        numbers = numbers.select(pl.when(is_moved).then(len(entities.categories)).otherwise("entity"))
     if topic == APPLICATIONS:
         # An application counts once for each entity: by the first of its versions that names it.
         versions, revision = numbers.hstack(events.select(VERSION_KEY).collect()), pl.col("revision")

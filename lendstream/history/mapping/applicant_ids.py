@@ -16,18 +16,9 @@ _FEWEST_ROWS = 10
 _MOST_TIMES_BUSIER, _MOST_VERSIONS = 5, 3
 
 
-def assign_applicants(
-    events: dict[str, pl.LazyFrame], stated_links: list[pl.LazyFrame], counts: Counter[str]
-) -> dict[str, pl.LazyFrame]:
-    """Fills in `applicant_id`: the row's own, or else its visitor's, or else its application's.
-
-    Failing all, the visitor or the application stands for a person.
-    """
+def assign_applicants(events: dict[str, pl.LazyFrame]) -> dict[str, pl.LazyFrame]:
+    """Fills in a missing `applicant_id` with its application's. Failing that, the application stands for a person."""
     events = dict(events)
-    if visited := {topic: table for topic, table in events.items() if "visitor_id" in table.collect_schema()}:
-        links = _links([*stated_links, *visited.values()], "visitor_id")
-        _count_visitors(list(visited.values()), links, counts)
-        events |= {topic: _fill(table, links, "visitor_id") for topic, table in visited.items()}
     applications = events.pop(topics.APPLICATIONS)
     # A journey's rows from before the person logged in, and an application that names nobody, join the named rows.
     named = _links([events[topics.ACTIVITY]], "application_id")
@@ -46,7 +37,7 @@ def _links(tables: list[pl.LazyFrame], key: str) -> pl.LazyFrame:
 
 
 def _owners(links: pl.DataFrame, key: str) -> pl.DataFrame:
-    """The `owner` of each key. It is null for one that is linked to several applicants, such as a shared device."""
+    """The `owner` of each key. It is null for one that is linked to several applicants."""
     only = pl.when(_APPLICANT.min() == _APPLICANT.max()).then(_APPLICANT.min())
     return links.group_by(key).agg(owner=only)
 
@@ -63,17 +54,8 @@ def _fill(table: pl.LazyFrame, links: pl.LazyFrame, key: str) -> pl.LazyFrame:
     return pl.concat([table.filter(~unnamed), *filled])
 
 
-def _count_visitors(tables: list[pl.LazyFrame], links: pl.LazyFrame, counts: Counter[str]) -> None:
-    visitors = pl.concat(table.select("visitor_id") for table in tables).drop_nulls()
-    for bucket in hash_buckets({"visitors": visitors, "links": links}, "visitor_id"):
-        seen = bucket["visitors"].unique()
-        owners = seen.join(_owners(bucket["links"], "visitor_id"), on="visitor_id")["owner"]
-        counts.update(visitors=len(seen), matched_visitors=owners.count(), shared_visitors=owners.null_count())
-
-
 def _stand_in(table: pl.LazyFrame) -> pl.LazyFrame:
-    visitor = ["visitor:" + pl.col("visitor_id")] if "visitor_id" in table.collect_schema() else []
-    return table.with_columns(pl.coalesce(_APPLICANT, *visitor, "application_id"))
+    return table.with_columns(pl.coalesce(_APPLICANT, "application_id"))
 
 
 class IdChecks:

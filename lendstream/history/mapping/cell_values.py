@@ -61,10 +61,14 @@ class Cells:
 
     def refuse(self, columns: Sequence[str], wrong: pl.Series, expected: str, remedy: str) -> None:
         if wrong.any():
-            row = self.rows.filter(wrong).head(1)
-            found = " ".join(row[cell(column)][0] or "" for column in columns).strip()
-            shown = f", found {found[:80]!r}" if found else ", found nothing" if columns else ""
-            raise self.table.error(row, columns, f"expected {expected}{shown}. {remedy}")
+            rows = self.rows.filter(wrong)
+
+            def problem(index: int) -> str:
+                found = " ".join(rows[cell(column)][index] or "" for column in columns).strip()
+                shown = f", found {found[:80]!r}" if found else ", found nothing" if columns else ""
+                return f"expected {expected}{shown}. {remedy}"
+
+            raise self.table.error(rows, columns, problem)
 
     def require(self, columns: Sequence[str], values: pl.Series, field: str) -> None:
         if values.has_nulls():

@@ -4,13 +4,11 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import get_args
 
 import msgspec
 from pydantic import ValidationError
 
 from lendstream.errors import UserError, describe_invalid
-from lendstream.events.inputs import OutcomeName
 from lendstream.history.mapping.files import open_file, plain_name
 from lendstream.history.mapping.formats import filled_sheets
 from lendstream.history.mapping.guesses import (
@@ -26,7 +24,7 @@ from lendstream.history.mapping.guesses import (
     repeats_loans,
     take_sample,
 )
-from lendstream.history.mapping.schema import TableSettings
+from lendstream.history.mapping.schema import STATUSES, TableSettings
 
 _PREAMBLE = """\
 # A drafted mapping. Check each guess, then run: lendstream import THIS_FILE --dry-run
@@ -159,7 +157,7 @@ def _attributes(topic: str, sample: Sample, used: list[str], *, marked: bool) ->
 
 def _outcome_values(column: str, statuses: list[str], *, dated: bool) -> Iterator[str]:
     yield f"outcome.column = {_quoted(column)}\n\n[outcomes.outcome.values]"
-    yield f"# One of {', '.join(get_args(OutcomeName))}; a list of them; or [] for nothing yet."
+    yield f"# One of {', '.join(STATUSES)}; a list of them; or [] for nothing yet."
     for status in list({status.lower(): status for status in statuses}.values())[:100]:
         meaning = guess_outcome(column, status)
         if meaning == "drawn" and not dated:

@@ -7,11 +7,10 @@ import polars as pl
 
 from lendstream.events import topics
 from lendstream.history.columns import EVENT_COLUMNS, attribute_column, attributes_among
-from lendstream.history.mapping.sessions import cut_journeys, form_journeys
 from lendstream.history.row_json import object_json
 
 # The columns that steer the import, and are no part of what an event says.
-_HINTS = ("event_id", "order", "once", "gap_ms", "cut_ms", "session", "visitor_id", "until_ms", "position")
+_HINTS = ("event_id", "order", "once", "cut_ms", "session", "until_ms", "position")
 _TIME, _STATUS = pl.col("time"), pl.col("status")
 
 
@@ -31,8 +30,7 @@ def finish(
             bucket[topic] = _at_period_end(bucket[topic], latest_ms)
     decided = _at_period_end(applications, latest_ms) if "until_ms" in applications.columns else applications
     bucket[topics.OUTCOMES] = _date_outcomes(bucket[topics.OUTCOMES], decided, end_ms, counts)
-    activity = form_journeys(bucket[topics.ACTIVITY], applications, counts)
-    bucket[topics.ACTIVITY] = cut_journeys(activity, applications, bucket[topics.OUTCOMES], counts)
+    bucket[topics.ACTIVITY] = _cut_journeys(bucket[topics.ACTIVITY], applications, bucket[topics.OUTCOMES], counts)
     return {topic: events.sort(_order(events)).select(_columns(topic, events)) for topic, events in bucket.items()}
 
 
@@ -66,6 +64,20 @@ def _date_outcomes(
     submitted = applications.group_by("application_id").agg(submitted_at=_TIME.min())
     time_ms = pl.coalesce(_TIME, pl.when(~closing).then("submitted_at"), pl.lit(end_ms, pl.Int64))
     return outcomes.join(submitted, on="application_id", how="left").with_columns(time=time_ms).drop("submitted_at")
+
+
+def _cut_journeys(
+    activity: pl.DataFrame, applications: pl.DataFrame, outcomes: pl.DataFrame, counts: Counter[str]
+) -> pl.DataFrame:
+    """Leaves out the actions from `cut` before a journey's end on, since they give that end away."""
+    if "cut_ms" not in activity.columns:
+        return activity
+    endings = (applications, outcomes.filter(pl.col("outcome").is_in(["abandoned", "submitted"])))
+    ends = pl.concat(table.select("application_id", "time") for table in endings).group_by("application_id")
+    joined = activity.join(ends.agg(end_ms=_TIME.min()), on="application_id", how="left")
+    kept = joined.filter((pl.col("end_ms") - pl.col("cut_ms") > _TIME).fill_null(True)).drop("end_ms")
+    counts["cut"] += len(activity) - len(kept)
+    return kept
 
 
 def _columns(topic: str, events: pl.DataFrame) -> list[pl.Expr]:

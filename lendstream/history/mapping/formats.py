@@ -17,21 +17,13 @@ from lendstream.errors import UserError
 from lendstream.history.columns import struct_fields
 from lendstream.history.mapping.delimited import read_delimited
 from lendstream.history.mapping.files import Batch, File, find_header, locate, plain_name, without_skipped
+from lendstream.history.mapping.messages import CHANGE_COLUMNS, Message, MessageReader, as_columns, cell_text, flatten
 from lendstream.history.mapping.schema import Format, TableSettings
 
 # None wants every column.
 Wanted = Collection[str] | None
 _BATCH_ROWS = 50_000
 _split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
-_PAIR = {"key", "value"}
-
-
-def _text(value: object) -> str | None:
-    if value is None or isinstance(value, str):
-        return value
-    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
-        return str(int(value))
-    return msgspec.json.encode(value).decode() if isinstance(value, bool | list) else str(value)
 
 
 @contextmanager
@@ -54,7 +46,7 @@ def filled_sheets(file: File) -> list[str]:
 
 def _head(book: CalamineWorkbook, sheet: str, settings: TableSettings) -> list[list[str]]:
     rows = _sheet_rows(book, sheet, 50 + (settings.header_row or 0))
-    return [[_text(cell) or "" for cell in row] for row in rows] or [[]]
+    return [[cell_text(cell) or "" for cell in row] for row in rows] or [[]]
 
 
 def _read_workbook(file: File, settings: TableSettings, wanted: Wanted) -> Iterator[Batch]:
@@ -78,7 +70,7 @@ def _read_workbook(file: File, settings: TableSettings, wanted: Wanted) -> Itera
     positions = locate(file.path, header, wanted, ", or set `header_row`")
 
     def column(at: int) -> pl.Series:
-        return pl.Series([_text(row[at]) for row in cells[first:]], dtype=pl.String)
+        return pl.Series([cell_text(row[at]) for row in cells[first:]], dtype=pl.String)
 
     if len(cells) > first:
         rows = pl.int_range(first + 1, len(cells) + 1, eager=True)
@@ -114,58 +106,36 @@ def _read_parquet(file: File, settings: TableSettings, wanted: Wanted) -> Iterat
         raise UserError(f"{file.path} cannot be read as Parquet: {error}. Write it again.") from None
 
 
-def _from_records(file: File, records: Iterable[tuple[int, dict[str, Any]]], wanted: Wanted) -> Iterator[Batch]:
+def _from_records(file: File, records: Iterable[tuple[int, Message]], wanted: Wanted) -> Iterator[Batch]:
     """Makes columns of records, any of which may lack a key."""
-    seen: dict[str, None] = {}
-    records = iter(records)
+    seen: dict[str, None] = dict.fromkeys(name for name in wanted or () if name in CHANGE_COLUMNS)
+    records, is_empty = iter(records), True
     while batch := list(islice(records, _BATCH_ROWS)):
-        keys = dict.fromkeys(key for _, record in batch for key in record)
-        seen |= keys
-        columns = {}
-        for name in keys if wanted is None else wanted:
-            # A key that is wanted under its own name is another column.
-            others = (key for key in keys if key not in (wanted or keys) and plain_name(key) == plain_name(name))
-            spellings = [name] * (name in keys) + list(others)
-            found = (pl.Series([_text(record.get(key)) for _, record in batch], dtype=pl.String) for key in spellings)
-            columns[name] = pl.select(pl.coalesce(*found, pl.repeat(None, len(batch), dtype=pl.String))).to_series()
-        yield Batch(pl.Series([number for number, _ in batch]), columns)
-    if seen:
+        seen |= dict.fromkeys(key for _, record in batch for key in record)
+        is_empty = False
+        yield Batch(pl.Series([number for number, _ in batch]), as_columns([record for _, record in batch], wanted))
+    if seen and not is_empty:
         locate(file.path, list(seen), wanted)
-
-
-def _flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in record.items():
-        if isinstance(value, list) and all(isinstance(item, dict) and item.keys() == _PAIR for item in value) and value:
-            flat |= _flatten({str(item["key"]): _typed_value(item["value"]) for item in value}, f"{prefix}{key}.")
-        elif isinstance(value, dict):
-            flat |= _flatten(value, f"{prefix}{key}.")
-        else:
-            flat[prefix + key] = value
-    return flat
-
-
-def _typed_value(value: Any) -> Any:
-    """Google Analytics wraps each value in an object with a key for each type, such as `int_value`."""
-    if not isinstance(value, dict) or not any(key.endswith("_value") for key in value):
-        return value
-    return next((each for key, each in value.items() if key.endswith("_value") and each is not None), None)
 
 
 def _read_json(file: File, settings: TableSettings, wanted: Wanted) -> Iterator[Batch]:
     """Reads an object on each line, or one array of objects, which is held in memory whole."""
     decode = msgspec.json.Decoder(dict[str, Any]).decode
+    messages = MessageReader(settings, wanted or ())
 
-    def records() -> Iterator[tuple[int, dict[str, Any]]]:
+    def row(text: Any) -> Message | None:
+        return messages.row(msgspec.json.decode(text)) if settings.origin else flatten(decode(text))
+
+    def records() -> Iterator[tuple[int, Message | None]]:
         started = False
         for number, line in enumerate(lines, 1):
             try:
                 line = line.strip("\ufeff \t\n")
                 if line.startswith("[") and not started:
-                    yield from enumerate(map(_flatten, map(decode, _split_array(line + lines.read()))), 1)
+                    yield from enumerate(map(row, _split_array(line + lines.read())), 1)
                 elif line:
                     started = True
-                    yield number, _flatten(decode(line))
+                    yield number, row(line)
             except UnicodeError:
                 raise
             except (ValueError, RecursionError) as error:
@@ -174,7 +144,7 @@ def _read_json(file: File, settings: TableSettings, wanted: Wanted) -> Iterator[
                 ) from None
 
     lines = io.TextIOWrapper(file.stream, settings.encoding)
-    yield from _from_records(file, records(), wanted)
+    yield from _from_records(file, ((number, found) for number, found in records() if found is not None), wanted)
     lines.detach()
 
 

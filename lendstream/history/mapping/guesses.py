@@ -3,12 +3,10 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
 
 import polars as pl
 
 from lendstream.errors import UserError
-from lendstream.events.inputs import OutcomeName
 from lendstream.events.values import FLAGS
 from lendstream.history.columns import Kind
 from lendstream.history.mapping.cell_values import has_value
@@ -16,7 +14,7 @@ from lendstream.history.mapping.files import NoHeaderError, open_file, plain_nam
 from lendstream.history.mapping.formats import READERS
 from lendstream.history.mapping.loading import cell, tidy
 from lendstream.history.mapping.numbers import read_numbers
-from lendstream.history.mapping.schema import TableSettings
+from lendstream.history.mapping.schema import STATUSES, TableSettings
 from lendstream.history.mapping.timestamps import DATE_ORDERS, date_part, read_date
 
 # For each field, patterns over plain column names, the likeliest first.
@@ -49,7 +47,7 @@ _NAMES = {
     ],
 }
 _MEANINGS = {
-    **{outcome: outcome for outcome in get_args(OutcomeName)},
+    **{outcome: outcome for outcome in STATUSES},
     **dict.fromkeys(("good", "paid", "fullypaid", "paidoff", "paidinfull"), "repaid"),
     **dict.fromkeys(("bad", "default", "defaulted", "chargedoff", "writtenoff"), "overdue"),
     **dict.fromkeys(("current", "funded", "disbursed"), "drawn"),

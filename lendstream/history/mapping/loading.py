@@ -1,6 +1,7 @@
 """Copies the columns that a mapping uses to disk, as text, where they can be read again cheaply."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,11 +10,12 @@ import polars as pl
 from lendstream._util.progress import progress
 from lendstream.errors import UserError
 from lendstream.events.values import NO_ID
-from lendstream.expressions import ExpressionError, parse
+from lendstream.expressions import ExpressionError, is_per_row, parse
 from lendstream.history.columns import holds_code, is_word
 from lendstream.history.mapping.delimited import separator_of
 from lendstream.history.mapping.files import Batch, find_files, open_file
 from lendstream.history.mapping.formats import READERS
+from lendstream.history.mapping.messages import CHANGE_COLUMNS
 from lendstream.history.mapping.numbers import as_plain_number
 from lendstream.history.mapping.schema import Join, Mapping, TableSettings
 from lendstream.history.spool import height, spool
@@ -25,6 +27,14 @@ ROW_NUMBER = "#row"
 def cell(column: str) -> str:
     """The name under which a column's cells are kept. The prefix keeps Polars from reading it as a pattern."""
     return f"cell:{column}"
+
+
+class RowsError(UserError):
+    """Some of a table's rows cannot be read. The text is about the first, and `problems` has each by its number."""
+
+    def __init__(self, text: str, problems: Callable[[], dict[int, str]]) -> None:
+        super().__init__(text)
+        self.problems = problems
 
 
 @dataclass(frozen=True)
@@ -65,10 +75,18 @@ class Table:
         owner, name = self._origin(column)
         return [*own, *(() if name in owner.settings.derive else owner.settings.missing)]
 
-    def error(self, row: pl.DataFrame, columns: Collection[str], problem: str) -> UserError:
-        """An error that gives the file, row and columns of the first of these rows."""
-        named = ", column " + " and ".join(f'"{column}"' for column in columns) if columns else ""
-        return UserError(f"{self.paths[row['file'][0]]} row {row['row'][0]}{named}: {problem}")
+    def error(self, rows: pl.DataFrame, columns: Collection[str], problem: str | Callable[[int], str]) -> RowsError:
+        """An error that gives the file, row and columns of the first of these rows. `problem` may take their index."""
+        named = "column " + " and ".join(f'"{column}"' for column in columns) if columns else ""
+
+        def said(index: int) -> str:
+            return problem if isinstance(problem, str) else problem(index)
+
+        place = f"{self.paths[rows['file'][0]]} row {rows['row'][0]}" if self.paths else ""
+        return RowsError(
+            f"{', '.join(filter(None, (place, named)))}: {said(0)}",
+            lambda: {row: f"{named or 'the mapping'}: {said(index)}" for index, row in enumerate(rows["row"])},
+        )
 
     def _origin(self, column: str) -> tuple["Table", str]:
         other, _, name = column.partition(".")
@@ -78,15 +96,8 @@ class Table:
 def load_table(mapping: Mapping, name: str, folder: Path, columns: Collection[str]) -> Table:
     """Reads these columns of a table. "bureau.score" is the column `score` of the table `bureau`, if that is joined."""
     settings = mapping.settings_of(name)
-    formulas = {column: _formula(name, column, sql) for column, sql in settings.derive.items()}
-    for index, (column, formula) in enumerate(formulas.items()):
-        if early := set(formula.meta.root_names()) & set(list(formulas)[index:]):
-            raise UserError(
-                f"tables.{name}.derive.{column} uses {early.pop()!r} before it is derived. Rename or move it."
-            )
-    roots = (root for formula in formulas.values() for root in formula.meta.root_names())
-    keys = (key for join in settings.join.values() for key in join.on)
-    needed = [column for column in dict.fromkeys([*columns, *roots, *keys]) if column not in formulas]
+    formulas = read_formulas(name, settings)
+    needed = needed_columns(settings, formulas, columns)
     foreign = {other: [column for column in needed if column.startswith(f"{other}.")] for other in settings.join}
     table = _read_files(name, settings, folder, [c for c in needed if not any(c in each for each in foreign.values())])
     for other, join in settings.join.items():
@@ -95,12 +106,44 @@ def load_table(mapping: Mapping, name: str, folder: Path, columns: Collection[st
         names = [column.removeprefix(f"{other}.") for column in foreign[other]]
         table = _join(table, load_table(mapping, other, folder, [*(join.to or join.on), *names]), join, names)
     for column, formula in formulas.items():
-        table = _derive(table, column, formula)
+        table = _derive(table, column, formula, spool)
     return table
 
 
+def message_table(name: str, settings: TableSettings, formulas: dict[str, pl.Expr], batch: Batch) -> Table:
+    """A table of some messages, which stays in memory."""
+    rows = tidy(batch, settings).with_columns(file=0)
+    table = Table(name, settings, [], rows.lazy(), len(rows), 0, False, True, frozenset(), 0, {}, {})
+    for column, formula in formulas.items():
+        table = _derive(table, column, formula, lambda values: values.collect().lazy())
+    return table
+
+
+def read_formulas(name: str, settings: TableSettings) -> dict[str, pl.Expr]:
+    formulas = {column: _formula(name, column, sql) for column, sql in settings.derive.items()}
+    for index, (column, formula) in enumerate(formulas.items()):
+        roots = formula.meta.root_names()
+        if early := set(roots) & set(list(formulas)[index:]):
+            raise UserError(
+                f"tables.{name}.derive.{column} uses {early.pop()!r} before it is derived. Rename or move it."
+            )
+        with suppress(pl.exceptions.PolarsError):
+            if settings.origin and (ROW_NUMBER in roots or not is_per_row(formula, dict.fromkeys(roots, pl.String()))):
+                raise UserError(f"tables.{name}.derive.{column} reads other rows, which a live table does not have.")
+    return formulas
+
+
+def needed_columns(settings: TableSettings, formulas: dict[str, pl.Expr], columns: Collection[str]) -> list[str]:
+    """The columns to read from the table's files or messages, so as to have these."""
+    roots = (root for formula in formulas.values() for root in formula.meta.root_names())
+    keys = (key for join in settings.join.values() for key in join.on)
+    changes = CHANGE_COLUMNS if settings.origin else ()
+    return [column for column in dict.fromkeys([*columns, *roots, *keys, *changes]) if column not in formulas]
+
+
 def _read_files(name: str, settings: TableSettings, folder: Path, columns: list[str]) -> Table:
-    paths = find_files(folder, settings.file)
+    if not (paths := find_files(folder, settings.file)):
+        raise UserError(f"tables.{name} has no `file` to import. Give it one, such as a dump of its messages.")
     wanted = [column for column in columns if column != ROW_NUMBER]
     schema = {"file": pl.Int32, "row": pl.Int64, **{cell(column): pl.String for column in wanted}}
     pieces = [pl.LazyFrame(schema=schema)]
@@ -112,14 +155,18 @@ def _read_files(name: str, settings: TableSettings, folder: Path, columns: list[
                 regional |= file.format == "csv" and separator_of(file, settings) != ","
                 typed |= file.format != "csv"
                 position = 0
-                for batch in READERS[file.format](file, settings, wanted):
+                # Only a dump of a topic has change records. An export of the table itself has none.
+                in_file = [
+                    c for c in wanted if file.format == "jsonl" or not settings.origin or c not in CHANGE_COLUMNS
+                ]
+                for batch in READERS[file.format](file, settings, in_file):
                     rows = tidy(batch, settings)
                     pieces.append(spool(rows.select(pl.lit(index, pl.Int32).alias("file"), pl.all())))
                     row_count += len(rows)
                     empty_rows += len(batch.rows) - len(rows)
                     advance(-position + (position := file.position()))
                 skipped_rows += len(file.skipped_rows)
-    table = pl.concat(pieces)
+    table = pl.concat(pieces, how="diagonal")
     if ROW_NUMBER in columns:
         table = table.with_row_index("count", 1).with_columns(pl.col("count").cast(pl.String).alias(cell(ROW_NUMBER)))
     return Table(
@@ -188,14 +235,14 @@ def _formula(table: str, column: str, sql: str) -> pl.Expr:
         raise _formula_error(table, column, error) from None
 
 
-def _derive(table: Table, column: str, formula: pl.Expr) -> Table:
+def _derive(table: Table, column: str, formula: pl.Expr, compute: Callable[[pl.LazyFrame], pl.LazyFrame]) -> Table:
     inputs = {root: pl.col(cell(root)) for root in formula.meta.root_names()}
     for root, text in inputs.items():
         if strip := table.settings_for(root).strip:
             inputs[root] = as_plain_number(text, table.decimal_for(root), strip)
     try:
         derived = table.rows.select(pl.col("row").alias(cell(column)), **inputs)
-        values = spool(derived.with_columns(formula.alias(cell(column))).select(cell(column)))
+        values = compute(derived.with_columns(formula.alias(cell(column))).select(cell(column)))
         values.cast(pl.String).head(1).collect()
     except pl.exceptions.PolarsError as error:
         raise _formula_error(table.name, column, error) from None

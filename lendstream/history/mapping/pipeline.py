@@ -14,7 +14,9 @@ from lendstream.history.columns import EVENT_COLUMNS
 from lendstream.history.mapping.applicant_ids import IdChecks, assign_applicants
 from lendstream.history.mapping.cell_values import decimal_mark
 from lendstream.history.mapping.finishing import finish
+from lendstream.history.mapping.linked_import import link_events, needs_linker
 from lendstream.history.mapping.loading import Table, load_table
+from lendstream.history.mapping.mapped_events import LINKS, RANKS
 from lendstream.history.mapping.schema import Applicants, Events, Mapping
 from lendstream.history.mapping.sections import SectionReader
 from lendstream.history.spool import hash_buckets, height, in_batches, spool
@@ -25,7 +27,6 @@ _COLUMNS = EVENT_COLUMNS | {
     topics.INTERVENTIONS: EVENT_COLUMNS[topics.APPLICATIONS]
     | dict.fromkeys(("rule", "channel", "status", "trigger"), pl.String())
 }
-_LINKS = "visitors"
 
 
 @dataclass
@@ -45,7 +46,11 @@ def import_history(mapping: Mapping, data: Path, out: Path, *, dry_run: bool = F
         converted |= _convert_table(mapping, name, data, findings, dry_run)
     submitted = [events.select("time") for reader, events in converted.items() if _topic(reader) == topics.APPLICATIONS]
     pieces: dict[str, list[pl.LazyFrame]] = defaultdict(list)
+    is_linked = needs_linker(mapping)
     for reader, made in converted.items():
+        if is_linked and _topic(reader) in RANKS:
+            has_ids = "event_id" in reader.section.sources()
+            made = made.with_columns(may_repeat=has_ids or mapping.tables[reader.section.table].origin is not None)
         pieces[_topic(reader)].append(_with_needed_periods(reader, made, submitted))
     events = {
         topic: pl.concat([pl.LazyFrame(schema=columns), *pieces[topic]], how="diagonal")
@@ -58,7 +63,11 @@ def import_history(mapping: Mapping, data: Path, out: Path, *, dry_run: bool = F
     stated_ms = to_ms(mapping.complete_until) if mapping.complete_until else None
     end_ms = max(latest_ms, stated_ms or latest_ms)
     with progress("Finding the applicants"):
-        events = assign_applicants(events, pieces[_LINKS], findings.counts)
+        if is_linked:
+            tables = {topic: table for topic, table in events.items() if topic in RANKS}
+            tables[LINKS] = pl.concat([pl.LazyFrame(schema={"time": pl.Int64}), *pieces[LINKS]], how="diagonal")
+            events |= link_events(mapping, tables, findings.counts)
+        events = assign_applicants(events)
     checks = IdChecks()
     finished: dict[str, list[pl.LazyFrame]] = defaultdict(list)
     with progress("Writing the history", sum(map(height, events.values()))) as advance:
@@ -70,6 +79,8 @@ def import_history(mapping: Mapping, data: Path, out: Path, *, dry_run: bool = F
             advance(sum(map(len, bucket.values())))
         checks.refuse_wrong_ids()
         mapped = dict.fromkeys(section.topic for section in mapping.events())
+        # The linker adds outcomes of its own, which end journeys.
+        mapped |= {topics.OUTCOMES: None} if is_linked and height(events[topics.OUTCOMES]) else {}
         codes = ({_topic(reader): found} for reader in findings.sections if (found := reader.missing_codes()))
         write_history(
             out,
@@ -82,7 +93,7 @@ def import_history(mapping: Mapping, data: Path, out: Path, *, dry_run: bool = F
 
 
 def _topic(reader: SectionReader) -> str:
-    return reader.section.topic if isinstance(reader.section, Events) else _LINKS
+    return reader.section.topic if isinstance(reader.section, Events) else LINKS
 
 
 def _convert_table(

@@ -16,6 +16,10 @@ from lendstream.times import Duration
 
 Format = Literal["csv", "xlsx", "parquet", "jsonl", "xes"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
+# The outcomes that a row can stand for. Only the linker gives the others, so a lender's "submitted" is not mistaken.
+STATUSES = tuple(outcome for outcome in get_args(OutcomeName) if outcome not in ("submitted", "identified"))
+# The origin of the messages that the gateway takes. No topic can have this name.
+GATEWAY = "gateway:segment"
 
 
 class Spelling(Section):
@@ -90,9 +94,13 @@ class TableSettings(Spelling):
     """Where a table's rows are. A `header_row` of 0 means that there is no header."""
 
     file: Texts = Field(
-        min_length=1,
+        default_factory=list,
         description="A path, a pattern such as `logs/*.csv.gz`, or a list. Relative to the mapping, or to `--data`.",
     )
+    topic: str | None = Field(
+        None, pattern=r"^[a-zA-Z0-9._-]{1,249}$", description="The full name of the Kafka topic that `ingest` reads."
+    )
+    gateway: bool = Field(False, description="In place of a topic, takes what Segment's libraries send to the gateway.")
     format: Format | None = Field(None, description="The file's format, if its name does not tell.")
     member: str | None = Field(None, description="Which file of a zip, if several could be meant.")
     sheet: str | None = Field(None, description="Which sheet of a workbook, if several could be meant.")
@@ -111,6 +119,21 @@ class TableSettings(Spelling):
     derive: dict[str, str] = Field(
         default_factory=dict, description="New columns, each a Polars SQL expression over the cells as text."
     )
+
+    @property
+    def origin(self) -> str | None:
+        """Where the table's live messages come from, if it has any."""
+        return GATEWAY if self.gateway else self.topic
+
+    @model_validator(mode="after")
+    def _check_origin(self) -> Self:
+        if not self.file and not self.origin:
+            raise ValueError("expected a `file`, a `topic`, or both")
+        if self.topic and self.gateway:
+            raise ValueError("expected `topic` or `gateway`, found both. Make two tables")
+        if self.origin and self.join:
+            raise ValueError("a live table cannot `join` another. Send the fields with the application instead")
+        return self
 
 
 class Rows(Section):
@@ -141,6 +164,13 @@ class Rows(Section):
 class Visitors(Rows):
     applicant_id: Source = Field(description="The person.")
     visitor_id: Source = Field(description="A cookie or the like, which this row links to the person.")
+    time: TimeSource | None = Field(None, description="When they were linked. Without it, an import takes always.")
+
+    def columns(self) -> list[str]:
+        return [*super().columns(), *(self.time.column if self.time else ()), *self.number_columns()]
+
+    def number_columns(self) -> list[str]:
+        return [self.time.plus] if self.time and isinstance(self.time.plus, str) else []
 
 
 class Events(Rows):
@@ -222,7 +252,7 @@ class Applications(Events):
 
 class Outcomes(Events):
     topic = topics.OUTCOMES
-    choices: ClassVar = {"outcome": get_args(OutcomeName)}
+    choices: ClassVar = {"outcome": STATUSES}
     application_id: Source = Field(description="The application's id.")
     outcome: Source = Field(description="`approved`, `rejected`, `drawn`, `overdue`, `repaid` or `abandoned`.")
     period: Source | None = Field(None, description="The number of the instalment that went overdue.")
@@ -288,9 +318,11 @@ class Mapping(Spelling):
 
     def settings_of(self, table: str) -> TableSettings:
         own = self.tables[table]
-        return own.model_copy(
+        settings = own.model_copy(
             update={name: getattr(self, name) for name in Spelling.model_fields.keys() - own.model_fields_set}
         )
+        # A message has no other rows to tell the mark by.
+        return settings.model_copy(update={"decimal": settings.decimal or "."}) if own.origin else settings
 
     @model_validator(mode="after")
     def _check_sections(self) -> Self:
@@ -299,6 +331,8 @@ class Mapping(Spelling):
         for rows in (*self.visitors, *self.events()):
             if rows.table not in self.tables:
                 raise ValueError(f"there is no [tables.{rows.table}]; the tables are {', '.join(self.tables)}")
+            if self.tables[rows.table].origin and ("#row" in rows.columns() or getattr(rows, "cut_ms", None)):
+                raise ValueError(f"tables.{rows.table} is live, so it can have no `#row` or `cut`. Remove that")
         joined = {other: table for table, settings in self.tables.items() for other in settings.join}
         for other, table in joined.items():
             if other not in self.tables or self.tables[other].join:

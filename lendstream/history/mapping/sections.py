@@ -2,7 +2,7 @@
 
 import zoneinfo
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import polars as pl
@@ -10,10 +10,11 @@ import polars as pl
 from lendstream.events.values import NO_ID, NO_VALUE, NULLS, Scalar, as_category, fold
 from lendstream.history.columns import attribute_column, is_word
 from lendstream.history.mapping.cell_values import Cells, cells_match, translate
-from lendstream.history.mapping.field_sources import Source, TimeSource, Unit
+from lendstream.history.mapping.field_sources import Source, TimeSource, Unit, Wide
 from lendstream.history.mapping.loading import Table, cell
+from lendstream.history.mapping.messages import CHANGED_AT, OPERATION
 from lendstream.history.mapping.numbers import number_codes
-from lendstream.history.mapping.schema import Activity, Applications, Events, Outcomes, Rows
+from lendstream.history.mapping.schema import Activity, Applications, Events, Outcomes, Rows, Visitors
 from lendstream.history.mapping.timestamps import TimeReader
 
 _WHOSE = ("applicant_id", "visitor_id", "application_id")
@@ -36,14 +37,20 @@ class SectionReader:
     def __init__(self, section: Rows, table: Table, decimal: str, *, dry_run: bool) -> None:
         self.section, self.tally = section, Tally()
         self._table, self._decimal, self._dry_run = table, decimal, dry_run
-        self.times = TimeReader(table, section.time) if isinstance(section, Events) and section.time else None
+        self.times = (
+            TimeReader(table, section.time) if isinstance(section, Events | Visitors) and section.time else None
+        )
 
     def read(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The fields that the section names, a column for each attribute, and the hints for later stages."""
         section = self.section
         wanted = [cells_match(rows[cell(column)], choices) for column, choices in section.where.items()]
         wanted += [~cells_match(rows[cell(column)], choices) for column, choices in section.unless.items()]
-        rows = self._keep(rows, pl.all_horizontal(True, *map(pl.lit, wanted)), "left out by `where` or `unless`")
+        if wanted:
+            rows = self._keep(rows, pl.all_horizontal(map(pl.lit, wanted)), "left out by `where` or `unless`")
+        has_changes = bool(self._table.settings.origin) and rows[cell(OPERATION)].count() > 0
+        if has_changes and OPERATION not in section.where:
+            rows = self._keep(rows, pl.col(cell(OPERATION)).ne_missing("d"), "that are deletions")
         if isinstance(section, Outcomes):
             rows = self._spread_outcomes(rows, section.outcome)
         if rows.is_empty():
@@ -52,11 +59,12 @@ class SectionReader:
         events = pl.DataFrame({name: self._field(cells, name, source) for name, source in section.sources().items()})
         if isinstance(section, Events):
             self._require_ids(section, cells, events)
-            events = events.with_columns(**_hints(section, cells))
+            events = events.with_columns(**_hints(section, cells), **(_change_times(cells) if has_changes else {}))
+            events = events if self._table.paths else events.with_columns(rows["row"])
             offsets = range(len(section.wide.offsets)) if section.wide else [0]
             events = pl.concat(self._complete(section, cells, events, index) for index in offsets)
         else:
-            events = self._keep(events, pl.all_horizontal(pl.all().is_not_null()), "with no visitor or no applicant")
+            events = self._links(cells, events)
         self.tally.events += len(events)
         return events
 
@@ -69,6 +77,14 @@ class SectionReader:
                 decimal = self._table.decimal_for(column) or self._decimal
                 found[name] = number_codes(codes, decimal) if attribute.kind == "number" else list(codes)
         return {name: codes for name, codes in found.items() if codes}
+
+    def _links(self, cells: Cells, links: pl.DataFrame) -> pl.DataFrame:
+        is_whole = links["visitor_id"].is_not_null() & links["applicant_id"].is_not_null()
+        links = self._keep(links, pl.lit(is_whole), "with no visitor or no applicant")
+        cells = replace(cells, rows=cells.rows.filter(is_whole))
+        if isinstance(self.section, Visitors) and self.section.time and len(links):
+            links = links.with_columns(self._time(self.section.time, cells)["time"])
+        return links if self._table.paths else links.with_columns(cells.rows["row"])
 
     def _keep(self, rows: pl.DataFrame, condition: pl.Expr, cause: str) -> pl.DataFrame:
         kept = rows.filter(condition)
@@ -144,9 +160,8 @@ class SectionReader:
             target = attribute_column(attribute.kind, name)
             attributes[target] = cells.value(attribute.kind, columns[index % len(columns)], attribute.missing)
             repeated += [target] * (len(columns) > 1)
-        times = (
-            self._time(section, section.time, cells, index) if section.time else [pl.lit(None, pl.Int64).alias("time")]
-        )
+        undated = [pl.lit(None, pl.Int64).alias("time")]
+        times = self._time(section.time, cells, section.wide, index) if section.time else undated
         events = events.with_columns(*times, **attributes)
         if isinstance(section, Applications):
             events = events.with_columns(position=cells.rows["file"].cast(pl.Int64) * 2**40 + cells.rows["row"])
@@ -154,12 +169,14 @@ class SectionReader:
             # One row's id has to tell its several events apart.
             event_id = pl.col("event_id") + (f":{section.wide.offsets[index]}" if section.wide else "")
             if isinstance(section, Outcomes):
-                event_id += pl.when(cells.rows["one_of_many"]).then(":" + pl.col("outcome")).otherwise(pl.lit(""))
+                # A live row keeps its id while its status changes.
+                is_ambiguous = cells.rows["one_of_many"] | bool(self._table.settings.origin)
+                event_id += pl.when(is_ambiguous).then(":" + pl.col("outcome")).otherwise(pl.lit(""))
             events = events.with_columns(event_id)
         filled = pl.any_horizontal(not repeated, *(pl.col(name).is_not_null() for name in repeated))
         return self._keep(events, filled, "empty for one of the `wide` offsets")
 
-    def _time(self, section: Events, source: TimeSource, cells: Cells, index: int) -> pl.DataFrame:
+    def _time(self, source: TimeSource, cells: Cells, wide: Wide | None = None, index: int = 0) -> pl.DataFrame:
         assert self.times is not None
         text = cells.compute(pl.when(~is_word(self.times.text, NO_VALUE)).then(self.times.text))
         cells.require(source.column, text, "time")
@@ -169,13 +186,20 @@ class SectionReader:
             cells.require([source.plus], shifts[0][0], "time")
         elif source.unit:
             shifts.append((cells.compute(pl.lit(source.plus, pl.Float64)), source.unit))
-        if section.wide:
-            shifts.append((cells.compute(pl.lit(section.wide.offsets[index], pl.Float64)), section.wide.unit))
+        if wide:
+            shifts.append((cells.compute(pl.lit(wide.offsets[index], pl.Float64)), wide.unit))
         return self.times.read(text, shifts, partial(cells.refuse, source.column))
 
 
 def _category(text: str) -> str:
     return as_category(text) or fold(text)
+
+
+def _change_times(cells: Cells) -> dict[str, pl.Series]:
+    """When each change record was committed, and that again for those that change a row which was there before."""
+    changed_ms = cells.rows[cell(CHANGED_AT)].cast(pl.Int64, strict=False)
+    is_update = cells.rows[cell(OPERATION)].is_in(["u", "d"])
+    return {"changed_ms": changed_ms, "updated_ms": cells.compute(pl.when(is_update).then(changed_ms))}
 
 
 def _hints(section: Events, cells: Cells) -> dict[str, pl.Expr | pl.Series]:

@@ -7,6 +7,7 @@ import polars as pl
 
 from lendstream.config.labels import LabelSettings
 from lendstream.events import topics
+from lendstream.events.inputs import JOURNEY_ENDS
 from lendstream.history.journeys import journey_ends
 from lendstream.history.labels import TARGETS, credit_labels
 from lendstream.history.mapping.pipeline import Findings
@@ -21,6 +22,8 @@ _COUNTS = {
     "dated_by_day": "Events with a date but no time, put at that date's end so that no application sees them early",
     "identical": "Identical rows, kept as separate events (map `event_id` to drop repeats)",
     "not_first": "Later events left out by `once`",
+    "unchanged": "Change records in which nothing that is mapped changed",
+    "moved": "Anonymous actions that also count for the applicant who then logged in",
     "cut": "Actions left out by `cut`",
     "undated": "Outcomes with no time, dated at their application or, if overdue or repaid, at the history's end",
 }
@@ -89,10 +92,10 @@ def _checks(findings: Findings, history: History) -> Iterator[str]:
             applied += len(applicants)
             active += len(applicants.join(bucket[topics.ACTIVITY], on="applicant_id", how="semi"))
         yield f"Applicants with activity: {_rate(active, applied)}"
-    if "visitors" in counts:
+    if counts["visitors"]:
         yield f"Visitors matched to an applicant: {_rate(counts['matched_visitors'], counts['visitors'])}"
-        yield f"Visitors linked to several applicants, and so to none: {counts['shared_visitors']:,}"
-    if "visits" in counts:
+        yield f"Visitors linked to several applicants, and from then on to none: {counts['shared_visitors']:,}"
+    if counts["visits"]:
         yield f"Visits matched to an application: {_rate(counts['matched_visits'], counts['visits'])}"
         applications = height(people[topics.APPLICATIONS])
         yield f"Applications matched to a visit: {_rate(counts['matched_applications'], applications)}"
@@ -100,7 +103,7 @@ def _checks(findings: Findings, history: History) -> Iterator[str]:
 
 
 def _application_checks(history: History) -> Iterator[str]:
-    outcomes = history.scan(topics.OUTCOMES, ()).filter(pl.col("outcome") != "abandoned")
+    outcomes = history.scan(topics.OUTCOMES, ()).filter(~pl.col("outcome").is_in(JOURNEY_ENDS))
     tables = {"applications": history.scan(topics.APPLICATIONS, ()), "outcomes": outcomes}
     counts: Counter[str] = Counter()
     examples: dict[str, list[str]] = {}

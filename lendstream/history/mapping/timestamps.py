@@ -86,7 +86,7 @@ class TimeReader:
         refuse(
             parts["wall_ms"].is_null(),
             "a date or a time",
-            'Mend it, or give its spelling, as in time = { column = "date", format = "%y%m%d" }. '
+            'Mend it, set `date_order`, or give its spelling, as in time = { column = "date", format = "%y%m%d" }. '
             'Numbers take the format "epoch_s", "epoch_ms", "epoch_us", "epoch_ns" or "excel".',
         )
         _check_range(parts["wall_ms"], LATEST_MS, refuse)
@@ -123,6 +123,8 @@ class TimeReader:
 
     @cached_property
     def _counts_from_zero(self) -> bool:
+        if self._settings.origin:
+            return False
         time_ms = _counts(self.text, _COUNT_MS[self._source.format or ""])
         seconds = time_ms.is_between(EPOCH_SECONDS[0], EPOCH_SECONDS[-1])
         counts = self._table.rows.with_columns(early=surely_early(time_ms), seconds=seconds)
@@ -134,6 +136,9 @@ class TimeReader:
         self._row_count += len(parts)
         self._on_hours.update(dict((wall_ms.filter(wall_ms % HOUR_MS == 0) % DAY_MS // HOUR_MS).value_counts().rows()))
         midnight = wall_ms % DAY_MS == 0
+        if not self._table.paths and midnight.any():
+            # Live, no other rows can show that a written midnight stands for its day.
+            midnight &= ~text.str.contains(":|[0-9]{9}")
         if not midnight.any():
             return pl.lit(None, pl.Int64)
         dates = text.filter(midnight).unique()
@@ -165,7 +170,15 @@ class TimeReader:
             None,
         )
         if spelling is None:
-            return self._parse_freely(table)
+            parts = self._parse_freely(table)
+            for shape, counted in _ISO.items():
+                if counted in _COUNT_MS and (fits := text.str.contains(shape)).any():
+                    wall = _counts(pl.lit(text), _COUNT_MS[counted]).round().cast(pl.Int64, strict=False)
+                    parts = parts.select(
+                        wall_ms=pl.when(fits).then(wall).otherwise(_WALL),
+                        offset_ms=pl.when(fits).then(0).otherwise(_OFFSET),
+                    )
+            return parts
         if spelling in _COUNT_MS:
             zoned = spelling != "excel"
             wall = _counts(column, _COUNT_MS[spelling]) + (0 if zoned else _EXCEL_START_MS)
@@ -205,6 +218,10 @@ class TimeReader:
         dates = rows.select("date").drop_nulls().unique(maintain_order=True).head(100_000).collect()["date"]
         stated = self._settings.date_order
         readings = [{date: read_date(date, order) for date in dates} for order in ([stated] if stated else DATE_ORDERS)]
+        if self._settings.origin:
+            # A message must mean the same beside any others, so only a date with one reading is read.
+            meanings = {date: {reading[date] for reading in readings} - {None} for date in dates}
+            return {date: found.pop() if len(found) == 1 else None for date, found in meanings.items()}
         misses = [list(reading.values()).count(None) for reading in readings]
         best, *rivals = (reading for reading, count in zip(readings, misses, strict=True) if count == min(misses))
         for date, day_ms in best.items():

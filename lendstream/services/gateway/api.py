@@ -5,6 +5,7 @@ import gc
 import logging
 import time
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
@@ -186,7 +187,12 @@ class RequestMetrics:
 
 
 async def serve_gateway(
-    settings: KafkaSettings, listener: Listener, wait_s: float, memory_ms: int, page_url: str | None = None
+    settings: KafkaSettings,
+    listener: Listener,
+    wait_s: float,
+    memory_ms: int,
+    page_url: str | None = None,
+    mapping: Path | None = None,
 ) -> None:
     """Runs until cancelled. It listens only once it knows the last `memory_ms` of applications."""
     layout = await asyncio.to_thread(check_topics, settings)
@@ -201,6 +207,11 @@ async def serve_gateway(
     ):
         service = ScoringService(layout.partition_count, producer, updater, index, older, memory_ms)
         app = gateway_app(service, wait_s)
+        if mapping:
+            # Only a gateway with a mapping pays for loading Polars.
+            from lendstream.services.gateway.segment import add_segment_routes
+
+            await add_segment_routes(app, mapping, settings, producer)
         page = passing_on_to_page(app, page_url) if page_url else nullcontext()
         async with page, serving(app, listener, MAX_BODY_BYTES) as url:
             # A full collection would otherwise walk every loaded module while callers wait.

@@ -2,11 +2,13 @@
 
 import logging
 import time
-from collections.abc import Iterable, Mapping, Sequence, Set, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, Sized
+from contextlib import contextmanager
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from lendstream.engine.ports import TopicPartition
+from lendstream.http_server import Listener, probes, serving_in_thread
 from lendstream.streams.wire.errors import Fenced, Interrupted
 from lendstream.streams.worker.replicas import Replica
 from lendstream.streams.worker.sources import SourceReader
@@ -67,6 +69,17 @@ class HostMetrics:
             for value in values:
                 counter.labels(value)
         return counter
+
+    @contextmanager
+    def served(self, host: str, port: int | None) -> Iterator[None]:
+        """Serves /metrics, /healthz and /readyz during the block, if there is a port."""
+        if port is None:
+            yield
+            return
+        app = probes(self.registry, lambda: self.is_progressing, lambda: self.is_ready)
+        with serving_in_thread(app, Listener(host=host, port=port, public=True)) as url:
+            logger.info("Serving /metrics, /healthz and /readyz on %s", url)
+            yield
 
     def expect_outputs(self, topics: Iterable[str]) -> None:
         for topic in topics:

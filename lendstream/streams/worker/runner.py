@@ -178,7 +178,8 @@ class AssignmentRunner:
         self._processor = topology.new_processor(stores)
         sources = topology.source_partitions(actives)
         await context.transactions.inherit(sources)
-        offsets = await starting_offsets(context.cluster, sources, self._processor, context.skip_lost_input)
+        aligned = topology.partitions_to_read is None
+        offsets = await starting_offsets(context.cluster, sources, self._processor, context.skip_lost_input, aligned)
         self._reader = SourceReader(context.cluster, offsets, topology.read_last)
         replicas, membership = self._by_changelog_partition(actives), self._assignment.membership
         self._checkpoint = Checkpoint(context.transactions, membership, replicas, offsets, self._note_commit)

@@ -82,12 +82,15 @@ def _append(batches: Batches, partition: TopicPartition, later: FetchResult) -> 
 
 
 async def starting_offsets(
-    cluster: Cluster, sources: Sequence[TopicPartition], processor: Processor, skip_lost: bool
+    cluster: Cluster, sources: Sequence[TopicPartition], processor: Processor, skip_lost: bool, aligned: bool = True
 ) -> dict[TopicPartition, int]:
-    """Where to read each source from. Records that Kafka deleted unread are an error, unless `skip_lost`."""
+    """Where to read each source from. Records that Kafka deleted unread are an error, unless `skip_lost`.
+
+    Sources that are `aligned` all began together. Otherwise, one that was never read may be a new one.
+    """
     positions = processor.positions()
     starts, ends = await cluster.log_offsets(sources, LOG_START), await cluster.log_offsets(sources, LOG_END)
-    begun = {partition for _, partition in positions}
+    begun = {partition for _, partition in positions if aligned}
     for source in sources:
         place, start = cluster.describe(source), starts[source]
         position = positions.get(source, 0 if source.partition in begun else start)

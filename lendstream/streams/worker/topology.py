@@ -58,6 +58,10 @@ class Topology:
     read_last: str | None = None
     # A put of a key with one of these prefixes says that personal data was deleted, and must leave the disk too.
     erasure_keys: tuple[bytes, ...] = ()
+    # All that these partitions of the state read, if that is more than their own partitions of `sources`.
+    partitions_to_read: Callable[[Set[int]], list[TopicPartition]] | None = None
 
     def source_partitions(self, partitions: Set[int]) -> list[TopicPartition]:
+        if self.partitions_to_read:
+            return self.partitions_to_read(partitions)
         return [TopicPartition(topic, partition) for topic in self.sources for partition in sorted(partitions)]
