@@ -1,6 +1,7 @@
 """Segment's tracking API. Its messages go to ingest's inbox as they are, and the mapping makes events of them."""
 
 import asyncio
+import uuid
 import zlib
 from pathlib import Path
 from typing import Any
@@ -75,6 +76,7 @@ def _record(message: Message, context: Message | None, received: str, partition_
     message.pop("writeKey", None)
     if context and isinstance(own := message.get("context") or {}, dict):
         message["context"] = context | own
+    message["messageId"] = message.get("messageId") or uuid.uuid4().hex
     message["timestamp"] = message.get("timestamp") or message.get("originalTimestamp") or received
     if len(value := msgspec.json.encode(message | {"receivedAt": received})) > 2 * MAX_MESSAGE_BYTES:
         raise HTTPException(413, f"a message has {len(value):,} bytes; Segment's limit is {MAX_MESSAGE_BYTES:,}")
