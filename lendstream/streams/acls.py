@@ -75,7 +75,7 @@ def acls_by_service(settings: KafkaSettings) -> dict[str, list[Acl]]:
             Acl("Read", "Group", settings.dispatcher_group),
         ],
         "record": service((*INPUT_TOPICS, *OUTPUT_TOPICS, CONTROL, BUNDLES)),
-        "monitor": [*service((*SOURCE_TOPICS, *OUTPUT_TOPICS, BUNDLES)), workers_offsets],
+        "monitor": [*service((*SOURCE_TOPICS, *OUTPUT_TOPICS, DELIVERIES, BUNDLES)), workers_offsets],
         "operator": [
             *service(ALL_TOPICS, (*INPUT_TOPICS, CONTROL, BUNDLES, DELIVERIES, INBOX)),
             Acl("Create", "Topic", everything, prefixed=True),

@@ -1,5 +1,4 @@
 from contextlib import contextmanager
-from itertools import groupby
 
 import httpx
 import pytest
@@ -16,20 +15,15 @@ from lendstream.services.monitor.figures import Monitor
 from lendstream.services.monitor.hosts import live_page
 from lendstream.streams.connecting import open_admin
 from lendstream.streams.topics import ensure_topics
-from lendstream.times import DAY_MS
+from lendstream.times import DAY_MS, now_ms
 from tests.support.kafka import eventually, produce, transactions
-from tests.support.monitoring import ALL_MATURE_MS, Loan, plain_bundle
+from tests.support.monitoring import ALL_MATURE_MS, Loan, plain_bundle, publish
 from tests.support.services import running
 from tests.support.workers import deploy, write_feature_bundle
 
 pytestmark = pytest.mark.kafka
 
 FEATURES = {"logins": {"aggregate": "count", "window": "1d"}}
-
-
-def publish(settings, pairs, **options):
-    for topic, group in groupby(sorted(pairs, key=lambda pair: pair[0]), key=lambda pair: pair[0]):
-        produce(settings, topic, *(message for _, message in group), **options)
 
 
 def stories(numbers):
@@ -62,7 +56,7 @@ def test_a_killed_monitor_goes_on_where_it_was(kafka_settings, tmp_path):
         once(first.url, lambda found: found["store_rows"] == 7 * 20)
     publish(kafka_settings, [*stories(range(15, 30)), Loan(3).erasure(days=1)], partition=1)
     with running("monitor", kafka_settings, *arguments) as second:
-        assert funnel(once(second.url, lambda found: found["store_rows"] == 7 * 29)) == [29, 29, 29, 0]
+        assert funnel(once(second.url, lambda found: found["store_rows"] == 7 * 29)) == [30, 30, 30, 0]
         metrics = get(second.url, "/metrics").text
         assert 'lendstream_monitor_messages_total{topic="applications"} 15.0' in metrics
         assert 'lendstream_monitor_worker_lag_messages{partition="0",topic="applications"} 20.0' in metrics
@@ -110,6 +104,22 @@ def test_outcomes_lost_to_retention_void_the_cohorts_that_they_may_belong_to(kaf
     with following(kafka_settings, tmp_path) as url:
         once(url, lambda found: not found["accuracy"])
         assert "lendstream_monitor_lost_messages_total 9.0" in get(url, "/metrics").text
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+def test_nothing_is_kept_that_a_lost_request_may_have_erased(kafka_settings, tmp_path, is_new):
+    publish(kafka_settings, Loan(0).story())
+    if not is_new:
+        with following(kafka_settings, tmp_path) as url:
+            once(url, lambda found: found["store_rows"] == 7)
+    (offset,) = produce(kafka_settings, *Loan(0).erasure(days=1))
+    produce(kafka_settings, *Loan(9).erasure(days=1))
+    with open_admin(kafka_settings) as admin:
+        admin.delete_records({TopicPartition(kafka_settings.topic("applicants"), 0): offset + 1})
+    publish(kafka_settings, [Loan(1, now_ms()).application()])
+    with following(kafka_settings, tmp_path) as url:
+        once(url, lambda found: found["store_rows"] == 1)
+    assert not any(b"person-0" in path.read_bytes() for path in tmp_path.glob("monitor.sqlite*"))
 
 
 def test_the_deployments_missing_codes_apply_to_drift(kafka_settings, tmp_path):

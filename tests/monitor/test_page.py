@@ -1,47 +1,20 @@
 import re
-from contextlib import ExitStack
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from lendstream.errors import UserError
 from lendstream.http_server import Listener, serving_in_thread
 from lendstream.models.bundle import Bundle
 from lendstream.services.monitor.hosts import live_page, replay_page
 from lendstream.services.monitor.web import page_app
+from tests.support.browser import find, go_to
 from tests.support.kafka import produce
-from tests.support.monitoring import Loan, feed, plain_bundle, program
+from tests.support.monitoring import Loan, feed, plain_bundle
 
 MARKUP = '<img src=x onerror="document.title=1"></script>&amp; ../?#%'
 TOKEN = "a-token-for-the-test"
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"))
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a page, which must throw no error and ask no other host for anything."""
-    problems = []
-
-    def open_page(url, **options):
-        page = contexts.enter_context(browser.new_context(**options)).new_page()
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("console", lambda message: "ERR_CONNECTION" in message.text or problems.append(message.text))
-        page.on("request", lambda request: request.url.startswith(url) or problems.append(request.url))
-        page.goto(url)
-        expect(page.locator("#figures")).to_contain_text("Applications")
-        return page
-
-    with ExitStack() as contexts:
-        yield open_page
-    assert not problems
 
 
 def test_a_replay_fills_every_part_of_the_page(visit, bundle, newcomers):
@@ -51,21 +24,28 @@ def test_a_replay_fills_every_part_of_the_page(visit, bundle, newcomers):
         expect(page.locator("#state")).to_have_text("Replay")
         expect(page.locator("#figures dd").first).to_contain_text(f"{len(history.scan('applications').collect()):,}")
         expect(page.locator(".empty")).to_have_count(0)
-        expect(page.locator("#scores svg")).to_have_count(4)
-        expect(page.locator("#applicant")).to_contain_text("Journey started")
         whole_funnel = page.locator("#funnel .body").text_content()
-        page.get_by_role("button", name="30 days", exact=True).click()
+        page.get_by_role("link", name="30 days", exact=True).click()
         expect(page.locator("#funnel .body")).not_to_have_text(whole_funnel)
-        page.locator("#drift").get_by_role("button", name="purpose").click()
-        expect(page.locator("#drift .detail")).to_contain_text("medical")
-        page.locator("#accuracy").get_by_role("button", name="Drop-off").click()
-        expect(page.locator("#accuracy h3")).to_have_text("Drop-off")
-        (other := page.locator("#interventions .link").nth(5)).click()
-        expect(page.locator("#applicant h3")).to_have_text(other.text_content())
         assert not re.search("NaN|undefined|null", page.locator("body").inner_html())
-        page.set_viewport_size({"width": 390, "height": 800})
-        expect(page.locator("#approvals svg")).to_have_attribute("width", re.compile(r"^3\d\d$"))
-        assert page.evaluate("() => document.documentElement.scrollWidth") == 390
+        page.locator("#latest a").first.click()
+        expect(page.locator(".timeline")).to_contain_text("Journey started")
+        expect(page.locator(".fields")).to_contain_text("income")
+        assert not re.search("NaN|undefined|null", page.locator("body").inner_html())
+        go_to(page, "Models")
+        expect(page.locator("#scores canvas")).to_have_count(4)
+        drawn = page.locator("#scores canvas").first.evaluate(
+            "(canvas) => Chart.getChart(canvas).data.datasets[0].data"
+        )
+        assert sum(bar["y"] for bar in drawn) == len(history.scan("applications").collect())
+        page.locator("#accuracy").get_by_role("link", name="Drop-off").click()
+        page.locator("#drift").get_by_role("link", name="purpose").click()
+        expect(page.locator("#drift .detail")).to_contain_text("medical")
+        scrolled = page.locator("#drift .scroll").evaluate("(list) => (list.scrollTop = 120)")
+        with page.expect_response("**/api/overview"):
+            expect(page.locator("#accuracy h3")).to_have_text("Drop-off")
+        assert page.locator("#drift .scroll").evaluate("(list) => list.scrollTop") == scrolled
+        assert not re.search("NaN|undefined|null", page.locator("body").inner_html())
 
 
 def test_the_policys_decisions_are_shown_apart_from_the_final_ones(visit, new_monitor):
@@ -79,8 +59,7 @@ def test_the_policys_decisions_are_shown_apart_from_the_final_ones(visit, new_mo
         expect(page.locator("#figures")).to_contain_text("Approved by the policy50%20% referred, 30% declined, of 10")
         expect(page.locator("#figures")).to_contain_text("Overrides25%1 of 4 final decisions")
         expect(page.locator("#figures")).to_contain_text("Final approval rate100%of 5 outcomes")
-        page.get_by_label("Applicant id").fill("person-9")
-        page.keyboard.press("Enter")
+        find(page, "person-9")
         expect(page.locator(".final")).to_have_text(f"approved Overridden by desk 2: {MARKUP}")
         assert "lendstream_monitor_override_ratio 0.25" in httpx.get(f"{url}/metrics", trust_env=False).text
 
@@ -97,15 +76,22 @@ def test_event_text_is_shown_as_text(visit, new_monitor):
     feed(monitor, [*pairs, loan.intervention(rule=MARKUP, channel=MARKUP, reason=MARKUP)])
     with serving_in_thread(page_app(monitor, None), Listener(port=0)) as url:
         page = visit(url)
-        sections = "#context", "#findings", "#interventions", "#issues", "#drift .bin", "#applicant h3"
-        for part in *sections, ".reason", ".issue", ".timeline":
+        for part in "#context", "#findings":
+            expect(page.locator(part)).to_contain_text(MARKUP)
+        for view, parts in {
+            "Interventions": ["#interventions"],
+            "Referrals": ["#referrals"],
+            "Models": ["#issues", "#drift .bin"],
+        }.items():
+            go_to(page, view)
+            for part in parts:
+                expect(page.locator(part).first).to_contain_text(MARKUP)
+        page.locator("#issues a").click()
+        for part in "#applicant h2", ".reason", ".issue", ".timeline":
             expect(page.locator(part).first).to_contain_text(MARKUP)
-        page.get_by_label("Applicant id").fill("<b>nobody</b>")
-        page.keyboard.press("Enter")
-        expect(page.locator("#applicant .body")).to_have_text(
-            "<b>nobody</b>The monitor holds nothing on this applicant."
-        )
-        assert (page.locator("main img").count(), page.title()) == (0, "Lendstream")
+        find(page, "<b>nobody</b>")
+        expect(page.locator("#search")).to_contain_text("<b>nobody</b>The monitor holds no applicant or application")
+        assert (page.locator("main img").count(), page.title()) == (0, "Search · Lendstream")
 
 
 @pytest.mark.kafka
@@ -116,18 +102,18 @@ def test_the_live_page_starts_empty_follows_kafka_and_tells_when_it_is_cut_off(v
         expect(page.locator("#context")).to_contain_text("No events yet")
         produce(kafka_settings, *Loan(0).application(), timestamp_ms=(sent_ms := Loan(0).time_ms))
         expect(page.locator("#state")).to_have_text(re.compile("Workers .* behind"))
-        page.get_by_label("Applicant id").fill("person-0")
-        page.keyboard.press("Enter")
-        expect(page.locator("#applicant")).to_contain_text("Submitted, and not scored yet")
+        find(page, "person-0")
+        expect(page.locator("#decision")).to_contain_text("Submitted, and not scored yet")
+        go_to(page, "Overview")
         produce(kafka_settings, *Loan(0).score(), timestamp_ms=sent_ms + 42)
         expect(page.locator("#figures")).to_contain_text("Application to score42 ms")
         expect(page.locator("#figures")).to_contain_text("1 message waiting")
         expect(page.locator("#lag tbody tr")).to_have_count(2)
-        expect(page.locator("#applicant h3")).to_have_text("person-0")
+        page.go_back()
+        expect(page.locator("#decision")).to_contain_text("12.5%")
     expect(page.locator("#state")).to_have_text("Monitor not answering")
-    page.get_by_label("Applicant id").fill("person-1")
-    page.keyboard.press("Enter")
-    expect(page.locator("#applicant .body")).to_have_text("Cannot look up person-1: the monitor is not answering.")
+    find(page, "person-1")
+    expect(page.locator("main .cards")).to_have_text("Cannot look up person-1: the monitor is not answering.")
 
 
 def test_input_issues_are_counted_and_the_standing_revision_is_shown(visit, new_monitor):
@@ -139,13 +125,13 @@ def test_input_issues_are_counted_and_the_standing_revision_is_shown(visit, new_
     pairs += Loan(9).revised(2, 1, decision="decline", rule="too risky", input_issues=[unreadable])
     feed(monitor := new_monitor(), pairs)
     with serving_in_thread(page_app(monitor, None), Listener(port=0)) as url:
-        page = visit(url)
+        page = visit(url, "#/models")
         expect(page.locator("#findings")).to_have_text("Many applications have input issues: income (25%).")
         expect(page.locator("#issues tbody td")).to_have_text(["income", "25.0%", "10", "not a number", "person-9"])
-        page.locator("#issues .link").click()
-        expect(page.locator("#applicant")).to_contain_text("Credit score, revision 2")
-        expect(page.locator("#applicant .pill")).to_have_text("decline")
-        expect(page.locator("#applicant .issue")).to_have_text("income not a number")
+        page.locator("#issues a").click()
+        expect(page.locator("#decision")).to_contain_text("Decision, revision 2")
+        expect(page.locator("#decision .pill")).to_have_text("decline")
+        expect(page.locator("#decision .issue")).to_have_text("income not a number")
         expect(page.locator(".timeline span")).to_have_text(
             ["Submitted revision 1: refer", "Sent again revision 2: decline"]
         )
@@ -167,10 +153,10 @@ def test_retraining_is_advised_only_if_the_model_expects_another_rate(visit, new
 def test_a_token_guards_everything_but_health(visit, new_monitor):
     feed(monitor := new_monitor(), Loan(0).story())
     with serving_in_thread(page_app(monitor, None), Listener(port=0, token=TOKEN)) as url:
-        paths = "/", "/page.js", "/api/overview", "/api/applicant?id=person-0", "/metrics", "/healthz"
-        assert [httpx.get(url + path, trust_env=False).status_code for path in paths] == [401] * 5 + [200]
+        paths = "/", "/page.js", "/api/overview", "/api/applicant?id=person-0", "/api/referrals", "/metrics", "/healthz"
+        assert [httpx.get(url + path, trust_env=False).status_code for path in paths] == [401] * 6 + [200]
         page = visit(url, http_credentials={"username": "anyone", "password": TOKEN})
-        expect(page.locator("#applicant h3")).to_have_text("person-0")
+        expect(page.locator("#latest a")).to_have_text("person-0")
 
 
 def test_a_port_in_use_is_a_clear_error(new_monitor):

@@ -14,6 +14,7 @@ from lendstream.services.monitor.figures import Monitor
 from lendstream.services.monitor.latest import FieldIssues
 from lendstream.services.monitor.row_batch import WATCHED_TOPICS, Arrival
 from lendstream.services.monitor.trimming import count_rows
+from lendstream.services.monitor.worklists import PAGE_ROWS, referrals
 from lendstream.times import DAY_MS, now_ms
 from tests.support.monitoring import ALL_MATURE_MS, START_MS, Loan, arrivals, feed, plain_bundle
 
@@ -86,6 +87,10 @@ def test_an_erasure_in_a_store_of_format_1_still_holds_and_its_hash_is_salted(tm
             "DELETE FROM facts WHERE name = 'salt'; PRAGMA user_version = 1;"
             "ALTER TABLE outcomes DROP decided_by; ALTER TABLE outcomes DROP reason;"
             "ALTER TABLE credit_scores DROP revision; ALTER TABLE credit_scores DROP input_issues;"
+            "DROP TABLE erased_counts; DROP INDEX referrals; DROP INDEX interventions_to_send;"
+            "ALTER TABLE applications DROP fields; ALTER TABLE credit_scores DROP points;"
+            "ALTER TABLE credit_scores DROP terms; ALTER TABLE interventions DROP delivery;"
+            "ALTER TABLE interventions DROP delivery_reason; ALTER TABLE interventions DROP delivery_time;"
         )
     with open_monitor(tmp_path) as monitor:
         feed(monitor, [*Loan(0).story(), *Loan(1).revised(2, 1)])
@@ -95,7 +100,7 @@ def test_an_erasure_in_a_store_of_format_1_still_holds_and_its_hash_is_salted(tm
         assert database.execute("SELECT person = ? FROM erased", [person_of("person-0")]).fetchall() == [(0,)]
 
 
-def test_an_export_is_readable_and_no_field_value_is_stored(tmp_path):
+def test_an_export_is_readable_and_no_field_that_nothing_reads_is_stored(tmp_path):
     reason = {"feature": "amount", "text": "Amount is high", "value": 1, "effect": 0.5}
     with open_monitor(tmp_path) as monitor:
         feed(monitor, [Loan(0).application(amount=95, phone="555-0100"), Loan(0).score(reasons=[reason])])
@@ -151,6 +156,31 @@ def test_expiry_biases_no_figure(new_monitor):
     assert approved == pytest.approx(submitted / 2, abs=1)
 
 
+@pytest.mark.parametrize("max_rows", [100_000, 6000])
+def test_erasure_biases_neither_the_approval_rate_nor_the_funnel(new_monitor, max_rows):
+    monitor = new_monitor(max_rows=max_rows)
+    for start in range(0, 3000, 500):
+        loans = {n: Loan(n, START_MS + n * DAY_MS // 300) for n in range(start, start + 500)}
+        pairs = [pair for n, loan in loans.items() for pair in (*loan.steps(2), loan.application())]
+        pairs += [loan.outcome("approved" if n % 2 else "rejected") for n, loan in loans.items()]
+        # From halfway, all the rejected ask. Each batch comes twice, as in a second replay.
+        pairs += [loan.erasure(days=0) for n, loan in loans.items() if n >= 1500 and n % 2 == 0]
+        monitor.add(arrivals(pairs))
+        monitor.add(arrivals(pairs))
+    found = feed(monitor, [])
+    tolerance = 0 if found.sample_share == 1 else 0.1
+    assert not holds(monitor.store.folder, "person-2000")
+    assert [regime.rate for regime in found.approvals.regimes] == [pytest.approx(0.5, rel=tolerance)]
+    assert found.funnels[-1].with_journey == pytest.approx([3000, 3000, 1500, 0], rel=tolerance)
+
+
+def test_a_long_list_of_referrals_comes_in_pages(new_monitor):
+    feed(monitor := new_monitor(), [Loan(number).score(decision="refer") for number in range(PAGE_ROWS + 2)])
+    second = referrals(monitor.store.folder, page=2)
+    assert second.total == PAGE_ROWS + 2
+    assert [row["application_id"] for row in second.rows] == ["loan-100", "loan-101"]
+
+
 def test_a_live_erasure_covers_all_that_came_before_it_arrived(new_monitor):
     monitor = new_monitor()
     feed(monitor, Loan(0).story())
@@ -199,8 +229,10 @@ def test_any_message_is_stored_or_skipped(new_monitor):
     values = scalars | st.sampled_from(["0001-01-01T00:00:00+23:00", "9999-12-31T23:59:59Z", 10**400])
     values |= st.dictionaries(st.sampled_from(["amount", "spend", "mob6"]), values, max_size=2) | st.lists(values)
 
+    receipt = "deliveries", {"id": "n", "status": "failed", "reason": "", "attempts": 1, "time": "2024-01-01T00:00:00Z"}
+
     @settings(max_examples=300)
-    @given(st.sampled_from([*Loan(0).story(), Loan(1).erasure(0)]), st.binary(max_size=20), st.data())
+    @given(st.sampled_from([*Loan(0).story(), Loan(1).erasure(0), receipt]), st.binary(max_size=20), st.data())
     def check(pair, noise, data):
         topic, message = pair
         changed = message | {data.draw(st.sampled_from(sorted(message))): data.draw(values)}

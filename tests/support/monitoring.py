@@ -4,12 +4,14 @@ import json
 import os
 import shutil
 from contextlib import ExitStack
+from itertools import groupby
 
 import pytest
 
 from lendstream.events.control import REPLAYED_HEADER
 from lendstream.times import DAY_MS, format_time, now_ms
 from tests.support import messages
+from tests.support.kafka import produce
 
 # Far enough back for a loan to have matured.
 START_MS = 1_700_000_000_000
@@ -94,6 +96,11 @@ def arrivals(pairs, headers=(REPLAYED_HEADER,)):
     from lendstream.services.monitor.row_batch import Arrival
 
     return [Arrival(topic, json.dumps(message).encode(), now_ms(), headers) for topic, message in pairs]
+
+
+def publish(settings, pairs, **options):
+    for topic, group in groupby(sorted(pairs, key=lambda pair: pair[0]), key=lambda pair: pair[0]):
+        produce(settings, topic, *(message for _, message in group), **options)
 
 
 def feed(monitor, pairs, watched_until_ms=None):

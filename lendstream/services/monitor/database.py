@@ -13,13 +13,16 @@ import polars as pl
 
 from lendstream._util.dirlock import lock_folder
 from lendstream.errors import UserError, check_format
-from lendstream.times import DAY_MS, NEVER, format_time
+from lendstream.events.outputs import MAX_JOURNEY_STEPS
+from lendstream.times import DAY_MS, NEVER, format_time, now_ms
 
 FORMAT = 2
 FILE = "monitor.sqlite"
 # Each starts with the columns `person` and `time`.
 EVENT_TABLES = ("applications", "outcomes", "credit_scores", "dropoff_scores", "interventions")
 EVERYONE = 2**62
+# In a query that groups `dropoff_scores` by journey, this makes SQLite take the other columns from the last step.
+LAST_STEP = f"max(time * {MAX_JOURNEY_STEPS} + step)"
 # How long a person's rows are kept after their last event: long enough for two years of cohorts.
 KEEP_MS = 760 * DAY_MS
 # By the format that each one upgrades.
@@ -27,6 +30,14 @@ _MIGRATIONS = {
     1: "ALTER TABLE credit_scores ADD revision INTEGER NOT NULL DEFAULT 1;"
     "ALTER TABLE credit_scores ADD input_issues TEXT NOT NULL DEFAULT '[]';"
     "ALTER TABLE outcomes ADD decided_by TEXT; ALTER TABLE outcomes ADD reason TEXT;"
+    "ALTER TABLE applications ADD fields TEXT;"
+    "ALTER TABLE credit_scores ADD points REAL; ALTER TABLE credit_scores ADD terms TEXT;"
+    "ALTER TABLE interventions ADD delivery TEXT; ALTER TABLE interventions ADD delivery_reason TEXT;"
+    "ALTER TABLE interventions ADD delivery_time INTEGER;"
+    "CREATE INDEX referrals ON credit_scores (person) WHERE decision = 'refer';"
+    "CREATE INDEX interventions_to_send ON interventions (id) WHERE status = 'send';"
+    "CREATE TABLE erased_counts (day_ms INTEGER, name TEXT, count REAL NOT NULL, PRIMARY KEY (day_ms, name)) "
+    "WITHOUT ROWID;"
     "INSERT INTO facts VALUES ('salt', hex(randomblob(16)));"
     "UPDATE erased SET person = salted(person, (SELECT value FROM facts WHERE name = 'salt'));"
     "INSERT OR REPLACE INTO facts SELECT 'needs_scrub', 1 FROM erased LIMIT 1;"
@@ -42,6 +53,15 @@ class Row(NamedTuple):
     person: int
     time_ms: int
     cells: tuple[Any, ...]
+
+
+class Delivery(NamedTuple):
+    """What a receipt says of an intervention."""
+
+    status: str
+    reason: str | None
+    time_ms: int
+    intervention_id: str
 
 
 def person_of(applicant_id: str) -> int:
@@ -63,6 +83,11 @@ class Facts(msgspec.Struct):
     # The latest event time seen, and the time before which every outcome has been read.
     clock_ms: int = -NEVER
     watched_until_ms: int = -NEVER
+    # Whether any input came from a replay that is scored, and whether any came live.
+    has_replayed: int = 0
+    has_live: int = 0
+    # No earlier row is kept, since Kafka deleted messages unread that may have asked for its erasure.
+    erasures_from_ms: int = -NEVER
     # Earlier applications may have had outcomes that Kafka deleted unread.
     watched_from_ms: int = -NEVER
     # The store holds all rows of the people below this limit, and everyone's rows after this time.
@@ -118,7 +143,12 @@ class MonitorStore:
         Earlier rows are left out of every figure. Those that remain belong to people who were active for longer,
         such as borrowers, so they are no fair sample.
         """
-        return max(-NEVER, self.facts.watched_until_ms - self.keep_ms)
+        return max(self.facts.erasures_from_ms, self.facts.watched_until_ms - self.keep_ms)
+
+    @property
+    def now_ms(self) -> int:
+        """The present, from which waits are counted. In a replay, it is the time that the replay has reached."""
+        return self.facts.clock_ms if self.facts.has_replayed and not self.facts.has_live else now_ms()
 
     @property
     def sampled(self) -> str:
@@ -147,7 +177,7 @@ class MonitorStore:
         for name, offered in tables.items():
             rows = []
             for person, time_ms, cells in offered:
-                if time_ms > erased.get(person, -NEVER):
+                if time_ms > erased.get(person, -NEVER) and time_ms >= self.facts.erasures_from_ms:
                     rows.append((person, time_ms, *cells))
                     if time_ms > last_ms.get(person, -NEVER):
                         last_ms[person] = time_ms
@@ -159,6 +189,14 @@ class MonitorStore:
             [(person, last_ms[person], applicant_id) for applicant_id, person in people.items() if person in last_ms],
         )
         return added
+
+    def note_deliveries(self, deliveries: Sequence[Delivery]) -> None:
+        """The latest receipt stands. One whose intervention is not in the store is dropped."""
+        self.database.executemany(
+            "UPDATE interventions SET delivery = ?1, delivery_reason = ?2, delivery_time = ?3 "
+            "WHERE id = ?4 AND status = 'send' AND coalesce(delivery_time, ?3) <= ?3",
+            deliveries,
+        )
 
     def erase(self, applicant_id: str, until_ms: int) -> int:
         """Returns how many rows went. A salted hash and the time stay, so that no replay brings them back."""
@@ -172,6 +210,15 @@ class MonitorStore:
         self.facts.needs_scrub = True
         deletions = (f"DELETE FROM {name} WHERE person = ? AND time <= ?" for name in EVENT_TABLES)
         return sum(self.database.execute(deletion, request).rowcount for deletion in deletions)
+
+    def erase_everyone_before(self, time_ms: int) -> int:
+        """Returns how many rows went."""
+        self.facts.erasures_from_ms = max(self.facts.erasures_from_ms, time_ms)
+        self.facts.needs_scrub = True
+        self.database.execute("DELETE FROM people WHERE last_ms < ?", [time_ms])
+        return sum(
+            self.database.execute(f"DELETE FROM {name} WHERE time < ?", [time_ms]).rowcount for name in EVENT_TABLES
+        )
 
     def scrub(self) -> None:
         """Rewrites the file and empties its log, so that no byte of an erased row is left."""
@@ -188,9 +235,7 @@ def export_person(data_dir: Path, applicant_id: str) -> dict[str, list[dict[str,
     """Every row that the monitor holds on one person, by table and fit for JSON. The monitor may be running."""
     if not (data_dir / FILE).is_file():
         raise UserError(f"{data_dir} has no {FILE}. Name the --data-dir of `lendstream monitor`.")
-    with _connected(data_dir, "ro") as database:
-        database.row_factory = sqlite3.Row
-        database.execute("BEGIN")
+    with reading(data_dir) as database:
         return {
             name: [
                 {column: _readable(column, value) for column, value in dict(row).items() if column not in _INTERNAL}
@@ -206,11 +251,22 @@ _INTERNAL = ("person", "picked")
 
 
 def _readable(column: str, value: Any) -> Any:
-    if column == "time":
+    if value is None:
+        return None
+    if column in ("time", "delivery_time"):
         return format_time(value)
-    if column in ("reasons", "input_issues"):
+    if column in ("reasons", "input_issues", "fields", "terms"):
         return msgspec.json.decode(value)
     return list(value) if isinstance(value, bytes) else value
+
+
+@contextmanager
+def reading(folder: Path) -> Iterator[sqlite3.Connection]:
+    """A read-only snapshot of the store, for any thread or process. Its rows are read by name."""
+    with _connected(folder, "ro") as database:
+        database.row_factory = sqlite3.Row
+        database.execute("BEGIN")
+        yield database
 
 
 @contextmanager

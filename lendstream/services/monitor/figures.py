@@ -9,15 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from lendstream.config import ServingConfig
 from lendstream.errors import UserError
-from lendstream.events.topics import APPLICATIONS
-from lendstream.events.values import Codes, MissingCodes, merge_codes
+from lendstream.events import topics
 from lendstream.models.bundle import Bundle
 from lendstream.models.registry import BundleRegistry
 from lendstream.services.monitor.business import (
     Approvals,
     DecisionMix,
     Funnel,
+    count_before_erasure,
     measure_approvals,
     measure_decisions,
     measure_funnels,
@@ -25,6 +26,7 @@ from lendstream.services.monitor.business import (
 from lendstream.services.monitor.cohorts import Accuracy, measure_accuracy
 from lendstream.services.monitor.database import KEEP_MS, MonitorStore, Positions
 from lendstream.services.monitor.drift import PSI_LIMIT, Drift, measure_drift
+from lendstream.services.monitor.form import Form, measure_form
 from lendstream.services.monitor.latest import (
     FieldIssues,
     Histogram,
@@ -35,8 +37,9 @@ from lendstream.services.monitor.latest import (
     score_histograms,
     score_latency,
 )
-from lendstream.services.monitor.row_batch import WATCHED_TOPICS, Arrival, RowBatch
+from lendstream.services.monitor.row_batch import WATCHED_TOPICS, Arrival, FieldReader, RowBatch
 from lendstream.services.monitor.trimming import DEFAULT_MAX_ROWS, Sample, count_rows, drop_expired, trim
+from lendstream.services.monitor.worklists import AtRisk
 from lendstream.times import DAY_MS, NEVER
 
 _SCRUB_EVERY_S = 600
@@ -61,10 +64,13 @@ class Figures:
     approvals: Approvals
     accuracy: list[Accuracy]
     funnels: list[Funnel]
+    form: Form
     histograms: list[Histogram]
     latency: Latency | None
     interventions: list[dict[str, Any]]
     applicants: list[str]
+    # What `p_default` predicts, in words, if the bundle says.
+    default_means: str | None
     psi_limit: float = PSI_LIMIT
 
 
@@ -86,8 +92,9 @@ class Monitor:
         self.store = MonitorStore(data_dir, keep_ms)
         self.read = Counter(dict.fromkeys(WATCHED_TOPICS, 0))
         self.skipped = self.read.copy()
-        # The missing codes that the config adds to a bundle's own. Whoever feeds the monitor keeps them up to date.
-        self.missing: Codes = {}
+        # Whoever feeds the monitor keeps this up to date.
+        self.config = ServingConfig()
+        self._fields = FieldReader(bundle, self.config)
         self._given = bundle
         self._bundles = registry or BundleRegistry([bundle])
         self._max_rows = max_rows
@@ -106,24 +113,44 @@ class Monitor:
                 store.scrub()
 
     def add(self, batch: Iterable[Arrival], positions: Positions | None = None) -> None:
-        """Stores the batch and the offsets after it in one transaction. Messages may come in any order, and again."""
+        """Stores the batch and the offsets after it in one transaction. Messages may come again, and in any order.
+
+        But a receipt counts only if its intervention came no later, and an erased person is counted in the totals
+        only for what came no later than the erasure.
+        """
         store = self.store
         serving = self._bundles.find(self._serving_version()) or self._given
-        rows = RowBatch(
-            self._bundles, serving, MissingCodes(merge_codes(serving.missing, self.missing).get(APPLICATIONS, {}))
-        )
+        if self._fields.bundle is not serving or self._fields.config is not self.config:
+            self._fields = FieldReader(serving, self.config)
+        rows = RowBatch(self._bundles, self._fields)
         for arrival in batch:
             rows.add(arrival)
             self.read[arrival.topic] += 1
         with store.transaction():
-            for applicant_id, until_ms in rows.erasures:
-                self._rows -= store.erase(applicant_id, until_ms)
             self._rows += store.insert(rows.tables, rows.people)
+            store.note_deliveries(rows.deliveries)
+            count_before_erasure(store, rows.erasures)
+            for applicant_id, until_ms in rows.erasures.items():
+                self._rows -= store.erase(applicant_id, until_ms)
             if self._rows > self._max_rows:
                 self._rows = trim(store, self._rows, self._max_rows)
             store.move(positions or {})
             store.facts.clock_ms = max(store.facts.clock_ms, rows.clock_ms)
+            store.facts.has_replayed |= rows.has_replayed
+            store.facts.has_live |= rows.has_live
         self.skipped.update(rows.skipped)
+
+    def note_lost(self, topic: str, until_ms: int, positions: Positions) -> None:
+        """Says that Kafka deleted some of the topic's messages before that time unread, and where it goes on."""
+        store = self.store
+        with store.transaction():
+            store.move(positions)
+            if topic in (topics.APPLICATIONS, topics.OUTCOMES):
+                # A loan whose default went unread would pass for a good one.
+                store.facts.watched_from_ms = max(store.facts.watched_from_ms, until_ms)
+            elif topic == topics.APPLICANTS:
+                # Anyone may have asked to be erased.
+                self._rows -= store.erase_everyone_before(until_ms)
 
     def note_watched(self, until_ms: int) -> None:
         """Says that every event before that time has been added, which is what lets cohorts mature."""
@@ -154,11 +181,13 @@ class Monitor:
             decisions=measure_decisions(store),
             approvals=measure_approvals(store, next((one.mean for one in histograms if one.name == "p_approve"), None)),
             accuracy=measure_accuracy(store, sample, known.labels),
-            funnels=measure_funnels(sample, store.facts.clock_ms, store.kept_from_ms),
+            funnels=measure_funnels(store, sample),
+            form=measure_form(store, sample, AtRisk.under(self.config.policy).silence_ms),
             histograms=histograms,
             latency=score_latency(store),
             interventions=latest_interventions(store),
             applicants=applicants_to_show(store),
+            default_means=known.summary.get("credit", {}).get("default_means"),
         )
         return self.latest
 

@@ -4,26 +4,28 @@ import logging
 import threading
 import time
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from aiokafka import TopicPartition
 
-from lendstream.config.fields import missing_codes
 from lendstream.config.kafka import KafkaSettings
 from lendstream.engine.deployment import read_deployment
 from lendstream.errors import UserError
 from lendstream.events import topics
 from lendstream.services.monitor.figures import Monitor
-from lendstream.services.monitor.row_batch import WATCHED_TOPICS, Arrival
+from lendstream.services.monitor.row_batch import INPUTS, OUTPUTS, WATCHED_TOPICS, Arrival
 from lendstream.streams.connecting import KafkaUnavailableError
 from lendstream.streams.follower import Loss, TopicReplacedError, arrived_ms, log_loss
 from lendstream.streams.lag import Lag, LagMeter
 from lendstream.streams.reading import Reader
-from lendstream.streams.topics import check_topics
-from lendstream.times import now_ms
+from lendstream.streams.topics import DELIVERIES, check_topics
+from lendstream.times import MINUTE_MS, format_time, now_ms
 
 STALLED_AFTER_S = 120
 _READ_TOPICS = (*WATCHED_TOPICS, topics.CONTROL)
+# An erasure or a receipt is read after the messages that it concerns.
+_READ_LAST = (topics.APPLICANTS, DELIVERIES)
 _ROUND_PAUSE_S = 0.5
 _BATCH_MESSAGES = 20_000
 _LAG_EVERY_S = 2
@@ -92,7 +94,7 @@ class KafkaFeed:
     def _check_origin(self) -> dict[str, str]:
         """Returns the topics' ids, if they are the topics that filled the store."""
         layout, store = check_topics(self._settings), self._monitor.store
-        topic_ids = {name: layout.topics[name].id for name in WATCHED_TOPICS}
+        topic_ids = {name: layout.topics[name].id for name in (*INPUTS, *OUTPUTS)}
         origin = " ".join([layout.cluster_id, *topic_ids.values()])
         if store.facts.origin not in ("", origin):
             raise UserError(
@@ -112,10 +114,26 @@ class KafkaFeed:
     def _read_round(self, reader: Reader, meter: LagMeter) -> None:
         # Whatever happened before this time was published before the round's ends are taken.
         clock_ms = self._monitor.store.facts.clock_ms
-        spans = reader.unread(self._positions() | self._control_positions)
-        control = {each: spans.pop(each) for each in list(spans) if each.topic == self._settings.topic(topics.CONTROL)}
-        self._read_deployments(reader, control)
+        earlier_ends = reader.ends()
+        # A new store, too, must hear of erasures that Kafka has already deleted.
+        from_start = dict.fromkeys(self._of(earlier_ends, topics.APPLICANTS), 0)
+        spans = reader.unread(from_start | self._positions() | self._control_positions)
+        self._read_deployments(reader, {each: spans.pop(each) for each in self._of(spans, topics.CONTROL)})
         self.unread, self.trouble = sum(map(len, spans.values())), None
+        last = {each: spans.pop(each) for each in self._of(spans, *_READ_LAST)}
+        last = {each: range(span.start, max(span.start, earlier_ends[each])) for each, span in last.items()}
+        if not (self._read_spans(reader, meter, spans) and self._read_spans(reader, meter, last)):
+            return
+        if clock_ms > self._monitor.store.facts.watched_until_ms:
+            self._monitor.note_watched(clock_ms)
+        self.unread = 0
+        self._keep_up_to_date(meter)
+
+    def _of(self, partitions: Iterable[TopicPartition], *names: str) -> list[TopicPartition]:
+        return [each for each in partitions if self._settings.unprefixed(each.topic) in names]
+
+    def _read_spans(self, reader: Reader, meter: LagMeter, spans: dict[TopicPartition, range]) -> bool:
+        """Returns False if it was told to stop before their end."""
         batch: list[Arrival] = []
         positions: dict[TopicPartition, int] = {}
         for records in reader.read(spans):
@@ -125,24 +143,21 @@ class KafkaFeed:
             positions[TopicPartition(last.topic, last.partition)] = last.offset + 1
             self.unread = max(0, self.unread - len(records))
             if self.stop.is_set():
-                return
+                return False
             if len(batch) >= _BATCH_MESSAGES or time.monotonic() >= self._progress_at + _LAG_EVERY_S:
                 self._store(batch, positions)
                 batch = []
                 self._keep_up_to_date(meter)
         if any(spans.values()):
             self._store(batch, {partition: span.stop for partition, span in spans.items()})
-        if clock_ms > self._monitor.store.facts.watched_until_ms:
-            self._monitor.note_watched(clock_ms)
-        self.unread = 0
-        self._keep_up_to_date(meter)
+        return True
 
     def _read_deployments(self, reader: Reader, spans: dict[TopicPartition, range]) -> None:
         for records in reader.read(spans):
             for deployment in filter(None, (read_deployment(record.value) for record in records)):
                 if deployment.number > self._deployment_number:
                     self._deployment_number = deployment.number
-                    self._monitor.missing = missing_codes(deployment.config.fields)
+                    self._monitor.config = deployment.config
         self._control_positions = {partition: span.stop for partition, span in spans.items()}
 
     def _positions(self) -> dict[TopicPartition, int]:
@@ -154,14 +169,15 @@ class KafkaFeed:
         self._monitor.add(batch, {(unprefixed(topic), number): offset for (topic, number), offset in positions.items()})
 
     def _note_loss(self, loss: Loss) -> None:
-        log_loss(loss)
-        self.lost += len(loss.offsets)
-        store, topic = self._monitor.store, self._settings.unprefixed(loss.partition.topic)
-        with store.transaction():
-            store.move({(topic, loss.partition.partition): loss.offsets.stop})
-            if topic in (topics.APPLICATIONS, topics.OUTCOMES):
-                # A loan whose default went unread would pass for a good one.
-                store.facts.watched_from_ms = max(store.facts.watched_from_ms, loss.until_ms)
+        topic = self._settings.unprefixed(loss.partition.topic)
+        if loss.partition in self._positions():
+            log_loss(loss)
+            self.lost += len(loss.offsets)
+        if topic == topics.APPLICANTS:
+            log.warning(
+                "Kafka may have deleted requests for erasure, so nothing before %s is kept.", format_time(loss.until_ms)
+            )
+        self._monitor.note_lost(topic, loss.until_ms, {(topic, loss.partition.partition): loss.offsets.stop})
 
     def _keep_up_to_date(self, meter: LagMeter) -> None:
         started = self._progress_at = time.monotonic()
@@ -172,7 +188,9 @@ class KafkaFeed:
                 LagPoint(now_ms(), sum(lag.messages for lag in lags), max(lag.seconds for lag in lags))
             )
         facts = self._monitor.store.facts
-        as_of = self._monitor.read.total(), facts.watched_until_ms, facts.watched_from_ms
+        # Journeys fall silent with no message to say so.
+        minute = self._monitor.store.now_ms // MINUTE_MS
+        as_of = self._monitor.read.total(), self.lost, facts.watched_until_ms, minute
         has_work = as_of != self._assessed_as_of or facts.needs_scrub or not self._monitor.latest.has_reference
         if has_work and started >= self._assessment_due:
             started = time.monotonic()

@@ -93,7 +93,10 @@ def score_latency(store: MonitorStore) -> Latency | None:
 
 
 def latest_interventions(store: MonitorStore) -> list[dict[str, Any]]:
-    columns = {"time": int} | dict.fromkeys(("applicant_id", "rule", "channel", "status", "reason"), str)
+    columns = {"time": int} | dict.fromkeys(
+        ("id", "applicant_id", "application_id", "rule", "channel", "status", "reason"), str
+    )
+    columns |= {"delivery": str, "delivery_reason": str}
     source = f"interventions JOIN people USING (person) ORDER BY time DESC, id LIMIT {_INTERVENTIONS_SHOWN}"
     return store.table(columns, source).to_dicts()
 

@@ -2,31 +2,37 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
 
+from lendstream.config import ServingConfig
+from lendstream.engine.policy.assessment import Assessor
 from lendstream.events import OUTPUT_SCHEMAS, topics
-from lendstream.events.control import MARK_HEADER, WARM_HEADER, Mark, is_live
+from lendstream.events.control import MARK_HEADER, REPLAYED_HEADER, WARM_HEADER, Mark, is_live
 from lendstream.events.decoding import check_time, read_event
+from lendstream.events.deliveries import Receipt
 from lendstream.events.encoding import output_decoder
 from lendstream.events.erasure import erased_until
 from lendstream.events.final_decision import DECIDED_BY, REASON, text_of
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
-from lendstream.events.values import MissingCodes, Value, lookup
+from lendstream.events.values import Value, fold, lookup
 from lendstream.history.labels import TARGETS
 from lendstream.models.bundle import Bundle
 from lendstream.models.reference import Distribution
 from lendstream.models.registry import BundleRegistry
-from lendstream.services.monitor.database import EVENT_TABLES, Row, person_of
+from lendstream.services.monitor.database import EVENT_TABLES, Delivery, Row, person_of
+from lendstream.streams.topics import DELIVERIES
 from lendstream.times import NEVER, to_ms
 
 INPUTS = (topics.APPLICANTS, topics.APPLICATIONS, topics.OUTCOMES)
 OUTPUTS = (topics.CREDIT_SCORES, topics.DROPOFF_SCORES, topics.INTERVENTIONS)
-WATCHED_TOPICS = (*INPUTS, *OUTPUTS)
+WATCHED_TOPICS = (*INPUTS, *OUTPUTS, DELIVERIES)
 # The bin of a feature that was computed on less than its whole window.
 INCOMPLETE = 255
 _LONGEST_TEXT = 500
+_NO_RECEIPT = (None, None, None)
 
 
 class Arrival(NamedTuple):
@@ -38,16 +44,38 @@ class Arrival(NamedTuple):
     headers: Sequence[tuple[str, bytes]] = ()
 
 
-class RowBatch:
-    """Collects one transaction's rows. Applications' fields are put in the bins of the `serving` bundle."""
+class FieldReader:
+    """Reads applications' fields as one bundle does, under one config."""
 
-    def __init__(self, bundles: BundleRegistry, serving: Bundle, missing: MissingCodes) -> None:
-        self._bundles, self._serving, self._missing = bundles, serving, missing
+    def __init__(self, bundle: Bundle, config: ServingConfig) -> None:
+        self.bundle, self.config = bundle, config
+        assessor = Assessor(bundle, config)
+        self._missing = assessor.missing[topics.APPLICATIONS]
+        # Ids have no reference, and withheld fields no profile, so neither is kept unless it decides.
+        known = (name for name in bundle.reference.fields if name in bundle.profile.fields)
+        self._kept = set(map(fold, (*known, *bundle.model_fields, *assessor.scope.fields_read)))
+
+    def bins(self, attributes: Mapping[str, Value]) -> bytes:
+        present = self._missing.drop(attributes) if self._missing else attributes
+        fields = self.bundle.reference.fields
+        return _bins(fields, {name: lookup(present, name) for name in fields})
+
+    def kept(self, attributes: Mapping[str, Value]) -> str:
+        return _json_of({name: value for name, value in attributes.items() if fold(name) in self._kept})
+
+
+class RowBatch:
+    """Collects one transaction's rows."""
+
+    def __init__(self, bundles: BundleRegistry, fields: FieldReader) -> None:
+        self._bundles, self._fields = bundles, fields
         self.tables: dict[str, list[Row]] = {name: [] for name in EVENT_TABLES}
         self.people: dict[str, int] = {}
-        self.erasures: list[tuple[str, int]] = []
+        self.erasures: dict[str, int] = {}
+        self.deliveries: list[Delivery] = []
         self.skipped: Counter[str] = Counter()
         self.clock_ms = -NEVER
+        self.has_replayed = self.has_live = False
 
     def add(self, arrival: Arrival) -> None:
         try:
@@ -55,6 +83,8 @@ class RowBatch:
                 self._advance_clock(msgspec.json.decode(arrival.message or b"", type=Mark).until - 1, arrival)
             elif arrival.topic in INPUTS:
                 self._add_input(arrival)
+            elif arrival.topic == DELIVERIES:
+                self._add_receipt(arrival)
             else:
                 self._add_output(arrival)
         except (ValueError, RecursionError):
@@ -80,19 +110,23 @@ class RowBatch:
             return
         event = read_event(arrival.topic, arrival.message, arrival.arrived_ms)
         self.clock_ms = max(self.clock_ms, event.time)
+        self.has_replayed |= REPLAYED_HEADER in arrival.headers
+        self.has_live |= is_live(arrival.headers)
         if arrival.topic == topics.OUTCOMES:
             texts = text_of(event.attributes, DECIDED_BY), text_of(event.attributes, REASON)
             self._add_row("outcomes", event, event.time, event.event_id, event.outcome, event.period, *texts)
         elif arrival.topic == topics.APPLICATIONS:
-            attributes = self._missing.drop(event.attributes or {}) if self._missing else event.attributes or {}
-            fields = self._serving.reference.fields
-            bins = _bins(fields, {name: lookup(attributes, name) for name in fields})
-            self._add_row(
-                "applications", event, event.time, event.event_id, arrival.arrived_ms, self._serving.version, bins
-            )
+            attributes, fields = event.attributes or {}, self._fields
+            cells = fields.bundle.version, fields.bins(attributes), fields.kept(attributes)
+            self._add_row("applications", event, event.time, event.event_id, arrival.arrived_ms, *cells)
         elif event.erase:
             until_ms = erased_until(event.time, arrival.arrived_ms, live=is_live(arrival.headers))
-            self.erasures.append((event.applicant_id, until_ms))
+            self.erasures[event.applicant_id] = max(until_ms, self.erasures.get(event.applicant_id, until_ms))
+
+    def _add_receipt(self, arrival: Arrival) -> None:
+        receipt = msgspec.json.decode(arrival.message or b"", type=Receipt)
+        time_ms, reason = to_ms(msgspec.convert(receipt.time, datetime)), receipt.reason
+        self.deliveries.append(Delivery(receipt.status, reason and reason[:_LONGEST_TEXT], time_ms, receipt.id))
 
     def _add_output(self, arrival: Arrival) -> None:
         output = output_decoder(OUTPUT_SCHEMAS[arrival.topic])(arrival.message)
@@ -106,11 +140,15 @@ class RowBatch:
             self._add_row("credit_scores", output, time_ms, output.id, arrival.arrived_ms, *self._score_cells(output))
         else:
             texts = (text[:_LONGEST_TEXT] for text in (output.rule, output.channel, output.status, output.reason))
-            self._add_row("interventions", output, time_ms, output.id, *texts)
+            self._add_row("interventions", output, time_ms, output.id, *texts, *_NO_RECEIPT)
 
     def _score_cells(self, score: Any) -> tuple[Any, ...]:
         bundle = self._bundles.find(score.bundle)
-        reasons = [{"text": reason.text[:_LONGEST_TEXT], "effect": reason.effect} for reason in score.reasons]
+        reasons = [
+            {"text": reason.text[:_LONGEST_TEXT], "effect": reason.effect}
+            | ({"code": reason.code[:_LONGEST_TEXT]} if reason.code else {})
+            for reason in score.reasons
+        ]
         for issue in score.input_issues:
             issue.field, issue.problem = issue.field[:_LONGEST_TEXT], issue.problem[:_LONGEST_TEXT]
         return (
@@ -123,7 +161,14 @@ class RowBatch:
             msgspec.json.encode(reasons).decode(),
             score.revision,
             msgspec.json.encode(score.input_issues).decode(),
+            score.points,
+            _json_of(score.terms),
         )
+
+
+def _json_of(values: Mapping[str, Value]) -> str:
+    short = {name: value[:_LONGEST_TEXT] if isinstance(value, str) else value for name, value in values.items()}
+    return msgspec.json.encode(short).decode()
 
 
 def _bins(

@@ -7,12 +7,16 @@ CREATE TABLE positions (
 ) WITHOUT ROWID;
 -- Here `person` is hashed once more, with the store's salt, since these rows outlive an erasure.
 CREATE TABLE erased (person INTEGER PRIMARY KEY, until_ms INTEGER NOT NULL);
+-- What erased people added to the approval rate and the funnel, by day, with nothing that tells whose it was.
+CREATE TABLE erased_counts (day_ms INTEGER, name TEXT, count REAL NOT NULL, PRIMARY KEY (day_ms, name)) WITHOUT ROWID;
 
 CREATE TABLE people (person INTEGER PRIMARY KEY, last_ms INTEGER NOT NULL, applicant_id TEXT NOT NULL);
 
--- `bins` holds a byte for each field or feature of `bundle`'s reference. The values themselves are never stored.
+-- `bins` holds a byte for each field or feature of `bundle`'s reference. `fields` has the values, as sent, of
+-- those fields that the bundle or the policy reads. No other value is stored.
 CREATE TABLE applications (
     person INTEGER, time INTEGER, application_id TEXT, event_id TEXT, arrived_ms INTEGER, bundle TEXT, bins BLOB,
+    fields TEXT,
     PRIMARY KEY (person, event_id)
 ) WITHOUT ROWID;
 CREATE INDEX applications_by_time ON applications (time);
@@ -28,9 +32,11 @@ CREATE TABLE credit_scores (
     p_approve REAL, p_draw REAL, p_default REAL,
     credit REAL, draw_30 REAL, draw_90 REAL, mob1 REAL, mob3 REAL, mob6 REAL,
     decision TEXT, rule TEXT, reasons TEXT, revision INTEGER NOT NULL, input_issues TEXT NOT NULL,
+    points REAL, terms TEXT,
     UNIQUE (person, id)
 );
 CREATE INDEX credit_scores_by_time ON credit_scores (time);
+CREATE INDEX referrals ON credit_scores (person) WHERE decision = 'refer';
 
 CREATE TABLE dropoff_scores (
     person INTEGER, time INTEGER, application_id TEXT, step INTEGER, bundle TEXT, p_dropoff REAL, action TEXT,
@@ -42,6 +48,9 @@ CREATE INDEX picked_steps_by_time ON dropoff_scores (time) WHERE picked;
 
 CREATE TABLE interventions (
     person INTEGER, time INTEGER, application_id TEXT, id TEXT, rule TEXT, channel TEXT, status TEXT, reason TEXT,
+    -- From the dispatcher's last receipt, if there is one.
+    delivery TEXT, delivery_reason TEXT, delivery_time INTEGER,
     PRIMARY KEY (person, id)
 ) WITHOUT ROWID;
 CREATE INDEX interventions_by_time ON interventions (time);
+CREATE INDEX interventions_to_send ON interventions (id) WHERE status = 'send';

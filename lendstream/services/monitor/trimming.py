@@ -16,10 +16,11 @@ _IDS: dict[str, type] = {"person": int, "application_id": str}
 class Sample:
     """The sampled people's rows, offered as a history so that training's own label rules apply to them."""
 
-    def __init__(self, store: MonitorStore) -> None:
+    def __init__(self, store: MonitorStore, rows: str = "true") -> None:
+        """`rows` is an SQL condition on `person` and `time`, which narrows it."""
         self.share = store.facts.sample_limit / EVERYONE
         self.watched_until_ms = store.facts.watched_until_ms
-        where, event = f"WHERE {store.sampled}", _IDS | {"time": int, "event_id": str}
+        where, event = f"WHERE {store.sampled} AND {rows}", _IDS | {"time": int, "event_id": str}
         self.applications = store.table(event, f"applications {where}")
         self.outcomes = store.table(event | {"outcome": str, "period": int}, f"outcomes {where}")
         self.journeys = store.table(
@@ -53,6 +54,7 @@ def count_rows(store: MonitorStore) -> int:
 
 def drop_expired(store: MonitorStore) -> int:
     """Returns how many rows went."""
+    store.database.execute("DELETE FROM erased_counts WHERE day_ms < ?", [store.kept_from_ms])
     return _drop(store, f"SELECT person FROM people WHERE last_ms < {store.kept_from_ms}")
 
 

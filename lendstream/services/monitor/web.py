@@ -1,21 +1,26 @@
-"""The monitor's web app: the page's static files, the two JSON routes that they read, and the Prometheus metrics."""
+"""The monitor's web app: the page's static files, the JSON routes that they read, and the Prometheus metrics."""
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator
+from dataclasses import asdict
+from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 from fastapi import FastAPI, Query, Request, Response
+from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from lendstream.events.inputs import MAX_ID_LENGTH
+from lendstream.services.monitor import worklists
 from lendstream.services.monitor.database import export_person
 from lendstream.services.monitor.figures import Figures, Monitor
 from lendstream.services.monitor.kafka_feed import KafkaFeed
 from lendstream.services.runtime import new_app
+from lendstream.times import HOUR_MS
 
 _HEADERS = {
     # The browser itself then refuses other hosts, inline scripts, and any text turned into markup.
@@ -25,6 +30,7 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
+Page = Annotated[int, Query(ge=1, le=1_000_000)]
 # The labels' values, then the sample's.
 Samples = Iterable[tuple[str | int | float, ...]]
 
@@ -57,11 +63,29 @@ def page_app(monitor: Monitor, feed: KafkaFeed | None) -> FastAPI:
             "lag_points": list(feed.lag_points),
             "unread": feed.unread,
         }
-        return _json({"assessment": monitor.latest, "stream": stream})
+        return _json({"assessment": monitor.latest, "stream": stream, "now_ms": monitor.store.now_ms})
 
     @app.get("/api/applicant")
     def applicant(id: Annotated[str, Query(min_length=1, max_length=MAX_ID_LENGTH)]) -> Response:
         return _json(export_person(monitor.store.folder, id))
+
+    @app.get("/api/search")
+    def search(text: Annotated[str, Query(max_length=2 * MAX_ID_LENGTH)]) -> Response:
+        return _json(worklists.search(monitor.store.folder, text))
+
+    @app.get("/api/referrals")
+    def referrals(page: Page = 1) -> Response:
+        return _json(worklists.referrals(monitor.store.folder, page))
+
+    @app.get("/api/journeys")
+    def journeys(hours: Annotated[int, Query(ge=1, le=7 * 24)] = 24, page: Page = 1) -> Response:
+        at_risk = worklists.AtRisk.under(monitor.config.policy)
+        found = worklists.journeys_at_risk(monitor.store.folder, at_risk, monitor.store.now_ms, hours * HOUR_MS, page)
+        return _json(asdict(found) | asdict(at_risk))
+
+    @app.get("/vendor/chart.js")
+    def chart_library() -> Response:
+        return FileResponse(str(files("lendstream.reports") / "vendor/chart.umd.min.js"))
 
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
     return app

@@ -1,18 +1,61 @@
-// The funnel, the approval rate, the interventions and the workers' lag.
+// The overview, with the funnel, the approval rate and the workers' lag, and where people leave the form.
 
-import { area, chart, curve, dot, evenly, line, text, ticks } from "./charts.js";
-import { bar, div, empty, html, legend, link, note, pill, row, table } from "./elements.js";
-import { clock, count, day, duration, moment, month, percent, plural, toneOf } from "./wording.js";
+import { chart } from "./charts.js";
+import { address, bar, card, column, div, empty, html, legend, link, note, numbers, table, tabs } from "./elements.js";
+import { figures, findings } from "./summary.js";
+import { clock, count, day, duration, moment, month, percent, plural } from "./wording.js";
 
 const STAGES = ["Journey started", "Submitted", "Approved", "Drawn"];
 const DAY_MS = 86_400_000;
 
-export const funnelTabs = (funnels, chosenDays, choose) =>
-  funnels.map(({ days }) =>
-    html("button", { "aria-pressed": days === chosenDays, onclick: () => choose(days) }, days ? `${days} days` : "All"),
-  );
+export const overviewView = {
+  title: "Overview",
+  show(overview, choices) {
+    const { funnels, sample_share, approvals, applicants } = overview.assessment;
+    const chosen = funnels.find((one) => one.days === Number(choices.days)) ?? funnels.at(-1);
+    const periods = funnels.map(({ days }) => link(days ? `${days} days` : "All", address("", { days }), days === chosen.days));
+    return [
+      html("div", { id: "findings" }, findings(overview)),
+      html("dl", { id: "figures" }, figures(overview)),
+      card("funnel", "From journey to draw", funnel(chosen, sample_share), { half: true, beside: tabs("Period", periods) }),
+      card("approvals", "Final approval rate", approvalRate(approvals), { half: true }),
+      overview.stream && card("lag", "Workers' lag", lag(overview.stream), { half: true }),
+      card("latest", "Recently scored", recentlyScored(applicants), { half: Boolean(overview.stream) }),
+    ];
+  },
+};
 
-export function funnel({ with_journey, without_journey }, sampleShare) {
+export const formView = {
+  title: "Form",
+  show({ assessment: { form } }) {
+    const most = Math.max(1, ...form.steps.map((step) => step.left));
+    const columns = [
+      column("Action", (step) => step.action, "name"),
+      numbers("Reached", (step) => count(step.reached)),
+      numbers("Left here", (step) => count(step.left)),
+      numbers("Of those who reached it", (step) => percent(step.left / step.reached, 1)),
+      column("", (step) => div("track", bar("warn", step.left / most)), "bars"),
+    ];
+    const summary = `Of the latest ${plural(form.journeys, "journey")}, ${count(form.left)} were abandoned, or have been silent for ${duration(form.silence_ms)} without a submission. `;
+    return card(
+      "form",
+      "Where people leave the form",
+      form.journeys
+        ? [
+            note(summary, form.left_unseen > 0 && `${count(form.left_unseen)} of them had 30 actions or more, so it is not known where they left. `, "Actions are in the order in which people come to them."),
+            table(columns, form.steps, (step) => step.action),
+          ]
+        : empty("No journey has ended yet."),
+    );
+  },
+};
+
+function recentlyScored(applicants) {
+  if (!applicants.length) return empty("Nobody has been scored yet.");
+  return table([column("Applicant", (id) => link(id, address("applicant", { id })), "name")], applicants, String);
+}
+
+function funnel({ with_journey, without_journey }, sampleShare) {
   const totals = with_journey.map((number, at) => number + without_journey[at]);
   const most = Math.max(...totals);
   if (!most) return empty("Nobody started a journey or applied in this period.");
@@ -37,66 +80,46 @@ export function funnel({ with_journey, without_journey }, sampleShare) {
   ];
 }
 
-export function approvals({ regimes, points }, width) {
+function approvalRate({ regimes, points }) {
   if (points.length < 2) return empty("The chart starts after 100 decisions.");
-  const [from, until] = [points[0].from_ms, points.at(-1).until_ms];
-  const rates = points.map((point) => point.rate);
-  const label = until - from > 200 * DAY_MS ? month : until - from > 5 * DAY_MS ? day : moment;
-  const across = { ticks: evenly(from, until, width > 480 ? 4 : 2), label };
-  const range = ticks(Math.max(0, Math.min(...rates) - 0.03), Math.min(1, Math.max(...rates) + 0.03));
-  const up = { ticks: range, label: (share) => percent(share, range[1] - range[0] < 0.03 ? 1 : 0) };
+  const [min, max] = [points[0].from_ms, points.at(-1).until_ms];
+  const label = max - min > 200 * DAY_MS ? month : max - min > 5 * DAY_MS ? day : moment;
+  const point = (x, { rate, decisions, from_ms }) => ({ x, y: rate, tip: `${percent(rate)} of ${count(decisions)} decisions from ${day(from_ms)}` });
+  const levels = regimes.map((one) => ({ tone: "main", pointRadius: 0, borderWidth: 3, points: [point(one.from_ms, one), point(one.until_ms, one)] }));
   return [
-    chart({ title: "Approval rate over time", width, height: 190, across, up }, (x, y) => {
-      const places = points.map((point) => [x((point.from_ms + point.until_ms) / 2), y(point.rate)]);
-      const tip = (point) => `${percent(point.rate)} of ${count(point.decisions)} decisions from ${day(point.from_ms)}`;
-      return [
-        curve("light", places),
-        places.map((place, at) => dot("light", ...place, tip(points[at]), 3)),
-        regimes.map((regime, at) => {
-          const [left, right, level] = [x(regime.from_ms), x(regime.until_ms), y(regime.rate)];
-          return [
-            at > 0 && line("guide warn", left, y(range[0]), left, y(range.at(-1))),
-            line("main level", left, level, right, level),
-            right - left > 40 && text(right - 6, level - 12, percent(regime.rate), "end", "strong"),
-          ];
-        }),
-      ];
+    chart({
+      title: "Approval rate over time",
+      height: 190,
+      across: { label, min, max },
+      up: { label: (share) => percent(share) },
+      series: [...levels, { tone: "light", points: points.map((one) => point((one.from_ms + one.until_ms) / 2, one)) }],
     }),
-    legend([["light", "Groups of decisions"], ["main", "Level"], ...(regimes.length > 1 ? [["warn", "Change detected"]] : [])]),
+    legend([["light", "Groups of decisions"], ["main", "Level between changes"]]),
   ];
 }
 
-export function interventions(latest, showApplicant) {
-  if (!latest.length) return empty("No rule has fired yet.");
-  return latest.map((one) =>
-    div(
-      "intervention",
-      div("line", link(one.applicant_id, () => showApplicant(one.applicant_id)), pill(toneOf(one.status), one.status)),
-      html("p", {}, html("b", {}, one.rule), " ", one.reason),
-      html("small", {}, `${moment(one.time)} · ${one.channel}`),
-    ),
-  );
-}
-
-export function lag({ lags, lag_points: points, unread }, width) {
+function lag({ lags, lag_points, unread }) {
   if (!lags.length) return empty("Unknown until Kafka answers.");
-  const across = { ticks: evenly(points[0].time_ms, points.at(-1).time_ms, 2), label: clock };
-  const brief = new Intl.NumberFormat("en-US", { notation: "compact", maximumFractionDigits: 1 }).format;
-  const up = { ticks: ticks(0, Math.max(20, ...points.map((point) => point.messages)), 4), label: brief };
-  const partitions = [...Map.groupBy(lags, (one) => one.partition)].map(([number, lanes]) => {
-    const messages = lanes.reduce((sum, lane) => sum + lane.messages, 0);
-    return row(false, count(number), count(messages), duration(1000 * Math.max(...lanes.map((lane) => lane.seconds))));
-  });
-  return div(
-    "pair",
-    div(
-      "",
-      chart({ title: "Messages waiting", width: width > 760 ? width - 364 : width, height: 150, across, up }, (x, y) => {
-        const places = points.map((point) => [x(point.time_ms), y(point.messages)]);
-        return [area("main", places, y(0)), curve("main", places)];
-      }),
-      note(`Messages waiting for a worker. The monitor itself has ${plural(unread, "message")} to read.`),
-    ),
-    div("scroll side", table(["Partition", "Messages", "Oldest"], partitions)),
-  );
+  const points = lag_points.map(({ time_ms, messages }) => ({ x: time_ms, y: messages, tip: plural(messages, "message") }));
+  const partitions = [...Map.groupBy(lags, (one) => one.partition)].map(([number, topics]) => ({
+    number,
+    messages: topics.reduce((sum, one) => sum + one.messages, 0),
+    seconds: Math.max(...topics.map((one) => one.seconds)),
+  }));
+  const columns = [
+    column("Partition", (one) => count(one.number)),
+    numbers("Messages", (one) => count(one.messages)),
+    numbers("Oldest", (one) => duration(1000 * one.seconds)),
+  ];
+  return [
+    chart({
+      title: "Messages waiting",
+      height: 120,
+      across: { label: clock, min: points[0].x, max: points.at(-1).x },
+      up: { label: count, min: 0, suggestedMax: 20 },
+      series: [{ tone: "main", points, pointRadius: 0 }],
+    }),
+    note(`Messages waiting for a worker. The monitor itself has ${plural(unread, "message")} to read.`),
+    html("details", {}, html("summary", {}, "By partition"), table(columns, partitions, (one) => one.number)),
+  ];
 }

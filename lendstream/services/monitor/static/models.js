@@ -1,68 +1,64 @@
 // How the models are doing: their scores, input issues, drift and accuracy.
 
-import { chart, column, curve, dot, evenly, line, ticks } from "./charts.js";
-import { bar, div, empty, html, legend, link, note, pill, row, table } from "./elements.js";
+import { chart } from "./charts.js";
+import { address, bar, card, column, div, empty, html, legend, link, note, numbers, pill, small, table } from "./elements.js";
+import { findings } from "./summary.js";
 import { SCORES, TARGETS, count, day, percent, sentence, toneOf } from "./wording.js";
 
-const GAP = 24;
-const halfOf = (width) => (width > 480 ? (width - GAP) / 2 : width);
+export const modelsView = {
+  title: "Models",
+  show(overview, choices) {
+    const { input_issues, histograms } = overview.assessment;
+    return [
+      html("div", { id: "findings" }, findings(overview)),
+      input_issues.length > 0 && card("issues", "Input issues", inputIssues(input_issues)),
+      card("scores", "Latest scores", scores(histograms)),
+      card("drift", "Drift from training", drift(overview.assessment, choices), { half: true }),
+      card("accuracy", "Accuracy on mature cohorts", accuracy(overview.assessment, choices), { half: true }),
+    ];
+  },
+};
 
-export function scores(histograms, width) {
+function scores(histograms) {
   if (!histograms.length) return empty("No scores yet.");
-  const perRow = Math.min(histograms.length, width > 900 ? 4 : width > 480 ? 2 : 1);
-  const each = Math.floor((width - GAP * (perRow - 1)) / perRow);
-  return div(
-    "pair",
-    histograms.map(({ name, top, counts, mean }) => {
-      const across = { ticks: evenly(0, top, 5), label: (share) => percent(share) };
-      const edges = evenly(0, top, counts.length);
-      const title = `${SCORES[name]} probability`;
-      return div(
-        "",
-        html("h3", {}, title, html("small", {}, `mean ${percent(mean, 1)}`)),
-        chart({ title, width: each, height: 112, across, up: { ticks: [0, Math.max(...counts)] } }, (x, y) => [
-          counts.map((number, at) => {
-            const tip = `${count(number)} scores from ${percent(edges[at], 1)}`;
-            return column("main", x(edges[at]) + 0.75, x(edges[at + 1]) - 0.75, y(number), y(0), tip);
-          }),
-          line("grid", x(0), y(0), x(top), y(0)),
-        ]),
-      );
-    }),
-  );
+  const histogram = ({ name, top, counts, mean }) => {
+    const [title, width] = [`${SCORES[name]} probability`, top / counts.length];
+    const points = counts.map((y, at) => ({ x: (at + 0.5) * width, y, tip: `${count(y)} scores from ${percent(at * width, 1)}` }));
+    const series = [{ tone: "main", points, type: "bar", borderWidth: 0, categoryPercentage: 1 }];
+    return div(
+      "grow",
+      html("h3", {}, title, small(`mean ${percent(mean, 1)}`)),
+      chart({ title, height: 112, across: { label: (share) => percent(share), min: 0, max: top }, up: {}, series }),
+    );
+  };
+  return div("pair", histograms.map(histogram));
 }
 
-export function inputIssues(fields, showApplicant) {
-  const rows = fields.map((one) =>
-    row(
-      false,
-      one.field,
-      percent(one.share, 1),
-      count(one.applications),
-      one.commonest_problem,
-      link(one.applicant_id, () => showApplicant(one.applicant_id)),
-    ),
-  );
+function inputIssues(fields) {
+  const columns = [
+    column("Field", (one) => one.field, "name"),
+    numbers("Share", (one) => percent(one.share, 1)),
+    numbers("Count", (one) => count(one.applications)),
+    column("Commonest problem", (one) => one.commonest_problem, "long"),
+    column("Latest applicant", (one) => link(one.applicant_id, address("applicant", { id: one.applicant_id }))),
+  ];
   return [
-    div("scroll issues", table(["Field", "Share", "Count", "Commonest problem", "Latest applicant"], rows)),
+    div("scroll", table(columns, fields, (one) => one.field)),
     note("Among the latest 5,000 scores, by each application's standing revision. An issue on a field that the model or a rule reads refers the application."),
   ];
 }
 
-export function drift(subjects, limit, chosenKey, choose) {
+function drift({ drift: subjects, psi_limit }, choices) {
   const measured = subjects.filter((one) => one.status !== "waiting");
   if (!measured.length) return empty("Drift is measured once there are 100 applications.");
   const keyOf = (one) => `${one.kind}:${one.name}`;
-  const chosen = measured.find((one) => keyOf(one) === chosenKey) ?? measured[0];
-  const rows = measured.map((one) =>
-    row(
-      one === chosen,
-      [link(one.name, () => choose(keyOf(one))), html("small", {}, one.kind)],
-      one.psi.toFixed(3),
-      one.noise_floor.toFixed(3),
-      pill(toneOf(one.status), one.status),
-    ),
-  );
+  const chosen = measured.find((one) => keyOf(one) === choices.drift) ?? measured[0];
+  const columns = [
+    column("Score or input", (one) => [link(one.name, address("models", { ...choices, drift: keyOf(one) })), " ", html("span", { class: "note" }, one.kind)], "name"),
+    numbers("PSI", (one) => one.psi.toFixed(3)),
+    numbers("Noise floor", (one) => one.noise_floor.toFixed(3)),
+    numbers("Status", (one) => pill(toneOf(one.status), one.status)),
+  ];
   const most = Math.max(...chosen.live_shares, ...chosen.trained_shares);
   const bins = chosen.bins.map((name, at) => {
     const [live, trained] = [chosen.live_shares[at], chosen.trained_shares[at]];
@@ -72,7 +68,7 @@ export function drift(subjects, limit, chosenKey, choose) {
   });
   const since = chosen.changed_ms === null ? "" : `, since a change around ${day(chosen.changed_ms)}`;
   return [
-    div("scroll list", table(["Score or input", "PSI", "Noise floor", ""], rows)),
+    div("scroll", table(columns, measured, keyOf, (one) => one === chosen)),
     div(
       "pair detail",
       div("grow", bins),
@@ -80,45 +76,37 @@ export function drift(subjects, limit, chosenKey, choose) {
         "grow",
         html("h3", {}, chosen.name),
         chosen.description && html("p", {}, `${sentence(chosen.description)}.`),
-        note(`The latest ${count(chosen.rows)} values${since}. Drifted means a PSI over ${limit} above its noise floor.`),
+        note(`The latest ${count(chosen.rows)} values${since}. Drifted means a PSI over ${psi_limit} above its noise floor.`),
         legend([["main", "Now"], ["faint", "In training"]]),
       ),
     ),
   ];
 }
 
-export function accuracy(judged, chosenKey, choose, width) {
+function accuracy({ accuracy: judged }, choices) {
   if (!judged.length) return empty("Scores are judged once their cohort is old enough for its outcomes to be known.");
   const keyOf = (one) => `${one.target}:${one.bundle}`;
   const ordered = Object.keys(TARGETS).flatMap((target) => judged.filter((one) => one.target === target));
-  const chosen = ordered.find((one) => keyOf(one) === chosenKey) ?? ordered[0];
+  const chosen = ordered.find((one) => keyOf(one) === choices.accuracy) ?? ordered[0];
   const isMixed = judged.some((one) => one.bundle !== chosen.bundle);
-  const rows = ordered.map((one) =>
-    row(
-      one === chosen,
-      [link(TARGETS[one.target], () => choose(keyOf(one))), isMixed && html("small", {}, one.bundle.slice(0, 6))],
-      [one.auc.toFixed(2), html("small", {}, `± ${one.auc_margin.toFixed(2)}`)],
-      percent(one.predicted_rate, 1),
-      percent(one.observed_rate, 1),
-      count(one.rows),
-    ),
-  );
-  const range = ticks(0, Math.max(...chosen.calibration.flat()));
-  const axis = { ticks: range, label: (share) => percent(share, range[1] < 0.05 ? 1 : 0) };
-  const calibration = chart({ title: "Calibration", width: halfOf(width), height: 180, across: axis, up: axis }, (x, y) => {
-    const places = chosen.calibration.map(([predicted, observed]) => [x(predicted), y(observed)]);
-    const tips = chosen.calibration.map(([score, rate]) => `Predicted ${percent(score, 1)}, observed ${percent(rate, 1)}`);
-    return [
-      line("guide faint", x(0), y(0), x(range.at(-1)), y(range.at(-1))),
-      curve("main", places),
-      places.map((place, at) => dot("main", ...place, tips[at])),
-    ];
-  });
+  const columns = [
+    column("Target", (one) => [link(TARGETS[one.target], address("models", { ...choices, accuracy: keyOf(one) })), isMixed && small(one.bundle.slice(0, 6))], "name"),
+    numbers("AUC", (one) => `${one.auc.toFixed(2)} ± ${one.auc_margin.toFixed(2)}`),
+    numbers("Predicted", (one) => percent(one.predicted_rate, 1)),
+    numbers("Observed", (one) => percent(one.observed_rate, 1)),
+    numbers("Scores", (one) => count(one.rows)),
+  ];
+  const top = Math.max(...chosen.calibration.flat());
+  const axis = { label: (share) => percent(share, top < 0.1 ? 1 : 0), min: 0 };
+  const series = [
+    { tone: "main", points: chosen.calibration.map(([x, y]) => ({ x, y, tip: `Predicted ${percent(x, 1)}, observed ${percent(y, 1)}` })) },
+    { tone: "faint", points: [{ x: 0, y: 0 }, { x: top, y: top }], pointRadius: 0, borderDash: [4, 4] },
+  ];
   return [
-    div("scroll list", table(["Target", "AUC", "Predicted", "Observed", "Scores"], rows)),
+    div("scroll", table(columns, ordered, keyOf, (one) => one === chosen)),
     div(
       "pair detail",
-      calibration,
+      div("grow", chart({ title: "Calibration", height: 180, across: axis, up: axis, series })),
       div(
         "grow",
         html("h3", {}, TARGETS[chosen.target]),

@@ -1,11 +1,11 @@
-// Polls the monitor, and redraws the parts of the page whose data has changed.
+// Shows the view that the address names, and keeps it up to date.
 
-import { applicant } from "./applicant.js";
-import { approvals, funnel, funnelTabs, interventions, lag } from "./business.js";
-import { empty, fill, html } from "./elements.js";
-import { accuracy, drift, inputIssues, scores } from "./models.js";
-import { figures, findings } from "./summary.js";
+import { applicantView, searchView } from "./applicant.js";
+import { overviewView, formView } from "./business.js";
+import { address, div, empty, html, link, pill, render } from "./elements.js";
+import { modelsView } from "./models.js";
 import { clock, day, duration } from "./wording.js";
+import { interventionsView, journeysView, referralsView } from "./worklists.js";
 
 const POLL_MS = 2000;
 const PATIENCE_MS = 10_000;
@@ -13,31 +13,34 @@ const PATIENCE_MS = 10_000;
 const CATCHING_UP_MESSAGES = 200_000;
 const WORKERS_BEHIND_S = 10;
 
-const chosen = { days: null, drift: null, accuracy: null, applicant: null, application: null };
-const drawn = new Map();
-let overview = null;
-let person = null;
-let isReachable = true;
-
-const find = (selector) => document.querySelector(selector);
-const chooser = (what) => (value) => {
-  chosen[what] = value;
-  render();
+// A view has a `title`, and `show(overview, choices, data)`, where `choices` come from the address. It may have
+// `request(choices)`, which names its data, and `redirect(choices, data)`, which gives a better address.
+const IN_MENU = {
+  "": overviewView,
+  referrals: referralsView,
+  journeys: journeysView,
+  form: formView,
+  interventions: interventionsView,
+  models: modelsView,
 };
+const VIEWS = new Map(Object.entries({ ...IN_MENU, applicant: applicantView, search: searchView }));
 
-/** Leaves a part alone while its inputs and width are the same, which keeps the reader's selection and focus. */
-function draw(selector, inputs, make) {
-  const part = find(selector);
-  const key = JSON.stringify([inputs, part.clientWidth]);
-  if (drawn.get(selector) === key) return;
-  drawn.set(selector, key);
-  const scrolled = part.querySelector(".scroll")?.scrollTop;
-  fill(part, make(part.clientWidth));
-  part.querySelector(".scroll")?.scrollTo(0, scrolled ?? 0);
+let overview = null;
+// An answer is shown only under the request that it is for, so one person's decision never passes for another's.
+let answer = { request: null, data: null };
+let trouble = null;
+let refreshes = 0;
+
+function place() {
+  const [, name, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s);
+  const [view, choices] = [VIEWS.get(name) ?? overviewView, Object.fromEntries(new URLSearchParams(query))];
+  const [path, parameters] = view.request?.(choices) ?? [];
+  return { view, choices, request: path && `api/${path}?${new URLSearchParams(parameters)}` };
 }
 
 function state() {
-  if (!isReachable) return ["bad", "Monitor not answering"];
+  if (trouble === "down") return ["bad", "Monitor not answering"];
+  if (!overview) return ["plain", "Loading"];
   if (!overview.stream) return ["info", "Replay"];
   if (overview.stream.trouble) return ["bad", "Kafka not answering"];
   const behind = Math.max(0, ...overview.stream.lags.map((one) => one.seconds));
@@ -45,65 +48,68 @@ function state() {
   return overview.stream.unread > CATCHING_UP_MESSAGES ? ["warn", "Catching up"] : ["good", "Live"];
 }
 
-function render() {
-  if (!overview && isReachable) return;
-  const [tone, words] = state();
-  Object.assign(find("#state"), { className: `pill ${tone}`, textContent: words });
-  if (!overview) return;
-  const { assessment: now, stream } = overview;
-  const time = now.clock_ms === null ? "No events yet" : `Events until ${day(now.clock_ms)}, ${clock(now.clock_ms)} UTC`;
-  find("#lag").hidden = !stream;
-  draw("#context", [time, now.bundle], () => `${time} · Bundle ${now.bundle}`);
-  draw("#findings", [now, stream?.trouble], () => findings(overview));
-  draw("#figures", overview, () => figures(overview));
-  draw("#funnel .tabs", chosen.days, () => funnelTabs(now.funnels, chosen.days, chooser("days")));
-  draw("#funnel .body", [now.funnels, chosen.days], () =>
-    funnel(now.funnels.find((one) => one.days === chosen.days), now.sample_share),
+function context({ clock_ms, bundle }) {
+  return `${clock_ms === null ? "No events yet" : `Events until ${day(clock_ms)}, ${clock(clock_ms)} UTC`} · Bundle ${bundle}`;
+}
+
+function search(event) {
+  event.preventDefault();
+  location.hash = address("search", { text: event.target.elements.text.value });
+}
+
+function content({ view, choices, request }) {
+  if (overview && (!request || request === answer.request)) return view.show(overview, choices, answer.data);
+  if (trouble === "refused") return empty("This address is not valid.");
+  const subject = choices.text ?? choices.id ?? "this";
+  return empty(trouble ? `Cannot look up ${subject}: the monitor is not answering.` : "Loading.");
+}
+
+function draw() {
+  const here = place();
+  const box = { name: "text", type: "search", placeholder: "Applicant or application id", maxLength: 512, required: true };
+  document.title = here.view === overviewView ? "Lendstream" : `${here.view.title} · Lendstream`;
+  render(
+    [
+      html(
+        "header",
+        {},
+        div("brand", html("img", { src: "icon.svg", alt: "" }), "Lendstream"),
+        html("span", { id: "state", role: "status" }, pill(...state())),
+        html("p", { id: "context" }, overview && context(overview.assessment)),
+        html(
+          "form",
+          { role: "search", onSubmit: search },
+          html("input", { ...box, "aria-label": box.placeholder, autocomplete: "off" }),
+          html("button", {}, "Find"),
+        ),
+      ),
+      html("nav", { id: "views", "aria-label": "Views" }, Object.entries(IN_MENU).map(([name, view]) => link(view.title, address(name), view === here.view))),
+      html("main", { tabIndex: -1 }, html("h1", { class: "unseen" }, here.view.title), html("div", { class: "cards", key: here.request ?? here.view.title }, content(here))),
+    ],
+    document.body,
   );
-  draw("#approvals .body", now.approvals, (width) => approvals(now.approvals, width));
-  draw("#suggestions", now.applicants, () => now.applicants.map((value) => html("option", { value })));
-  draw("#applicant .body", [person, chosen.applicant, chosen.application, isReachable], (width) => {
-    if (person) return applicant(person.id, person.rows, chosen.application, chooser("application"), width);
-    if (!chosen.applicant) return empty("Nobody has been scored yet.");
-    return empty(isReachable ? `Looking up ${chosen.applicant}.` : `Cannot look up ${chosen.applicant}: the monitor is not answering.`);
-  });
-  find("#issues").hidden = !now.input_issues.length;
-  draw("#issues .body", now.input_issues, () => inputIssues(now.input_issues, showApplicant));
-  draw("#interventions .body", now.interventions, () => interventions(now.interventions, showApplicant));
-  draw("#scores .body", now.histograms, (width) => scores(now.histograms, width));
-  draw("#drift .body", [now.drift, chosen.drift], () => drift(now.drift, now.psi_limit, chosen.drift, chooser("drift")));
-  draw("#accuracy .body", [now.accuracy, chosen.accuracy], (width) =>
-    accuracy(now.accuracy, chosen.accuracy, chooser("accuracy"), width),
-  );
-  if (stream) draw("#lag .body", stream, (width) => lag(stream, width));
 }
 
 async function get(path) {
   // The document's own address may carry a password, which fetch refuses.
   const response = await fetch(new URL(path, location.origin + location.pathname), { signal: AbortSignal.timeout(PATIENCE_MS) });
-  if (!response.ok) throw new Error(`${path} answered ${response.status}`);
+  if (!response.ok) throw new Error(`${path} answered ${response.status}`, { cause: response.status });
   return response.json();
 }
 
 async function refresh() {
+  const [number, { view, choices, request }] = [++refreshes, place()];
   try {
-    overview = await get("api/overview");
-    const id = (chosen.applicant ??= overview.assessment.applicants[0]);
-    const rows = id && (await get(`api/applicant?${new URLSearchParams({ id })}`));
-    if (id && id === chosen.applicant) person = { id, rows };
-    isReachable = true;
-  } catch {
-    isReachable = false;
+    const [latest, data] = await Promise.all([get("api/overview"), request && get(request)]);
+    if (number !== refreshes) return;
+    [overview, answer, trouble] = [latest, { request, data }, null];
+    const better = view.redirect?.(choices, data);
+    if (better) location.replace(better);
+  } catch (error) {
+    if (number !== refreshes) return;
+    trouble = error.cause === 422 ? "refused" : "down";
   }
-  render();
-}
-
-function showApplicant(id) {
-  // Whatever becomes of the request, the last person's decision must not pass for this one's.
-  if (id !== chosen.applicant) person = null;
-  Object.assign(chosen, { applicant: id, application: null });
-  render();
-  refresh();
+  draw();
 }
 
 async function poll() {
@@ -114,10 +120,15 @@ async function poll() {
   }
 }
 
-find("#applicant form").addEventListener("submit", (event) => {
-  event.preventDefault();
-  showApplicant(event.target.elements.applicant.value);
-  event.target.reset();
+let shownView = place().view;
+addEventListener("hashchange", () => {
+  draw();
+  const { view } = place();
+  if (view !== shownView) scrollTo(0, 0);
+  // As after loading a page, the next Tab goes to the view's first link.
+  if (view !== shownView || document.activeElement === document.body) document.querySelector("main").focus({ preventScroll: true });
+  shownView = view;
+  refresh();
 });
-addEventListener("resize", () => overview && render());
+draw();
 poll();

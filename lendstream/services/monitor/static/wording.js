@@ -7,7 +7,7 @@ const format = (options) => {
 
 export const day = format({ day: "numeric", month: "short", year: "numeric" });
 export const month = format({ month: "short", year: "numeric" });
-export const moment = format({ day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" });
+export const moment = format({ day: "numeric", month: "short", year: "numeric", hour: "2-digit", minute: "2-digit" });
 export const clock = format({ hour: "2-digit", minute: "2-digit", second: "2-digit" });
 
 export const count = (number) => Math.round(number).toLocaleString("en-US");
@@ -18,7 +18,17 @@ export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export function duration(ms) {
   if (ms < 1000) return `${Math.round(ms)} ms`;
   if (ms < 120_000) return `${(ms / 1000).toFixed(1)} s`;
-  return ms < 7_200_000 ? `${Math.round(ms / 60_000)} min` : `${count(ms / 3_600_000)} h`;
+  if (ms < 7_200_000) return `${Math.round(ms / 60_000)} min`;
+  return ms < 172_800_000 ? `${count(ms / 3_600_000)} h` : `${count(ms / 86_400_000)} days`;
+}
+
+/** What became of an intervention. Only a receipt shows that it reached the lender's webhook. */
+export function delivery({ status, channel, delivery: receipt, delivery_reason }) {
+  if (status === "holdout") return `Not sent by ${channel}: in the holdout`;
+  if (status !== "send") return `Not sent by ${channel}: ${status}`;
+  if (!receipt) return `To send by ${channel}, with no receipt`;
+  if (receipt === "delivered") return `Delivered by ${channel}`;
+  return `Not delivered by ${channel}: ${receipt}${delivery_reason ? `, ${delivery_reason}` : ""}`;
 }
 
 export const SCORES = { p_default: "Default", p_approve: "Approval", p_draw: "Draw", p_dropoff: "Drop-off" };
@@ -36,10 +46,10 @@ export const TARGETS = {
 
 const TONES = new Map(
   Object.entries({
-    good: ["send", "approve", "approved", "drawn", "repaid", "steady"],
-    warn: ["refer", "abandoned"],
-    bad: ["decline", "rejected", "overdue", "drifted"],
-    info: ["holdout"],
+    good: ["delivered", "approve", "approved", "drawn", "repaid", "steady"],
+    warn: ["refer", "abandoned", "skipped", "resubmitted"],
+    bad: ["decline", "rejected", "overdue", "drifted", "failed"],
+    info: ["holdout", "send"],
   }).flatMap(([tone, words]) => words.map((word) => [word, tone])),
 );
 
