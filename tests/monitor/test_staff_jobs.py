@@ -131,7 +131,7 @@ def test_an_officer_sees_who_is_stuck_and_rows_stay_under_the_pointer(visit, url
 
 
 def test_a_phone_shows_every_value_and_has_targets_for_a_finger(visit, url, kafka_settings):
-    pairs = [Loan(number).application(amount=number % 100) for number in range(200, 350)]
+    pairs = [Loan(number, now_ms()).application(amount=number % 100) for number in range(200, 350)]
     publish(kafka_settings, [*pairs, *referred(1, 3), *journey(2, 45, ["start"], 0.5), Loan(1).intervention()])
     page = visit(url, **PHONE)
     faults = """() => [...document.querySelectorAll("a, button, input, td, dd")].filter((one) => {

@@ -70,7 +70,8 @@ def _mature_scores(store: MonitorStore, sample: Sample, settings: LabelSettings)
     )
     # A draw or a submission is known at once, and its absence only later. Young cohorts would hold the first alone.
     waits_ms = {"draw_30": settings.draw_30_ms, "draw_90": settings.draw_90_ms}
-    for target in TARGETS:
+    # A horizon under six instalments has no labels for the longer targets.
+    for target in filter(labels.columns.__contains__, TARGETS):
         mature = pl.coalesce("approved_ms", "time") + waits_ms.get(target, 0) <= sample.watched_until_ms
         yield target, loans.filter(mature).select(*keys, score=target, label=f"{target}_label")
     steps = store.table(keys | {"p_dropoff": float}, f"dropoff_scores WHERE picked AND {store.sampled}")
