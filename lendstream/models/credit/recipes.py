@@ -30,6 +30,8 @@ from lendstream.models.credit.trees import Trees, fit_trees
 _CHUNK_ROWS = 1024
 # If default falls at least this fast with the old policy's margin, the inputs that the policy read affect risk.
 _WORKING_SLOPE = -0.2
+# The networks are the one part that depends on the seed. With more weight on default, its reasons would too.
+_NETWORK_WEIGHT = 0.15
 
 # Past these many rows times columns a learner takes a random sample, which bounds its time and memory.
 _LAST_STAGE_CELLS, _EARLIER_STAGE_CELLS = 30_000_000, 12_000_000
@@ -182,7 +184,8 @@ def fit_msis(baseline: Baseline, seed: int, recipe: Recipe | None = None) -> Mod
             **({"trees": trees.held_out} if stage == last else {}),
         }
         parts = {name: part for name, part in parts.items() if name in recipe.parts}
-        stack = fit_stack(task, starts[stage].held_out[task.rows], parts, follows_latest=stage == APPROVAL)
+        fixed = {"network": _NETWORK_WEIGHT} if stage == DEFAULT else {}
+        stack = fit_stack(task, starts[stage].held_out[task.rows], parts, follows_latest=stage == APPROVAL, fixed=fixed)
         weights = dict.fromkeys(Recipe.parts, 0.0) | stack.weights
         direct = starts[stage] + baseline.linears[stage].scaled(weights["linear"], stack.bias)
         mixes[index] = Mix(direct, weights["network"], trees if stage == last else None, weights["trees"])
