@@ -31,7 +31,7 @@ _CHUNK_ROWS = 1024
 # If default falls at least this fast with the old policy's margin, the inputs that the policy read affect risk.
 _WORKING_SLOPE = -0.2
 # The networks are the one part that depends on the seed. With more weight on default, its reasons would too.
-_NETWORK_WEIGHT = 0.15
+_NETWORK_WEIGHT = 0.05
 
 # Past these many rows times columns a learner takes a random sample, which bounds its time and memory.
 _LAST_STAGE_CELLS, _EARLIER_STAGE_CELLS = 30_000_000, 12_000_000
