@@ -6,11 +6,10 @@ latest model decides or, as the control, the legacy policy goes on. Every model 
 last year, rejects included. Form journeys are left out, as only the credit model is in question.
 
 The second table adds a random cell to the same cut-offs. Its loans only rescale the model, so many draws of the cell,
-and of how its loans end, can be tried without training again. One draw of each share also goes through `train`.
+and of how its loans end, can be tried without training again.
 """
 
 import argparse
-import json
 import tempfile
 from itertools import pairwise
 from pathlib import Path
@@ -38,7 +37,7 @@ from lendstream.times import DAY_MS, NEVER
 DAYS = 6 * 365
 TRAININGS_MS = [DEFAULT_END_MS - days * DAY_MS for days in (4 * 365, 913, 365)]
 APPROVED_SHARE = 0.6
-SHARES, DRAWS = (0.02, 0.05), 300
+SHARES, LIMITS, DRAWS = (0.02, 0.05), (0.5, 1.0), 300
 # What a loan earns, and what a default loses, as shares of the amount.
 MARGIN, LOSS_RATE = 0.15, 0.7
 
@@ -78,11 +77,6 @@ class Lender:
         }
         folder = Path(tempfile.mkdtemp(dir=self._work))
         write_history(folder, tables, until_ms)
-        if "explore_share" in decided:
-            explored = decided.drop_nulls("explore_share").select(
-                "applicant_id", "application_id", "time", "explore_share"
-            )
-            (folder / "credit-scores.jsonl").write_text("\n".join(map(json.dumps, explored.to_dicts())))
         return History.open(folder)
 
     def train(self, decided: pl.DataFrame, until_ms: int, from_ms: int = -NEVER) -> pl.DataFrame:
@@ -115,13 +109,15 @@ def in_cell(decided: pl.DataFrame, share: float, below: float, random: np.random
     return is_eligible.fill_null(False) & pl.Series(random.random(len(decided)) < share)
 
 
-def error_on_declined(scored: pl.DataFrame) -> float:
+def errors_on_declined(scored: pl.DataFrame) -> list[float]:
+    """In points: over all of them, and weighted by their true chance of drawing, as `p_default` assumes a draw."""
     test = scored.filter(pl.col("time") >= TRAININGS_MS[-1])
     declined = test.filter(pl.col("p_default") >= pl.col("p_default").quantile(APPROVED_SHARE))
-    return float((declined["p_default"] - declined["p_mob6"]).mean())
+    errors = 100 * (declined["p_default"] - declined["p_mob6"]).to_numpy()
+    return [errors.mean(), np.average(errors, weights=declined["p_draw_90"])]
 
 
-def explore(lender: Lender, decided: pl.DataFrame, scored: pl.DataFrame, share: float, below: float) -> list[str]:
+def explore(decided: pl.DataFrame, scored: pl.DataFrame, share: float, below: float) -> list[str]:
     """`scored` is by the model that was trained with no random cell."""
     random, log_odds = np.random.default_rng(0), logit(scored["p_default"].to_numpy())
     is_known = (decided["draw_90"] & (decided["drawn_ms"] + 211 * DAY_MS < TRAININGS_MS[-1])).fill_null(False)
@@ -134,14 +130,11 @@ def explore(lender: Lender, decided: pl.DataFrame, scored: pl.DataFrame, share: 
         known = (drawn & is_known).to_numpy()
         defaults = (random.random(known.sum()) < true_risk[known]).astype(float)
         line = fit_correction(of_loans, log_odds[known], defaults, np.full(known.sum(), 1 / share))
-        errors.append(error_on_declined(scored.with_columns(p_default=expit(line.level + line.slope * log_odds))))
+        errors.append(errors_on_declined(scored.with_columns(p_default=expit(line.level + line.slope * log_odds))))
         loans.append(known.sum())
         costs.append(-profit[drawn].sum() / profit[decided["credit"] & in_force].sum())
-    drawn = in_cell(decided, share, below, random)
-    with_cell = decided.with_columns(credit=pl.col("credit") | drawn, explore_share=pl.when(drawn).then(share))
-    trained = error_on_declined(lender.train(with_cell, TRAININGS_MS[-1]))
-    points = (f"{100 * error:+.1f}" for error in (np.mean(errors), trained))
-    return [f"{share:.0%}", f"{np.mean(loans):.0f}", f"{np.mean(costs):.1%}", *points, f"{100 * np.std(errors):.1f}"]
+    points = *(f"{error:+.1f}" for error in np.mean(errors, axis=0)), f"{np.std(errors, axis=0)[0]:.1f}"
+    return [f"{share:.0%}", f"{below:g}", f"{np.mean(loans):.0f}", f"{np.mean(costs):.1%}", *points]
 
 
 def judge(name: str, scored: pl.DataFrame, previous: pl.DataFrame | None = None) -> list[str]:
@@ -160,7 +153,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--applicants", type=int, default=24_000)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--below", type=float, default=0.5, help="the random cell's limit on p_default")
     parser.add_argument("--cell-only", action="store_true", help="leave out the first table's last rows")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
@@ -172,8 +164,8 @@ def main() -> None:
             previous, decided = scored, decided_by(scored, decided, from_ms)
             scored = lender.train(decided, until_ms)
             rows.append(judge(f"round {number}, own cut-offs", scored, previous))
-        cells = [["none", "0", "0.0%", *[f"{100 * error_on_declined(scored):+.1f}"] * 2, ""]]
-        cells += [explore(lender, decided, scored, share, options.below) for share in SHARES]
+        cells = [["none", "", "0", "", *(f"{error:+.1f}" for error in errors_on_declined(scored)), ""]]
+        cells += [explore(decided, scored, share, below) for below in LIMITS for share in SHARES]
         if not options.cell_only:
             recent = lender.train(decided, TRAININGS_MS[-1], from_ms=TRAININGS_MS[0])
             rows.append(judge("round 2, own cut-offs, legacy years dropped", recent, previous))
@@ -183,7 +175,15 @@ def main() -> None:
     title = f"{judged:,} applications of the last year; default is mob6"
     headers = "model", "AUC", "approved: predicted", "true", "declined: predicted", "true", "p_approve vs old p_default"
     print(text_table(title, headers, rows))
-    headers = "cell", "mature loans", "profit given up", "mean error", "one draw, trained", "deviation of a draw"
+    headers = (
+        "cell",
+        "below",
+        "mature loans",
+        "profit given up",
+        "mean error",
+        "of those who would draw",
+        "deviation of a draw",
+    )
     print(text_table("\nRound 2's error in the risk of the declined, in points", headers, cells))
 
 
