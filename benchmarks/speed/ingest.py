@@ -5,6 +5,7 @@ logged in, and an application. Ingest is pinned to one core; the load, and a bro
 Latency runs from when a message was due to when a `read_committed` consumer has its event.
 """
 
+import gc
 import os
 import subprocess
 import sys
@@ -57,8 +58,9 @@ def receive(consumer: Consumer, numbers: range, received: dict[int, float]) -> N
                 received[int(event_id)] = time.perf_counter()
 
 
-def main(backlog: int = 200_000, rate: int = 1000, seconds: int = 10, broker: str | None = None) -> None:
+def main(backlog: int = 500_000, rate: int = 1000, seconds: int = 10, broker: str | None = None) -> None:
     os.sched_setaffinity(0, {0})
+    gc.disable()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         broker = broker or stack.enter_context(LocalBroker(folder / "kafka")).address
@@ -107,6 +109,7 @@ def main(backlog: int = 200_000, rate: int = 1000, seconds: int = 10, broker: st
             key, value = message(number)
             producer.produce(topic, value, key)
         reader.join()
+        producer.flush()
         latencies_ms = 1000 * (np.array([received[number] for number in numbers]) - due)[rate:]
         print("at {:,} a second: p50 {:.0f} ms, p99 {:.0f} ms".format(rate, *np.percentile(latencies_ms, [50, 99])))
 
