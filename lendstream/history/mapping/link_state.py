@@ -93,7 +93,7 @@ class LinkState:
         if (record := self._open.get(key)) is None:
             stored = self._store.get(key)
             record = self._open[key] = _DECODERS[kind](stored) if stored else kind()
-        return record  # type: ignore[no-any-return]
+        return record
 
     def edit(self, kind: type[Record], name: str) -> Record:
         self._edited.add(kind.prefix + name.encode())
