@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from pydantic import ValidationError
 
@@ -199,6 +201,7 @@ def test_consent_and_past_interventions(imported):
     ]
     history = History.open(result.path)
     records = history.outputs("interventions").sort("time").collect().to_dicts()
+    records = [record | {"fields": json.loads(record["fields"])} for record in records]
     assert [Intervention.model_validate(record).arm for record in records] == ["contact", "holdout"]
     assert history.notes == []
 
