@@ -92,7 +92,7 @@ def missing_acls(admin: KafkaAdminClient, settings: KafkaSettings, needed: Itera
     Kafka tells what a user may do with a topic only once it exists. Of a group or a transactional id it tells only
     whether the user may describe it, which any other ACL on it implies.
     """
-    described = admin.describe_topics([settings.topic(name) for name in ALL_TOPICS])
+    described = admin.describe_topics([settings.topic(name) for name in (*ALL_TOPICS, *INGEST_TOPICS)])
 
     def lacks(acl: Acl) -> bool:
         if acl.resource != "Topic":
@@ -102,7 +102,7 @@ def missing_acls(admin: KafkaAdminClient, settings: KafkaSettings, needed: Itera
             topic["error_code"] == TopicAuthorizationFailedError.errno
             or operation not in (topic.get("authorized_operations") or [operation])
             for topic in described
-            if acl.prefixed or topic["name"] == acl.name
+            if topic["name"] == acl.name or (acl.prefixed and topic["name"].startswith(acl.name))
         )
 
     return list(filter(lacks, needed))

@@ -10,13 +10,26 @@ import pytest
 
 from lendstream.history.reader import History
 from lendstream.simulator.broker import free_port
-from tests.support.kafka import kafka_arguments
+from lendstream.times import format_time, now_ms
+from tests.support.kafka import kafka_arguments, records_of
 from tests.support.messages import event
 from tests.support.workers import wait_until, write_feature_bundle
 
 pytestmark = pytest.mark.kafka
 
 FEATURES = {"logins": {"aggregate": "count", "window": "1d"}}
+MAPPING = """
+[tables.clicks]
+file = "clicks.csv"
+gateway = true
+
+[[activity]]
+table = "clicks"
+applicant_id = "userId"
+event_id = "messageId"
+time = "timestamp"
+action = "event"
+"""
 TOKEN = "a-token-for-the-test"
 
 
@@ -92,6 +105,22 @@ def test_the_stack_scores_restarts_what_dies_stops_whole_and_goes_on_from_its_fo
         children = second.children()
     # It was killed, and still leaves nothing running.
     wait_until_gone(children)
+
+
+def test_two_workers_are_warmed_and_a_mapping_is_ingested(tmp_path, bare_settings, lendstream):
+    write_feature_bundle(tmp_path / "bundle", FEATURES)
+    (tmp_path / "clicks.csv").write_text(f"messageId,userId,event,timestamp\nm0,u1,login,{format_time(now_ms())}\n")
+    (mapping := tmp_path / "mapping.toml").write_text(MAPPING)
+    lendstream("import", mapping, "--out", tmp_path / "past")
+    options = "--workers", 2, "--partitions", 2, "--mapping", mapping, "--warm", tmp_path / "past"
+    with up(tmp_path, *options, *kafka_arguments(bare_settings)) as stack:
+        assert "worker-2" in stack.log.read_text()
+        assert stack.logins_before("a1") == 1
+        call = {"messageId": "m1", "userId": "u1", "event": "login", "timestamp": format_time(now_ms())}
+        assert stack.http.post("/v1/track", json=call).status_code == 200
+        wait_until(
+            lambda: any(b"m1" in each.value for each in records_of(bare_settings, "activity")), stack.log.read_text
+        )
 
 
 def test_a_part_that_cannot_start_stops_the_stack_with_its_error(tmp_path, bare_settings):

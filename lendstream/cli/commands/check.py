@@ -8,7 +8,7 @@ def run(
     *,
     bundle: Path | None = None,
     config: Path | None = None,
-    service: Literal["operator", "worker", "gateway", "dispatch", "record", "monitor"] = "operator",
+    service: Literal["operator", "worker", "ingest", "gateway", "dispatch", "record", "monitor"] = "operator",
     json: bool = False,
     kafka: KafkaOptions = DEFAULT_KAFKA,
 ) -> None:

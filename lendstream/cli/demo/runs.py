@@ -73,6 +73,6 @@ def on_kafka(lender: DemoLender, at_terminal: bool, seconds: float) -> None:
         running.callback(stop.set)
         pool.submit(stack.supervise, stop)
         publishing = pool.submit(publish_history, lender.traffic, settings, speed, False, stop)
-        publishing.add_done_callback(lambda done: done.exception() and notice(f"error: {done.exception()}"))
+        publishing.add_done_callback(lambda done: notice(f"error: {done.exception()}") if done.exception() else None)
         for score in running.enter_context(Subscriber(CreditScore, settings)):
             print(results.credit_line(score), *(reason.text for reason in score.reasons[:1]), flush=True)

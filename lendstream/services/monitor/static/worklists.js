@@ -4,6 +4,7 @@ import { address, applicationLink, card, column, empty, html, link, note, number
 import { count, delivery, duration, moment, percent, toneOf } from "./wording.js";
 
 const PERIODS = [[1, "1 hour"], [24, "24 hours"], [168, "7 days"]];
+const SCORED_STEPS = 30;
 const SAMPLED = "The store is full, so people who were last active long ago may be missing.";
 
 const keyOf = (one) => [one.applicant_id, one.application_id];
@@ -43,9 +44,9 @@ export const journeysView = {
   show({ now_ms }, choices, found) {
     const columns = [
       APPLICATION,
-      column("Stuck at", (one) => [html("b", {}, one.action), small(`action ${one.step}`)], "long"),
+      column("Stuck at", (one) => [html("b", {}, one.action), small(one.step < SCORED_STEPS ? `action ${one.step}` : "or later: this was the last scored action")], "long"),
       numbers("Drop-off risk", (one) => percent(one.p_dropoff)),
-      numbers("Silent for", (one) => duration(Math.max(0, now_ms - one.last_ms))),
+      numbers("Silent for", (one) => `${one.step < SCORED_STEPS ? "" : "up to "}${duration(Math.max(0, now_ms - one.last_ms))}`),
       column("Last intervention", (one) => (one.status ? delivery(one) : "None")),
     ];
     const periods = PERIODS.map(([hours, text]) => link(text, address("journeys", { hours }), hours === Number(choices.hours ?? 24)));
