@@ -120,6 +120,8 @@ class Applications:
             parts = [cast(pl.Series, pl.from_pandas(series))]
         if any(part.dtype.is_nested() for part in parts):
             raise UserError(f"the column {name!r} holds lists or structs. Expected numbers, text or booleans.")
+        if any(part.dtype == pl.Duration for part in parts):
+            raise UserError(f"the column {name!r} holds durations. Give them as numbers, in the unit of training.")
         typed = [part.cast(KIND_TYPES[kind_of(part.dtype) or "text"]) for part in parts]
         return [part.fill_nan(None) if part.dtype.is_float() else part for part in typed]
 
