@@ -43,6 +43,10 @@ _SKIP_NULLS = {"LEAST", "GREATEST", "CONCAT", "CONCAT_WS"}
 _CAN_GIVE_NAN = {"LN", "LOG", "LOG2", "LOG10", "LOG1P", "SQRT", "POW", "POWER", "MOD", "ASIN", "ACOS"}
 _OPERATOR_WORDS = {"AND", "OR", "NOT", "IN", "WHEN", "THEN", "ELSE", "CASE", "BETWEEN", "LIKE", "ILIKE", "FROM"}
 _EQUALITIES = {"=", "==", "<>", "!=", "NOT", "IN"}
+_ORDERINGS = {"<", "<=", ">", ">="}
+# What may stand on either side of a whole comparison.
+_SEPARATORS = {"", ",", "AND", "OR", "NOT", "WHEN", "THEN", "ELSE"}
+_NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _TYPE_NAMES = {pl.Float64(): "a number", pl.String(): "text", pl.Boolean(): "true or false"}
 
 
@@ -71,6 +75,7 @@ class Expression:
         written = _tokens(sql)
         plain = _parse(written)
         _check_one_result(plain)
+        _check_comparisons(written)
         spellings = {name: _known_name(name, types) for name in plain.meta.root_names()}
         # What it reads, as `types` spells them.
         self.names = tuple(dict.fromkeys(spellings.values()))
@@ -78,6 +83,8 @@ class Expression:
         tokens = [_respelt(token, following, spellings) for token, following in pairwise([*written, ""])]
         # The texts that it compares each name with, as in `channel = 'web'` or `channel IN ('web', 'app')`.
         self.compared = {name: list(_compared_texts(name, tokens)) for name in self.names if types[name] == pl.String}
+        # The numbers that it compares each name with, as in `amount < 500` or `amount BETWEEN 100 AND 500`.
+        self.thresholds = {name: list(_thresholds(name, tokens)) for name in self.names}
         column = _parse(_null_safe(list(map(_lower_case, tokens)) if self.compared else tokens))
         self.type = self._checked_type(column, expected)
         self._column = _restore_case(column, tokens) if self.compared and self.type == pl.String else column
@@ -186,6 +193,24 @@ def _check_one_result(plain: pl.Expr) -> None:
         raise ExpressionError("name each column that it reads.")
 
 
+def _check_comparisons(tokens: Sequence[str]) -> None:
+    """Refuses `1 < x < 2`, which Polars takes as `(1 < x) < 2` and so finds always true, and `x = NULL`."""
+    has_ordering = [False]  # One for each open bracket or CASE.
+    for word, following in pairwise([*map(str.upper, tokens), ""]):
+        if word in ("=", "==", "<>", "!=") and following == "NULL":
+            raise ExpressionError("a comparison with NULL is never true. Write IS NULL or IS NOT NULL.")
+        if word in ("(", "CASE"):
+            has_ordering.append(False)
+        elif word in (")", "END") and len(has_ordering) > 1:
+            has_ordering.pop()
+        elif word in _SEPARATORS:
+            has_ordering[-1] = False
+        elif word in _ORDERINGS:
+            if has_ordering[-1]:
+                raise ExpressionError("comparisons cannot be chained. For `1 < x < 2`, write `1 < x AND x < 2`.")
+            has_ordering[-1] = True
+
+
 def is_per_row(column: pl.Expr, types: Mapping[str, pl.DataType]) -> bool:
     # Beside a column, a constant has a value for each row too.
     beside, schema = pl.struct(column.alias("result"), _ONE), pl.Schema({**types, _ONE: pl.Float64()})
@@ -221,6 +246,20 @@ def _compared_texts(name: str, tokens: Sequence[str]) -> Iterator[str]:
             is_compared = _name_of(token) == name and following.upper() in _EQUALITIES
         if is_compared and (text := _text_of(following)) is not None:
             yield text
+
+
+def _thresholds(name: str, tokens: Sequence[str]) -> Iterator[float]:
+    padded = ["", *tokens, "", "", ""]
+    for at in range(len(tokens)):
+        before, left, operator, right, after = padded[at : at + 5]
+        if before.upper() not in (*_SEPARATORS, "(") or after.upper() not in (*_SEPARATORS, ")", "END"):
+            continue
+        if operator in _ORDERINGS and name in (_name_of(left), _name_of(right)):
+            yield from map(float, filter(_NUMBER.fullmatch, (left, right)))
+        elif operator.upper() == "BETWEEN" and _name_of(left) == name:
+            upper, following = padded[at + 5 : at + 7]
+            ends = (right, upper) if following.upper() in (*_SEPARATORS, ")", "END") else (right,)
+            yield from map(float, filter(_NUMBER.fullmatch, ends))
 
 
 def _lower_case(token: str) -> str:

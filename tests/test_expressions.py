@@ -45,6 +45,26 @@ def test_text_and_names_match_in_any_case(sql):
     assert result(sql, channel="web") is True
 
 
+@pytest.mark.parametrize(
+    "sql", ["1 < amount AND amount < 9", "IF(amount > 1, 1, 0) > 0", "0 < CASE WHEN amount > 1 THEN 1 END"]
+)
+def test_separate_comparisons_are_no_chain(sql):
+    assert result(sql, amount=5) is True
+
+
+@pytest.mark.parametrize(
+    ("sql", "expected"),
+    [
+        ("AMOUNT < 5 OR (7.5 <= amount)", [5, 7.5]),
+        ("amount BETWEEN 1 AND 5", [1, 5]),
+        ("amount BETWEEN 0 AND 5 / 100", [0]),
+        ("100 * amount < 5 OR amount < 5 / 100 OR income > 3", []),
+    ],
+)
+def test_it_says_which_numbers_a_name_is_compared_with(sql, expected):
+    assert Expression(sql, TYPES).thresholds["amount"] == expected
+
+
 def test_a_result_keeps_its_spelling():
     assert result("CASE WHEN channel = 'a' THEN 'A' ELSE 'Sub-prime' END", channel="a") == "A"
     assert result("'Prime'") == "Prime"
@@ -71,6 +91,9 @@ def test_it_says_what_it_reads():
         ("COUNT(*) > 1", "other rows"),
         ("COLUMNS('a')", "name each column"),
         ("channel = 'web", "not closed"),
+        ("1 < amount < 2", "cannot be chained"),
+        ("owner AND (9 >= LEAST(amount, 3) + 1 > 2)", "cannot be chained"),
+        ("amount = NULL", "Write IS NULL"),
         ("amount >", "not valid SQL"),
         ("(" * 500 + "owner" + ")" * 500, "nested"),
         ("amount" + " + 1" * 5000, "too long"),

@@ -81,8 +81,16 @@ def test_a_frame_with_the_wrong_columns_is_refused(model, whole):
         model.score(whole.with_columns(pl.col(field).alias(field.upper())))
     with pytest.raises(ls.UserError, match="holds lists"):
         model.score(whole.with_columns(pl.concat_list(field)))
+    with pytest.raises(ls.UserError, match="holds durations"):
+        model.score(whole.with_columns(pl.duration(days=1).alias(field)))
     with pytest.raises(ls.UserError, match="expected a Polars or pandas DataFrame, found list"):
         model.score(whole.to_dicts())
+
+
+def test_a_percentage_is_not_taken_for_a_probability(model, whole):
+    policy = {"bands": [{"when": "P_Default < 5", "decision": "approve"}]}
+    with pytest.raises(ls.UserError, match=r"For 5%, write 0\.05"):
+        ls.assess(whole, model, {"policy": policy})
 
 
 def test_rows_of_a_scanned_history_are_refused(model):

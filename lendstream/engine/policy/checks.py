@@ -13,6 +13,7 @@ from lendstream.models.bundle import Bundle
 
 # From this likeness on, a name or a value that training never saw is taken to be a slip, and not a new one.
 _MISSPELT = 0.8
+_PROBABILITIES = ("p_approve", "p_draw", "p_default")
 _DECLARE = "A field that training never saw needs a [fields.NAME] section with its `kind`."
 
 
@@ -56,6 +57,11 @@ def _faults_in_expressions(bundle: Bundle, config: ServingConfig, scope: Applica
         for name in expression.names:
             if name in fields and name in bundle.features:
                 yield f"{source.place}: {name!r} is both a field and a feature. Rename the feature."
+            if name in _PROBABILITIES and (highest := max(expression.thresholds[name], default=0)) > 1:
+                yield (
+                    f"{source.place}: {name} is from 0 to 1, but is compared with {highest:g}. "
+                    f"For {highest:g}%, write {highest / 100:g}."
+                )
             values = (fields[name].values if name in fields else None) or []
             for text in expression.compared.get(name, ()):
                 is_known = any(matches(value, text) for value in values)
