@@ -9,9 +9,8 @@ import pytest
 from lendstream.events.partitioning import partition_of
 from lendstream.streams.connecting import open_admin
 from lendstream.streams.publishing import open_publisher
-from tests.faults import sabotage
 from tests.faults.launcher import Forked
-from tests.faults.sabotage import limit_file_size, refresh_metadata_often
+from tests.faults.sabotage import hang_when_leaving, limit_file_size, refresh_metadata_often
 from tests.support.kafka import fresh_prefix, transactions
 from tests.support.workers import write_feature_bundle
 
@@ -94,6 +93,6 @@ def test_a_worker_never_brings_a_deleted_topic_back(eager_broker, start):
 def test_a_worker_exits_on_sigterm_although_kafka_does_not_let_it_leave(
     kafka_settings, start_worker, tmp_path, abort_fails
 ):
-    launch = partial(Forked, prepare=sabotage.hang_when_leaving(abort_fails))
+    launch = partial(Forked, prepare=hang_when_leaving(abort_fails))
     worker = start_worker(kafka_settings, write_feature_bundle(tmp_path / "bundle", {}), launch=launch)
     assert worker.wait_until_ready().stop() == 0
