@@ -93,6 +93,12 @@ def test_a_percentage_is_not_taken_for_a_probability(model, whole):
         ls.assess(whole, model, {"policy": policy})
 
 
+def test_a_misspelt_value_in_a_knockout_is_refused(model, whole):
+    policy = {"knockouts": {"k": {"attribute": "Employment", "one_of": ["retired", "part time"]}}}
+    with pytest.raises(ls.UserError, match=r"never 'part time' .* Did you mean 'part_time'"):
+        ls.assess(whole, model, {"policy": policy})
+
+
 def test_rows_of_a_scanned_history_are_refused(model):
     with pytest.raises(ls.UserError, match="found a field named 'number:"):
         model.credit.score([{f"number:{name}": 1 for name in model.model_fields}], [{}])

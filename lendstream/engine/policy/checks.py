@@ -1,6 +1,6 @@
 """Checks a config against the bundle that it is to serve with. This is done once, before it is deployed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from lendstream.config import ServingConfig
 from lendstream.config.features import formula_fields, velocities
@@ -10,6 +10,7 @@ from lendstream.errors import UserError, nearest, suggest
 from lendstream.events.values import fold, matches
 from lendstream.history.typed_columns import read_or_none
 from lendstream.models.bundle import Bundle
+from lendstream.models.input_checks import FieldProfile
 
 # From this likeness on, a name or a value that training never saw is taken to be a slip, and not a new one.
 _MISSPELT = 0.8
@@ -62,14 +63,19 @@ def _faults_in_expressions(bundle: Bundle, config: ServingConfig, scope: Applica
                     f"{source.place}: {name} is from 0 to 1, but is compared with {highest:g}. "
                     f"For {highest:g}%, write {highest / 100:g}."
                 )
-            values = (fields[name].values if name in fields else None) or []
-            for text in expression.compared.get(name, ()):
-                is_known = any(matches(value, text) for value in values)
-                if not is_known and (close := nearest(text, map(str, values), _MISSPELT)):
-                    yield (
-                        f"{source.place}: {name} was never {text!r} in training. Did you mean {close!r}? "
-                        f"If not, list it in `values` under [fields.{name}]."
-                    )
+            if name in fields:
+                yield from _misspelt_values(source.place, name, fields[name], expression.compared.get(name, ()))
+
+
+def _misspelt_values(place: str, name: str, field: FieldProfile, texts: Iterable[str]) -> Iterator[str]:
+    values = field.values or []
+    for text in texts:
+        is_known = any(matches(value, text) for value in values)
+        if not is_known and (close := nearest(text, map(str, values), _MISSPELT)):
+            yield (
+                f"{place}: {name} was never {text!r} in training. Did you mean {close!r}? "
+                f"If not, list it in `values` under [fields.{name}]."
+            )
 
 
 def _faults_in_knockouts(bundle: Bundle, config: ServingConfig) -> Iterator[str]:
@@ -82,7 +88,10 @@ def _faults_in_knockouts(bundle: Bundle, config: ServingConfig) -> Iterator[str]
         if (field := by_name.get(fold(rule.attribute))) is None:
             if close := nearest(rule.attribute, fields, _MISSPELT):
                 yield f"{start} no field of bundle {bundle.version}. Did you mean {close!r}? {_DECLARE}"
-        elif compared_kind(rule) == "number" and not rule.one_of:
+        elif rule.one_of:
+            texts = (choice for choice in rule.one_of if isinstance(choice, str))
+            yield from _misspelt_values(f"policy.knockouts.{name}", rule.attribute, field, texts)
+        elif compared_kind(rule) == "number":
             has_no_numbers = field.values and all(read_or_none("number", value) is None for value in field.values)
             if field.kind == "flag" or has_no_numbers:
                 yield f"{start} not a number, so it cannot be `below` or `above` one. Use `one_of`."
