@@ -98,6 +98,39 @@ def test_a_refusal_is_not_lost_to_a_wrong_time():
     assert len(ingest.errors) == 1
 
 
+PREFERENCES = """
+tables.t.topic = "t"
+[applicants]
+table = "t"
+event_id = "id"
+applicant_id = "who"
+time = "at"
+time_zone = "zone"
+erase = "forget"
+consent = { sms = "sms", email = "email" }
+"""
+
+
+@pytest.mark.parametrize("wrong", [{"zone": "CEST"}, {"sms": "maybe"}, {"forget": "later"}, {"id": None}])
+def test_a_refusal_is_not_lost_to_another_cell(wrong):
+    ingest = Ingest(PREFERENCES).send("t", {"id": "e", "who": "u", "at": START, "email": False} | wrong).run()
+    assert ingest.rows(APPLICANTS, "consent") == [({"email": False},)]
+    assert len(ingest.errors) == 1
+
+
+def test_an_erasure_is_not_lost_to_another_cell():
+    message = {"id": "e", "who": "u", "at": START, "zone": "CEST", "email": "maybe", "forget": True}
+    assert Ingest(PREFERENCES).send("t", message).run().rows(APPLICANTS, "erase") == [(True,)]
+
+
+def test_a_second_refusal_in_a_change_record_that_does_not_fit_is_no_repeat():
+    ingest = Ingest(PREFERENCES)
+    for minute, (email, zone) in enumerate([(False, "CEST"), (True, "UTC"), (False, "CEST")]):
+        row = {"id": "e", "who": "u", "at": START, "email": email, "zone": zone}
+        ingest.send("t", change("u", START + minute * MINUTE_MS, **row)).run()
+    assert [consent["email"] for (consent,) in ingest.rows(APPLICANTS, "consent")] == [False, True, False]
+
+
 def test_a_login_moves_the_visitors_clicks_and_the_application_ends_their_journey():
     ingest = Ingest(VISITS).send("clicks", click(0), click(1), click(3), click(6))
     ingest.send("logins", login(2)).send("loans", loan("c", 5)).run()

@@ -134,8 +134,8 @@ class ApplicantStage:
         if journey.mode is not mode and (is_latest or mode is not SILENT):
             self._journeys.watch(event.applicant_id, journey, mode)
         if step <= MAX_JOURNEY_STEPS:
-            is_scored = mode is not SILENT and not event.event_id.startswith(MOVED)
-            applied.actions.append(Action(journey, journey.memory, step, arrival, is_scored, journey.fields))
+            is_timely = mode is not SILENT and not event.event_id.startswith(MOVED)
+            applied.actions.append(Action(journey, journey.memory, step, arrival, is_timely, journey.fields))
 
     def _apply_other(self, applied: Applied, arrival: Arrival) -> None:
         if arrival.topic == APPLICANTS:

@@ -32,10 +32,8 @@ class TableConverter:
         used = [column for rows in self._sections for column in rows.columns()]
         self._columns = needed_columns(self._settings, self._formulas, used)
         self._reader = MessageReader(self._settings, self._columns)
-        self._undated_updates = [
-            rows.model_copy(update={"time": None, "attributes": {}})
-            for rows in self._sections
-            if isinstance(rows, Applicants)
+        self._lone_flags = [
+            flag for rows in self._sections if isinstance(rows, Applicants) for flag in _lone_flags(rows)
         ]
         # A wrong formula fails now, and not on each message.
         self._read({}, [])
@@ -51,12 +49,12 @@ class TableConverter:
                 converted.problems[number] = str(error)
         for event in self._read_those_that_fit(rows, self._sections, converted.problems):
             converted.events[event.row or 0].append(event)
-        if self._undated_updates and (
-            unfit := {number: rows[number] for number in converted.problems if number in rows}
-        ):
-            for update in self._read_those_that_fit(unfit, self._undated_updates, {}):
+        unfit = {number: rows[number] for number in converted.problems if number in rows}
+        for flag in self._lone_flags:
+            for update in self._read_those_that_fit(unfit, [flag], {}):
                 update.consent = {channel: False for channel, given in (update.consent or {}).items() if not given}
-                update.time_zone = None
+                # As a change record, it could pass for a repeat of a refusal that has been lifted since.
+                update.changed_ms = None
                 if update.consent or update.erase:
                     converted.events[update.row or 0].append(update)
         return converted
@@ -102,6 +100,16 @@ class TableConverter:
             found = SectionReader(section, table, self._settings.decimal or ".", dry_run=False).read(cells)
             events += mapped_events(section.topic if isinstance(section, Events) else LINKS, found)
         return events
+
+
+def _lone_flags(section: Applicants) -> list[Applicants]:
+    """A section for each consent and for the erasure. It reads only that and the person, so no other cell spoils it."""
+    bare: dict[str, object] = dict.fromkeys(("time", "time_zone", "event_id", "order", "erase"))
+    bare |= {"attributes": {}, "consent": {}}
+    flags: list[dict[str, object]] = [{"consent": {channel: source}} for channel, source in section.consent.items()]
+    if section.erase:
+        flags.append({"erase": section.erase})
+    return [section.model_copy(update=bare | flag) for flag in flags]
 
 
 def converters_by_origin(mapping: Mapping) -> dict[str, list[TableConverter]]:
