@@ -37,6 +37,10 @@ class InvalidTimeError(InvalidEventError):
     """An event is refused for its `time`."""
 
 
+class InvalidZoneError(InvalidEventError):
+    """An event is refused for its `time_zone`."""
+
+
 class Event(msgspec.Struct, gc=False, omit_defaults=True):
     """A valid event of any input topic. Fields that its topic's schema lacks are None."""
 
@@ -98,7 +102,7 @@ def event_decoder(topic: str) -> Callable[[bytes | None], Event]:
         except (ValueError, RecursionError) as error:
             raise _refusal(message, error) from None
         if event.time_zone is not None and event.time_zone not in _time_zones():
-            raise InvalidEventError(f"`time_zone` is {event.time_zone!r}; expected an IANA name such as Europe/Prague")
+            raise InvalidZoneError(f"`time_zone` is {event.time_zone!r}; expected an IANA name such as Europe/Prague")
         if event.applicant_id.strip().lower() in placeholders:
             raise InvalidEventError(placeholder_problem("applicant_id", event.applicant_id))
         if event.application_id is not None and event.application_id.strip().lower() in placeholders:
@@ -125,13 +129,13 @@ def check_time(time_ms: int, now_ms: int) -> None:
 def read_event(topic: str, message: bytes | None, now_ms: int) -> Event:
     """Decodes a message and checks its time, or raises `InvalidEventError`.
 
-    A refusal of consent or a request for erasure is never lost to a wrong time. It is dated `now_ms` instead, and any
-    consent that the same message gives is dropped.
+    A refusal of consent or a request for erasure is never lost to a wrong time or time zone. It is dated `now_ms`
+    instead, and any consent that the same message gives is dropped, as is a wrong zone.
     """
     try:
         event = event_decoder(topic)(message)
         check_time(event.time, now_ms)
-    except InvalidTimeError:
+    except (InvalidTimeError, InvalidZoneError):
         if topic != topics.APPLICANTS or message is None or (refusal := _redated_refusal(message, now_ms)) is None:
             raise
         return refusal
@@ -144,9 +148,13 @@ def redated(message: bytes, time_ms: int) -> bytes:
 
 
 def _redated_refusal(message: bytes, now_ms: int) -> Event | None:
-    if not _raw_fields(message):
+    if not (fields := _raw_fields(message)):
         return None
-    event = event_decoder(topics.APPLICANTS)(redated(message, now_ms))
+    decode = event_decoder(topics.APPLICANTS)
+    try:
+        event = decode(redated(message, now_ms))
+    except InvalidZoneError:
+        event = decode(redated(msgspec.json.encode(fields | {"time_zone": None}), now_ms))
     event.consent = {channel: False for channel, allowed in (event.consent or {}).items() if not allowed} or None
     return event if event.consent or event.erase else None
 

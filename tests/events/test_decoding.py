@@ -109,6 +109,16 @@ def test_a_refusal_of_consent_or_an_erasure_survives_a_wrong_time(time):
         read("applicants", time=time)
 
 
+@pytest.mark.parametrize("time", [NOW_MS, "yesterday"])
+def test_a_refusal_of_consent_or_an_erasure_survives_a_wrong_time_zone(time):
+    refusal = read("applicants", time=time, time_zone="CEST", consent={"sms": False, "email": True})
+    assert refusal.consent == {"sms": False}
+    assert refusal.time_zone is None
+    assert read("applicants", time=time, time_zone="CEST", erase=True).erase
+    with pytest.raises(InvalidEventError, match="time"):
+        read("applicants", time=time, time_zone="CEST", consent={"email": True})
+
+
 @pytest.mark.parametrize("nobody", [" ", "null", "undefined", "None", "NaN", "00000000-0000-0000-0000-000000000000"])
 def test_a_placeholder_is_no_id(nobody):
     for topic, field in [("activity", "applicant_id"), ("outcomes", "application_id")]:
