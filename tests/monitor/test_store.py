@@ -267,3 +267,14 @@ def test_a_full_disk_is_a_clear_error_and_loses_only_the_batch_with_its_offsets(
         monitor.add(batch, {("outcomes", 0): 1000})
     with open_monitor(tmp_path) as monitor:
         assert (monitor.latest.store_rows, monitor.store.positions()) == (7, {})
+
+
+def test_a_visit_counts_once_and_with_the_application_that_ended_it(new_monitor):
+    anonymous, visit, loan = (Loan(n, START_MS, who) for n, who in ((1, "visitor:c"), (1, "u"), (2, "u")))
+    pairs = [*anonymous.steps(2), anonymous.outcome("identified"), *visit.steps(3), visit.outcome("submitted")]
+    pairs += [loan.application(), loan.outcome("approved"), *Loan(3).steps(2), Loan(4).outcome("approved", days=1)]
+    found = feed(new_monitor(), pairs)
+    assert found.funnels[-1].with_journey == [2, 1, 1, 0]
+    assert found.funnels[-1].without_journey == [0, 0, 0, 0]
+    assert found.form.journeys == 2
+    assert found.form.left == 1

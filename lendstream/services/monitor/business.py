@@ -154,7 +154,7 @@ def _stages_reached(sample: Sample) -> pl.DataFrame:
     attempts = (
         sample.applications.group_by(_APPLICATION)
         .agg(submitted_ms=pl.min("time"))
-        .join(sample.journeys, on=_APPLICATION, how="full", coalesce=True)
+        .join(_journey_starts(sample), on=_APPLICATION, how="full", coalesce=True)
         .join(fates, on=_APPLICATION, how="left")
     )
     started, submitted = pl.col("first_ms").is_not_null(), pl.col("submitted_ms").is_not_null()
@@ -167,6 +167,17 @@ def _stages_reached(sample: Sample) -> pl.DataFrame:
         .select("time", "name", "count")
         for route, took in zip(_ROUTES, (started, ~started), strict=True)
         for stage, reached in zip(_STAGES, stages, strict=True)
+    )
+
+
+def _journey_starts(sample: Sample) -> pl.DataFrame:
+    """Each attempt's `first_ms`. A visit belongs to the application that ended it, whose time its outcome has."""
+    applications = sample.applications.group_by("person", "time").agg(led_to=pl.min("application_id"))
+    visits = sample.outcomes.filter(outcome="submitted").join(applications, on=["person", "time"])
+    return (
+        sample.journeys.join(visits.group_by(_APPLICATION).agg(pl.min("led_to")), on=_APPLICATION, how="left")
+        .group_by("person", application_id=pl.coalesce("led_to", "application_id"))
+        .agg(pl.min("first_ms"))
     )
 
 

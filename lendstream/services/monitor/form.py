@@ -43,7 +43,8 @@ def measure_form(store: MonitorStore, sample: Sample, silence_ms: int) -> Form:
     from_ms = latest["first_ms"].min() or 0
     firsts = store.table(ids, f"(SELECT *, min(step) FROM {source}, action)", from_ms)
     lasts = store.table(ids, f"(SELECT *, {LAST_STEP} FROM {source})", from_ms)
-    submitted = sample.applications.select(_JOURNEY).unique().with_columns(submitted=True)
+    submissions = sample.applications, sample.outcomes.filter(outcome="submitted")
+    submitted = pl.concat(table.select(_JOURNEY) for table in submissions).unique().with_columns(submitted=True)
     abandoned = sample.outcomes.filter(outcome="abandoned").select(_JOURNEY).unique().with_columns(abandoned=True)
     journeys = (
         latest.join(lasts, on=_JOURNEY)

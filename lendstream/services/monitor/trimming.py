@@ -23,11 +23,13 @@ class Sample:
         where, event = f"WHERE {store.sampled} AND {rows}", _IDS | {"time": int, "event_id": str}
         self.applications = store.table(event, f"applications {where}")
         self.outcomes = store.table(event | {"outcome": str, "period": int}, f"outcomes {where}")
-        self.journeys = store.table(
+        journeys = store.table(
             _IDS | {"first_ms": int, "last_ms": int},
             f"(SELECT person, application_id, min(time) AS first_ms, max(time) AS last_ms FROM dropoff_scores {where} "
             "GROUP BY person, application_id)",
         )
+        # A visitor's journey goes on under the applicant, and counts only there.
+        self.journeys = journeys.join(self.outcomes.filter(outcome="identified"), on=list(_IDS), how="anti")
 
     def scan(self, topic: str, fields: object = None) -> pl.LazyFrame:
         """A journey's first and last scored actions stand for its activity."""
