@@ -17,7 +17,7 @@ export const searchView = {
       column("Applicant", (one) => applicationLink(one, one.applicant_id), "name"),
       column("Application", (one) => one.application_id ?? "All of theirs"),
     ];
-    const nothing = empty("The monitor holds no applicant or application with this id. It knows nothing of a warm-up, or of erased people.");
+    const nothing = empty("The monitor holds no applicant or application with this id. It knows nothing of a warm-up, of erased people, or of an application that became a dead letter.");
     return card("search", `Search for ${text.trim()}`, found.length ? table(columns, found, Object.values) : nothing);
   },
 };
