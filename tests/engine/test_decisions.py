@@ -154,6 +154,8 @@ def test_the_engine_publishes_terms_and_the_mark():
         (knockout(when="purpose > 3"), "purpose is text"),
         (knockout(when="income * 3"), "expected true or false"),
         (knockout(when="purpose = 'small_busines'"), "Did you mean 'small_business'?"),
+        (knockout(when="purpose = 'gambling'"), "purpose was never 'gambling' in training"),
+        (knockout(attribute="purpose", one_of=["small business loan"]), "Did you mean 'small_business'?"),
         (knockout(attribute="incme", below=3), "Did you mean 'income'?"),
         (knockout(attribute="purpose", below=3), "is not a number"),
         ({"cutoffs": None, "bands": [{"decision": "approve", "terms": {"grade": "A"}}]}, "(band 1), terms.grade"),
@@ -162,6 +164,15 @@ def test_the_engine_publishes_terms_and_the_mark():
 def test_a_policy_that_does_not_fit_the_bundle_is_refused(settings, message):
     with pytest.raises(UserError, match=re.escape(message)):
         check_config(BUNDLE, config_of(**settings))
+
+
+def test_one_of_may_name_a_new_value_but_says_so():
+    config = config_of(**knockout(attribute="purpose", one_of=["gambling", "Small_Business"]))
+
+    check_config(BUNDLE, config)
+
+    [warning] = config_warnings(BUNDLE, config)
+    assert "purpose was never 'gambling' in training" in warning
 
 
 def test_a_field_that_training_never_saw_can_be_declared():

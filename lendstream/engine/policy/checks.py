@@ -1,5 +1,6 @@
 """Checks a config against the bundle that it is to serve with. This is done once, before it is deployed."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from lendstream.config import ServingConfig
@@ -37,13 +38,17 @@ def check_config(bundle: Bundle, config: ServingConfig) -> None:
 
 def config_warnings(bundle: Bundle, config: ServingConfig) -> list[str]:
     """What may be meant, but is worth knowing before it serves."""
-    known = set(map(fold, known_fields(bundle, config)))
+    fields = {fold(name): field for name, field in known_fields(bundle, config).items()}
     unknown = [
         f"policy.knockouts.{name} reads {rule.attribute!r}, which bundle {bundle.version} does not know. "
         "Every application that lacks it will be referred."
         for name, rule in config.policy.knockouts.items()
-        if rule.attribute and known and fold(rule.attribute) not in known
+        if rule.attribute and fields and fold(rule.attribute) not in fields
     ]
+    for name, rule in config.policy.knockouts.items():
+        if rule.attribute and (field := fields.get(fold(rule.attribute))):
+            texts = (choice for choice in rule.one_of or () if isinstance(choice, str))
+            unknown += _unknown_values(f"policy.knockouts.{name}", rule.attribute, field, texts)
     return unknown + [
         f"policy.rules.{name} will contact nobody: bundle {bundle.version} cannot tell who will not come back. "
         "Train it again. To contact everyone who falls silent, name a `stalled` rule with no threshold and no costs."
@@ -64,17 +69,17 @@ def _faults_in_expressions(bundle: Bundle, config: ServingConfig, scope: Applica
                     f"For {highest:g}%, write {highest / 100:g}."
                 )
             if name in fields:
-                yield from _misspelt_values(source.place, name, fields[name], expression.compared.get(name, ()))
+                yield from _unknown_values(source.place, name, fields[name], expression.compared.get(name, ()))
 
 
-def _misspelt_values(place: str, name: str, field: FieldProfile, texts: Iterable[str]) -> Iterator[str]:
+def _unknown_values(place: str, name: str, field: FieldProfile, texts: Iterable[str]) -> Iterator[str]:
+    """A rule that names a value outside the field's closed set might never apply, and nobody would see that."""
     values = field.values or []
     for text in texts:
-        is_known = any(matches(value, text) for value in values)
-        if not is_known and (close := nearest(text, map(str, values), _MISSPELT)):
+        if values and not any(matches(value, text) for value in values):
             yield (
-                f"{place}: {name} was never {text!r} in training. Did you mean {close!r}? "
-                f"If not, list it in `values` under [fields.{name}]."
+                f"{place}: {name} was never {text!r} in training. {suggest(text, map(str, values))} "
+                f"If it can occur, list it with the others in `values` under [fields.{name}]."
             )
 
 
@@ -90,11 +95,20 @@ def _faults_in_knockouts(bundle: Bundle, config: ServingConfig) -> Iterator[str]
                 yield f"{start} no field of bundle {bundle.version}. Did you mean {close!r}? {_DECLARE}"
         elif rule.one_of:
             texts = (choice for choice in rule.one_of if isinstance(choice, str))
-            yield from _misspelt_values(f"policy.knockouts.{name}", rule.attribute, field, texts)
+            # `one_of` may name a value that training never saw, such as a country that was never lent to.
+            slips = (text for text in texts if _resembles_a_value(text, field))
+            yield from _unknown_values(f"policy.knockouts.{name}", rule.attribute, field, slips)
         elif compared_kind(rule) == "number":
             has_no_numbers = field.values and all(read_or_none("number", value) is None for value in field.values)
             if field.kind == "flag" or has_no_numbers:
                 yield f"{start} not a number, so it cannot be `below` or `above` one. Use `one_of`."
+
+
+def _resembles_a_value(text: str, field: FieldProfile) -> bool:
+    """Whether it is nearly a known value, or is one with words added or left out, as "60 months" is "60"."""
+    values = [str(value) for value in field.values or []]
+    words, *known = (set(re.findall(r"[^\W_]+", each.lower())) for each in [text, *values])
+    return nearest(text, values, _MISSPELT) is not None or any(each <= words or words <= each for each in known if each)
 
 
 def _faults_in_rules(policy: Policy, scope: ApplicationScope, journeys: JourneyScope) -> Iterator[str]:
