@@ -242,6 +242,14 @@ def test_nobody_is_contacted_on_a_warmed_consent_until_the_warm_replay_has_ended
     assert statuses(cluster.run()) == ["consent unknown", "send"]
 
 
+def test_a_retried_refusal_that_is_dated_in_seconds_is_no_dead_letter():
+    cluster, refusal = Cluster(dictated_bundle()), consent("u", NOW // 1000, False)
+    cluster.send(refusal)
+    cluster.wait(2000).send(refusal)
+    assert cluster.run().outputs["dead-letters"] == []
+    assert cluster.counted("repeated") == 1
+
+
 def test_an_earlier_consent_that_arrives_later_does_not_undo_a_refusal():
     cluster = live("dropoff_risk")
     cluster.send(consent("u", NOW - HOUR, False))

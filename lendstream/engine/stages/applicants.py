@@ -316,7 +316,10 @@ class ApplicantStage:
 
     def _turn_away(self, arrival: Arrival, verdict: Appended) -> None:
         # A warm replay overlaps live traffic, and an export may give an event less precisely than it was sent.
-        if verdict is Appended.REPEAT or arrival.mode is SILENT:
+        is_repeat = verdict is Appended.REPEAT or arrival.mode is SILENT
+        # A refusal with an unusable time is dated at its arrival, so each retry has another time.
+        is_refusal = arrival.topic == APPLICANTS and set((arrival.event.consent or {}).values()) == {False}
+        if is_repeat or (is_refusal and arrival.event.time == self._arrived_ms(arrival)):
             self._out.count("repeated")
         else:
             self._refuse(arrival, REUSED_ID)

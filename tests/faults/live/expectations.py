@@ -101,5 +101,5 @@ def check_contacts(calls, opt_outs, freezes, findings):
 
 def check_same(kind, expected, found, findings):
     expected, found = Counter(expected), Counter(found)
-    for example in (expected - found) + (found - expected):
+    for example in ((expected - found) + (found - expected)).elements():
         findings.wrong[kind].append(example)
