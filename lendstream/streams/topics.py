@@ -117,10 +117,14 @@ def origin_of(name: str) -> str:
     return name.removeprefix(f"{INBOX}:").removeprefix(_SOURCE)
 
 
-def check_topics(settings: KafkaSettings) -> TopicLayout:
-    """Raises `UserError` unless every topic exists and is fit for exactly-once processing."""
+def check_topics(settings: KafkaSettings, optional: Sequence[str] = ()) -> TopicLayout:
+    """Raises `UserError` unless every topic exists and is fit for exactly-once processing.
+
+    The layout also has those of the `optional` topics that exist.
+    """
     with open_admin(settings) as admin:
-        return _checked_layout(admin, settings)
+        present = describe_topics(admin, settings, optional) if optional else {}
+        return _checked_layout(admin, settings, (*ALL_TOPICS, *present))
 
 
 def missing_topic(settings: KafkaSettings, name: str) -> UserError:

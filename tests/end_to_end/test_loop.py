@@ -10,6 +10,7 @@ from lendstream.history.slices import slices
 from lendstream.history.writer import write_history
 from lendstream.models.manifest import verify
 from lendstream.streams.publishing import open_publisher
+from lendstream.streams.topics import ensure_ingest_topics
 from lendstream.times import DAY_MS, now_ms
 from tests.support.kafka import kafka_arguments
 from tests.support.services import running
@@ -90,10 +91,12 @@ def test_warm_stream_record_retrain_shadow_promote_roll_back_explain_erase(
         worker.wait_for(lambda: json.loads(lendstream("export", person, *places))["places"]["monitor"], "the monitor")
         state = json.loads(lendstream("export", person, *places))["places"]["workers' state"]
         assert {"events", "journeys", "contact", "shared tapes"} <= state.keys()
+        ensure_ingest_topics(kafka_settings)
         receipt = json.loads(lendstream("erase", person, *places))
         assert all(receipt["erased"].values()) and len(receipt["erased"]) == 3
         assert {"applications", "credit-scores"} <= {held["topic"] for held in receipt["kept_by_retention_hold"]}
-        assert receipt["kafka_copies_expire"][kafka_settings.topic("activity")]
+        for topic in ("activity", "ingest-inbox", "ingest-changelog"):
+            assert receipt["kafka_copies_expire"][kafka_settings.topic(topic)]
         # The request is live traffic, which bars `replay`, so the history comes again as a careless producer sends it.
         with open_publisher(kafka_settings) as publisher:
             for piece in slices(History.open(periods[3])):

@@ -20,7 +20,7 @@ from lendstream.events.topics import APPLICANTS, EXCHANGE, INPUT_TOPICS, OUTPUT_
 from lendstream.services.recorder.journal import read_entry
 from lendstream.services.recorder.retention import HELD, holds_in
 from lendstream.streams.publishing import open_publisher
-from lendstream.streams.topics import Topic, check_topics
+from lendstream.streams.topics import INGEST_CHANGELOG, INGEST_TOPICS, Topic, check_topics
 from lendstream.times import format_duration, format_time, now_ms
 
 _CHECK_EVERY_S = 0.5
@@ -50,7 +50,7 @@ class Receipt:
 
 
 def erase(settings: KafkaSettings, applicant_id: str, places: Places, recorded: Path | None, wait_s: float) -> Receipt:
-    layout, hold_ms = check_topics(settings), read_entry(recorded).hold_ms if recorded else 0
+    layout, hold_ms = check_topics(settings, INGEST_TOPICS), read_entry(recorded).hold_ms if recorded else 0
     before = {name: read() for name, read in places.items()}
     request = _request(settings, applicant_id, before[STATE])
     deadline, after, pending = time.monotonic() + wait_s, dict(before), list(places)
@@ -87,7 +87,8 @@ def erase(settings: KafkaSettings, applicant_id: str, places: Places, recorded: 
         _held(recorded, after[history_place(recorded)], request, hold_ms) if recorded and is_recorded else [],
         {
             settings.topic(name): kafka_expiry(name, layout.topics[name], now_ms())
-            for name in (*INPUT_TOPICS, *OUTPUT_TOPICS, EXCHANGE, CHANGELOG)
+            for name in (*INPUT_TOPICS, *OUTPUT_TOPICS, EXCHANGE, CHANGELOG, *INGEST_TOPICS)
+            if name in layout.topics
         },
         notes,
     )
@@ -147,14 +148,12 @@ def _removed(before: Tables, after: Tables) -> dict[str, int]:
 def kafka_expiry(name: str, topic: Topic, from_ms: int) -> str | None:
     """When Kafka will have deleted what a topic held at that time. None if it keeps it, or hides its settings.
 
-    Kafka acts only on closed segments, and the last one may have been opened just then. On the changelog, the segment
+    Kafka acts only on closed segments, and the last one may have been opened just then. On a changelog, the segment
     is closed, then compacted, and only after that are its tombstones dropped, whose keys hold the person's id.
     """
-    waits = {
-        "segment.ms",
-        *(("max.compaction.lag.ms", "delete.retention.ms") if name == CHANGELOG else ("retention.ms",)),
-    }
+    is_changelog = name in (CHANGELOG, INGEST_CHANGELOG)
+    waits = {"segment.ms", *(("max.compaction.lag.ms", "delete.retention.ms") if is_changelog else ("retention.ms",))}
     waits_ms = {wait: int(topic.config.get(wait, -1)) for wait in waits}
-    if name == CHANGELOG:
+    if is_changelog:
         waits_ms["segment.ms"] = min(waits_ms["segment.ms"], waits_ms["max.compaction.lag.ms"])
     return format_time(from_ms + sum(waits_ms.values())) if all(0 <= ms < 2**42 for ms in waits_ms.values()) else None
