@@ -106,6 +106,8 @@ class Feed:
         return maybe_later
 
     def _with_extras(self, topic, events):
+        if not events:
+            return events
         applicant_id, message = self._random.choice(events)
         event, serial = json.loads(message), self.sent["events"]
         # A refusal of consent takes effect whatever its time, so only a consent can be too far ahead.
