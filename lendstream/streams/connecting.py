@@ -94,8 +94,17 @@ def explained(settings: KafkaSettings) -> Iterator[None]:
 
 
 def connect_admin(settings: KafkaSettings) -> KafkaAdminClient:
-    """The client picks a broker at random, which may have just died, and then keeps to any that has answered."""
+    """The client picks a broker at random, which may have just died, so this finds one that answers."""
     admin = connect(KafkaAdminClient, settings)
+    manager, pick = admin._manager, admin._manager.least_loaded_node
+
+    def connected_node() -> Any:
+        """Left alone, the client picks again whenever its connection is busy, as during its own metadata refresh."""
+        nodes = (broker.node_id for broker in manager.cluster.brokers())
+        connected = [node for node in nodes if (connection := manager._conns.get(node)) and connection.connected]
+        return connected[0] if connected else pick()
+
+    manager.least_loaded_node = connected_node
     for _ in range(_BROKERS_TRIED):
         with suppress(kafka.errors.KafkaError):
             admin.describe_topics([])

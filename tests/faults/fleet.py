@@ -157,7 +157,7 @@ class Fleet:
 
     def _check_all_run(self):
         for worker in self.workers:
-            assert worker.is_running, f"a worker exited by itself:\n{worker.log}"
+            assert worker.is_running, f"a worker exited by itself, with {worker.wait()}:\n{worker.log}"
 
     def _pause(self):
         time.sleep(self._random.uniform(0, 1.5))

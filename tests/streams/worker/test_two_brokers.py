@@ -1,10 +1,7 @@
-import uuid
-from unittest import mock
-
 import pytest
 
 from lendstream.config.kafka import KafkaSettings
-from lendstream.simulator.broker import LocalBroker, free_port
+from lendstream.simulator.broker import LocalBroker, free_port, new_cluster_id
 from lendstream.streams.topics import ensure_topics
 from tests.support.kafka import start_or_skip
 
@@ -24,11 +21,13 @@ def brokers(tmp_path):
         {"listeners": f"PLAINTEXT://127.0.0.1:{ports[0]},CONTROLLER://{controller}"},
         {"listeners": f"PLAINTEXT://127.0.0.1:{ports[1]}", "node.id": 2, "process.roles": "broker"},
     )
-    brokers = [LocalBroker(tmp_path / str(port), port, shared | more) for port, more in zip(ports, own, strict=True)]
-    # One cluster id for both.
-    with mock.patch("uuid.uuid4", return_value=uuid.uuid4()):
-        for broker in brokers:
-            start_or_skip(broker)
+    cluster_id = new_cluster_id()
+    brokers = [
+        LocalBroker(tmp_path / str(port), port, shared | more, cluster_id=cluster_id)
+        for port, more in zip(ports, own, strict=True)
+    ]
+    for broker in brokers:
+        start_or_skip(broker)
     yield brokers
     for broker in brokers:
         broker.kill()
