@@ -44,7 +44,8 @@ def runs(work: Path, histories: Iterable[Path]) -> Iterator[Run]:
     ours, wide = Contender("Lendstream", default_bundle(work)), Contender("Lendstream, 200 features", wide_bundle(work))
     events = traffic.simulated(work, 8000)
     crowd, thin_crowd = traffic.crowded(events, AT_ONCE), traffic.crowded(events, 10)
-    sizes = {ours: len(events), quix(5): 200_000, FAUST: 20_000}
+    # A rate needs two commits within the timed part, even on a fast machine.
+    sizes = {ours: len(events), quix(5): 400_000, FAUST: 20_000}
 
     def backlog(size: int) -> Callable:
         return lambda rig: drain(rig, events.head(size))
