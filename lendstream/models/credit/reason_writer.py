@@ -28,7 +28,8 @@ def slug(text: str) -> str:
 
 
 def sentence(words: str) -> str:
-    return words[:1].upper() + words[1:]
+    """A label may end in a comma, which is wanted only when more words follow."""
+    return words[:1].upper() + words[1:].removesuffix(",")
 
 
 class ReasonWriter:

@@ -12,7 +12,7 @@ from lendstream.events.outputs import Reason
 from lendstream.models.credit.description import Wording
 from lendstream.models.credit.encoder_fitting import fit_encoder
 from lendstream.models.credit.input_encoder import Input
-from lendstream.models.credit.reason_writer import ReasonWriter
+from lendstream.models.credit.reason_writer import ReasonWriter, sentence
 from lendstream.models.credit.reasons import describe
 from lendstream.models.training import train_bundle
 from tests.models.credit.loans import applicants, config_of, score
@@ -151,3 +151,9 @@ def test_a_rule_on_a_protected_attribute_is_refused_unless_allowed(name, policy)
 @pytest.mark.parametrize("rule", [{"attribute": "age", "below": 18}, {"when": "applicant_age < 21"}])
 def test_a_minimum_age_needs_no_allowance(rule):
     assert "minor" in Config.model_validate({"policy": {"knockouts": {"minor": rule}}}).policy.knockouts
+
+
+def test_a_sentence_does_not_end_in_its_labels_comma():
+    assert sentence("nothing is on record for logins, compared with other periods,") == (
+        "Nothing is on record for logins, compared with other periods"
+    )
