@@ -168,6 +168,20 @@ def test_a_loss_that_cannot_be_made_good_stops_the_writer(kafka_settings, partit
         run_on_cluster(kafka_settings, TOPICS, scenario)
 
 
+@pytest.fixture
+def ready_coordinators(kafka_settings):
+    """A new broker's coordinators interrupt the first commit, and a scenario that starts over writes twice."""
+
+    async def commit_offsets(cluster):
+        transactions = Transactions(cluster, "first-" + kafka_settings.prefix, 60_000, kafka_settings.group)
+        await transactions.reset()
+        await transactions.commit({}, GroupOffsets({ACTIVITY: 0}, Membership(-1, "")))
+        await noted_writes(cluster, kafka_settings.group, [ACTIVITY])
+
+    run_on_cluster(kafka_settings, TOPICS, commit_offsets)
+
+
+@pytest.mark.usefixtures("ready_coordinators")
 def test_a_loss_after_the_writer_was_killed_stops_the_next_worker_until_it_is_told_to_go_on(
     kafka_settings, start_worker, tmp_path
 ):
@@ -181,16 +195,18 @@ def test_a_loss_after_the_writer_was_killed_stops_the_next_worker_until_it_is_to
         await dead._write({}, with_offsets=True)
         await dead._send_offsets(GroupOffsets({ACTIVITY: 0}, Membership(-1, "")), writes)
         await dead._end()
+        return written[SCORES].start
 
-    run_on_cluster(kafka_settings, TOPICS, lose_a_score)
+    lost = run_on_cluster(kafka_settings, TOPICS, lose_a_score)
     bundle = write_feature_bundle(tmp_path / "bundle", {})
     for _ in range(2):
         worker = start_worker(kafka_settings, bundle, launch=Forked)
         assert worker.wait() == 1
-        assert f"discarded its records from offset 0 of {kafka_settings.topic('credit-scores')}" in worker.log
+        assert f"discarded its records from offset {lost} of {kafka_settings.topic('credit-scores')}" in worker.log
     start_worker(kafka_settings, bundle, "--skip-lost-input", launch=Forked).wait_for_log("Going on without them")
 
 
+@pytest.mark.usefixtures("ready_coordinators")
 def test_a_commit_notes_the_latest_write_on_each_partition_and_those_still_in_doubt(kafka_settings):
     async def scenario(cluster):
         first, second = (
