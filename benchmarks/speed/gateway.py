@@ -66,7 +66,7 @@ def on_kafka(rig: Rig, applications: list[dict], rate: int) -> list[float]:
         producer.flush()
 
     with rig.consumer() as consumer:
-        consumer.assign(rig.lanes(CREDIT_SCORES))
+        consumer.assign(rig.partitions_of(CREDIT_SCORES))
         threading.Thread(target=send, daemon=True).start()
         while len(received) < len(due):
             if not (message := consumer.poll(1)):

@@ -57,6 +57,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     # Unwind as on Ctrl-C, so that half-written output is removed and child processes are stopped.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A shell starts a background job with SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # A one-shot command reports Kafka's failures itself, in one line. Long-running ones set up logging.
     logging.getLogger("aiokafka").addHandler(logging.NullHandler())
     try:

@@ -77,7 +77,8 @@ def test_marks_go_on_while_reading_is_slow(kafka_settings, small_history, monkey
 def test_ctrl_c_closes_at_the_last_progress_and_the_replay_can_be_repeated(kafka_settings, small_history):
     arguments = [small_history.path, "--speed", "300", "--broker", kafka_settings.broker]
     command = [sys.executable, "-m", "lendstream", "replay", *arguments, "--prefix", kafka_settings.prefix]
-    with subprocess.Popen(command, stderr=subprocess.PIPE) as replay:
+    # As a shell starts a background job: with SIGINT ignored.
+    with subprocess.Popen(["sh", "-c", 'trap "" INT; exec "$@"', "sh", *command], stderr=subprocess.PIPE) as replay:
         try:
             eventually(lambda: len(marks(kafka_settings)) >= 3)
             with pytest.raises(UserError, match="another replay is writing"):

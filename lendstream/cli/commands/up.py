@@ -1,5 +1,4 @@
 import os
-import signal
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -57,8 +56,6 @@ def run(
         The local Kafka's port. Default: any free one.
     """
     logs.set_up()
-    # A shell starts a background job with SIGINT ignored.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     # A stop is no failure, even during start-up.
     with suppress(KeyboardInterrupt):
         from lendstream._util.terminal import text_table
