@@ -40,7 +40,7 @@ def main():
     for bundle in [ls.import_model(model, options.history), *bundles]:
         encoded = {item.column: table[item.name] for item in bundle.credit.inputs}
         values = bundle.credit.encoder.values_of_table(pl.DataFrame(encoded))
-        with_reasons = rate(lambda rows, bundle=bundle: bundle.score(rows, reasons=True), frame.head(2000))
+        with_reasons = rate(lambda rows, bundle=bundle: bundle.score(rows, reasons=True), frame.head(20_000))
         print(
             f"{bundle.credit.name}, {len(bundle.credit.inputs)} inputs: {rate(bundle.score, frame):,.0f} rows/s; "
             f"{with_reasons:,.0f} with reasons; the model alone {rate(bundle.credit.log_odds, values):,.0f}"

@@ -1,6 +1,7 @@
 """How a model reads its attributes: by name in any letter case, and each by its kind."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from typing import TYPE_CHECKING
 
 from lendstream.events.values import Value, as_category, fold
@@ -8,6 +9,9 @@ from lendstream.history.typed_columns import Reader, read_or_none
 
 if TYPE_CHECKING:
     from lendstream.history.reader import History
+
+_PLAIN_NUMBERS = frozenset({float, int, type(None)})
+_MOST_REMEMBERED_NAMES = 4096
 
 
 def number_or_none(value: Value) -> Value:
@@ -35,28 +39,45 @@ class Categories:
         return None if (text := as_category(value)) is None else self._folded.get(text)
 
 
+class RowReader:
+    """Takes values by their exact names, each through its own reader. Every reader must read None as None."""
+
+    def __init__(self, readers: Sequence[tuple[str, Reader]]) -> None:
+        self._names, self._readers = [name for name, _ in readers], [read for _, read in readers]
+        self._is_number = [read is number_or_none for read in self._readers]
+        self._others = [(index, read) for index, read in enumerate(self._readers) if read is not number_or_none]
+
+    def read(self, values: Mapping[str, Value]) -> list[Value]:
+        row = list(map(values.get, self._names))
+        # Numbers nearly always come as numbers, which need no reading.
+        are_plain = _PLAIN_NUMBERS.issuperset(map(type, compress(row, self._is_number)))
+        for index, read in self._others if are_plain else enumerate(self._readers):
+            row[index] = read(row[index])
+        return row
+
+
 class AttributeReader:
     """Takes some attributes from an event, each through its own reader. A name's exact spelling wins over others."""
 
     def __init__(self, readers: Sequence[tuple[str, Reader]]) -> None:
-        self._width = len(readers)
-        self._exact: dict[str, list[tuple[int, Reader]]] = {}
+        self._row = RowReader(readers)
+        exact: dict[str, list[tuple[int, Reader]]] = {}
         for index, (name, read) in enumerate(readers):
-            self._exact.setdefault(name, []).append((index, read))
-        self._folded = {fold(name): places for name, places in reversed(self._exact.items())}
+            exact.setdefault(name, []).append((index, read))
+        self._folded = {fold(name): places for name, places in reversed(exact.items())}
+        # The names that are known to be no other spelling of one that is read.
+        self._plain_names = set(exact)
 
     def read(self, attributes: Mapping[str, Value]) -> list[Value]:
-        row: list[Value] = [None] * self._width
-        respelt = []
-        for name, value in attributes.items():
-            if places := self._exact.get(name):
-                for index, read in places:
-                    row[index] = read(value)
-            elif fold(name) in self._folded:
-                respelt.append(name)
+        row = self._row.read(attributes)
+        if self._plain_names.issuperset(attributes):
+            return row
         # Sorted, since a history does not keep the order in which attributes were sent.
-        for name in sorted(respelt) if respelt else ():
-            for index, read in self._folded[fold(name)]:
+        for name in sorted(attributes.keys() - self._plain_names):
+            places = self._folded.get(fold(name), ())
+            if not places and len(self._plain_names) < _MOST_REMEMBERED_NAMES:
+                self._plain_names.add(name)
+            for index, read in places:
                 if row[index] is None:
                     row[index] = read(attributes[name])
         return row

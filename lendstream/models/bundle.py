@@ -141,7 +141,7 @@ class Bundle:
 
         The frame needs a column for each field and velocity feature that the model reads, as in `training_table`.
         The result has `p_approve`, `p_draw`, `p_default`, `points`, a probability for each target, `input_issues`,
-        and `reasons` if they are asked for, which is far slower. To decide under a policy too, use `assess`.
+        and `reasons` if they are asked for. To decide under a policy too, use `assess`.
 
         >>> table = ls.training_table("history").head(1).with_columns(income=pl.lit("9,000"))
         >>> ls.Bundle.load("bundle").score(table)["input_issues"].to_list()

@@ -105,6 +105,17 @@ class _FieldCheck:
         # With nothing known of its values, a rule must still not compare a code as if it were one.
         is_unknown = profile.min is None and profile.max is None and profile.values is None
         self._may_hold_codes = is_unknown and (is_number or bool(named))
+        # What is sound at a glance: a number in this range, or a value that was lately found sound.
+        is_plain = is_number and self._values is None and not self._may_hold_codes and not self.codes
+        self.plain_min, self.plain_max = (self._min, self._max) if is_plain else (math.inf, -math.inf)
+        self.reading_if_sound = lru_cache(maxsize=64, typed=True)(self._reading_if_sound)
+
+    def _reading_if_sound(self, sent: Value) -> Value:
+        try:
+            value = self.read(sent)
+        except UnreadableError:
+            return None
+        return None if value is None or value in self.codes or self.problem(value) else value
 
     def named_as(self, value: Value) -> Scalar | None:
         """The value as a rule names it, if one does. A lender who names a value expects it, so it is sound."""
@@ -118,13 +129,7 @@ class _FieldCheck:
                 return sent.is_between(self._min, self._max)
             if self.read is as_category and sent.dtype == pl.String:
                 return pl.select(~is_word(pl.lit(sent), NULLS)).to_series()
-        return map_distinct(sent, self._passes, pl.Boolean())
-
-    def _passes(self, sent: Value) -> bool:
-        try:
-            return (value := self.read(sent)) is not None and self.problem(value) is None
-        except UnreadableError:
-            return False
+        return map_distinct(sent, lambda value: self._reading_if_sound(value) is not None, pl.Boolean())
 
     def problem(self, value: Scalar) -> str | None:
         if self._values is not None and value not in self._values:
@@ -156,6 +161,9 @@ class InputChecker:
         self._by_name = {spelling: check for check in self._checks for spelling in (check.name, fold(check.name))}
         self._model_fields = set(map(self.name_of, model_fields))
         self._fewest_fields = profile.fewest_fields
+        self._by_exact_name = {check.name: check for check in self._checks}
+        self._required = {check.name for check in self._checks if check.required}
+        self._letters = {check.letters for check in self._checks}
 
     def knows(self, name: str) -> bool:
         return fold(name) in self._by_name
@@ -165,6 +173,8 @@ class InputChecker:
         return check.name if (check := self._by_name.get(fold(name))) else name
 
     def check(self, attributes: Mapping[str, Value]) -> CheckedFields:
+        if values := self._if_plainly_sound(attributes):
+            return CheckedFields(values, {}, (), is_empty=False)
         values, unreadable = self._read(attributes)
         is_empty = not values and bool(self._checks) and all(as_category(sent) is None for sent in attributes.values())
         too_few = is_empty or len(self._model_fields.intersection(values)) < self._fewest_fields
@@ -183,6 +193,23 @@ class InputChecker:
             elif (problem := check.problem(value)) and check.named_as(value) is None:
                 problems[name] = problem
         return CheckedFields(values, problems, unreadable, is_empty)
+
+    def _if_plainly_sound(self, attributes: Mapping[str, Value]) -> dict[str, Value] | None:
+        """The values of the usual application, which has no problem and spells each name as the profile does."""
+        values: dict[str, Value] = {}
+        check_of = self._by_exact_name.get
+        for name, sent in attributes.items():
+            if (check := check_of(name)) is None:
+                if letters_of(name) in self._letters:
+                    return None
+            elif (type(sent) is float or type(sent) is int) and check.plain_min <= sent <= check.plain_max:
+                values[name] = sent
+            elif (value := check.reading_if_sound(sent)) is not None:
+                values[name] = value
+            elif sent is not None:
+                return None
+        is_whole = values.keys() >= self._required and len(self._model_fields & values.keys()) >= self._fewest_fields
+        return values if is_whole else None
 
     def suspects(self, table: pl.DataFrame) -> NDArray[np.bool_]:
         """Which rows of a scanned table may have a problem. `check` finds none in the others, and is far slower."""

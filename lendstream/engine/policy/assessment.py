@@ -149,6 +149,8 @@ class Assessor:
         )
 
     def _feature_doubts(self, case: Case, checked: CheckedFields) -> dict[str, str]:
+        if not (case.incomplete or checked.problems):
+            return self._absent_features
         doubts = {name: "incomplete" for name in case.incomplete if name in self._read_features}
         for field in sorted(self._read_entities.intersection(checked.unreadable)) if checked.unreadable else ():
             doubts |= dict.fromkeys(self._features_by[field], f"by {field}, which cannot be read")

@@ -9,7 +9,7 @@ from lendstream.config.features import FeatureSet
 from lendstream.engine.policy.decisions import Facts, Finding
 from lendstream.events.values import Value
 from lendstream.features.naming import describe
-from lendstream.models.credit.credit_scorer import MOST_REASONS
+from lendstream.models.credit.encoding_kernels import MOST_REASONS
 from lendstream.models.credit.reason_writer import sentence
 
 

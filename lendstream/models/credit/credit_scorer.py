@@ -1,10 +1,10 @@
 """Scores applications, with points and reasons."""
 
 import copy
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,34 +14,18 @@ from lendstream.errors import UserError
 from lendstream.events.values import MissingCodes, Value, fold
 from lendstream.history.columns import attribute_column, attributes_among
 from lendstream.models.credit import encoding_kernels as kernels
-from lendstream.models.credit.description import (
-    BLEND,
-    DEFAULT,
-    DESCRIPTION,
-    SCORE_NAMES,
-    TREES,
-    Description,
-    Factor,
-    has_longer,
-)
-from lendstream.models.credit.encoding_kernels import Doubles, Floats
+from lendstream.models.credit.description import DEFAULT, DESCRIPTION, SCORE_NAMES, Description, Factor, has_longer
+from lendstream.models.credit.encoding_kernels import Doubles, Floats, Indexes
 from lendstream.models.credit.input_encoder import Encoder
 from lendstream.models.credit.reason_writer import ReasonWriter
-from lendstream.models.graphs import Graph
-from lendstream.models.imported.serving import WIRING, ImportedModel
+from lendstream.models.credit.served_model import ServedModel, load_model
 
-LogOdds = Callable[[Floats], Floats]
-"""A model: from rows of encoded values to a column of log-odds for each target."""
-
-MOST_REASONS = 4
-# An application goes through the model once as it is, and once more for each factor that may be a reason.
-_TRIED_REASONS = 7
 # In log-odds. A smaller effect is given only if it is an application's largest, or if the bundle has format 1.
-_TRIVIAL_EFFECT, _LEAST_EFFECT = 0.05, 0.005
-_BLOCK_APPLICATIONS = 32
+_TRIVIAL_EFFECT = 0.05
+_BLOCK_APPLICATIONS = 256
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class CreditResult:
     """One application's scores. A probability is None if its stage was not trained, as points are without default."""
 
@@ -53,26 +37,18 @@ class CreditResult:
     points: float | None = None
 
 
-def load_model(folder: Path, description: Description) -> LogOdds:
-    """A trained model is the sum of its graphs and its curves. A scorecard has only curves."""
-    if (folder / WIRING).exists():
-        return ImportedModel.load(folder, description.inputs)
-    encoder, curves = Encoder(description.inputs), description.curves
-    if curves and description.is_scorecard:
-        return lambda values: curves.log_odds(values, encoder.is_category)
-    trees, blend = (Graph(folder / name, _TRIED_REASONS + 1) for name in (TREES, BLEND))
+class Explained(NamedTuple):
+    """Some applications' log-odds and reasons, with a row for each."""
 
-    def log_odds(values: Floats) -> Floats:
-        (margins,) = trees.run(values=encoder.for_trees(values))
-        blended: Floats = blend.run(design=encoder.design(values), margins=margins)[0]
-        return blended + curves.log_odds(values, encoder.is_category) if curves else blended
-
-    return log_odds
+    log_odds: Floats
+    inputs: Indexes
+    """The place of each reason's input, or -1 past the last reason."""
+    effects: Doubles
 
 
 class CreditScorer:
-    def __init__(self, description: Description, log_odds: LogOdds, missing: MissingCodes) -> None:
-        self.description, self.log_odds = description, log_odds
+    def __init__(self, description: Description, model: ServedModel, missing: MissingCodes) -> None:
+        self.description, self._model, self.log_odds = description, model, model.log_odds
         self.name, self.inputs, self.wordings = description.name, description.inputs, description.wordings
         self.encoder, self._missing = Encoder(description.inputs), missing or None
         self._places: dict[str, list[int]] = {}
@@ -88,13 +64,12 @@ class CreditScorer:
 
     def _prepare_reasons(self, description: Description) -> None:
         factors = description.factors
-        self._trivial_effect = _LEAST_EFFECT if factors is None else _TRIVIAL_EFFECT
+        self._trivial_effect = kernels.LEAST_EFFECT if factors is None else _TRIVIAL_EFFECT
         if factors is None:
             factors = [Factor(inputs=[index], average=0) for index in range(len(self.inputs))]
-        factor_of = np.full(len(self.inputs), -1, np.intp)
+        factor_of, self._averages = np.full(len(self.inputs), -1, np.intp), np.zeros(len(self.inputs))
         for number, factor in enumerate(factors):
-            factor_of[factor.inputs] = number
-        self._averages = {index: factor.average for factor in factors for index in factor.inputs}
+            factor_of[factor.inputs], self._averages[factor.inputs] = number, factor.average
         self._reference = (
             self.encoder.values_of_rows([[wording.typical for wording in self.wordings]])[0],
             np.array([item.direction * (item.turn is None and item.kind == "number") for item in self.inputs], np.intp),
@@ -147,12 +122,28 @@ class CreditScorer:
         if self._missing is not None:
             attributes = list(map(self._missing.drop, attributes))
         rows = [self.encoder.pick(*pair) for pair in zip(attributes, features, strict=True)]
-        barred = np.zeros((len(rows), len(self.inputs)), np.bool_)
-        for row, names in enumerate(untrusted):
+        barred = self.barred(len(rows), enumerate(untrusted))
+        results: list[CreditResult] = []
+        for start in range(0, len(rows), _BLOCK_APPLICATIONS):
+            block = slice(start, start + _BLOCK_APPLICATIONS)
+            results += self._score_block(rows[block], barred[block])
+        return results
+
+    def barred(self, count: int, untrusted: Iterable[tuple[int, Collection[str]]]) -> NDArray[np.bool_]:
+        """For each of `count` rows and each input, whether it is among the names given for that row."""
+        barred = np.zeros((count, len(self.inputs)), np.bool_)
+        for row, names in untrusted:
             if names:
                 barred[row, [index for name in names for index in self._places.get(fold(name), ())]] = True
-        blocks = (slice(start, start + _BLOCK_APPLICATIONS) for start in range(0, len(rows), _BLOCK_APPLICATIONS))
-        return [result for block in blocks for result in self._score_block(rows[block], barred[block])]
+        return barred
+
+    def explain(self, values: Floats, barred: NDArray[np.bool_]) -> Explained:
+        """Scores at least one row, and finds its reasons among the inputs that are not `barred`."""
+        if not self.default_target:
+            return Explained(self.log_odds(values), np.empty((len(values), 0), np.intp), np.empty((len(values), 0)))
+        variants, leads = kernels.with_variants(values, self.encoder.bins(values), barred, *self._reference)
+        log_odds, risks = self._model.with_risks(variants)
+        return Explained(log_odds, *kernels.rank_reasons(risks, leads, self._averages, self._trivial_effect))
 
     def _check_names(self, rows: Sequence[Mapping[str, Value]]) -> None:
         """Refuses the rows of a scanned history, which would otherwise silently all get one score."""
@@ -164,31 +155,21 @@ class CreditScorer:
                 )
 
     def _score_block(self, rows: list[list[Value]], barred: NDArray[np.bool_]) -> list[CreditResult]:
-        values = self.encoder.values_of_rows(rows)
-        if not self.default_target:
-            return [self._result(row, [], None) for row in self.probabilities(self.log_odds(values)).tolist()]
-        variants, leads = kernels.with_variants(
-            values, self.encoder.bins(values), barred, _TRIED_REASONS, *self._reference
-        )
-        log_odds = self.log_odds(variants).reshape(len(rows), _TRIED_REASONS + 1, -1)
-        reasons = map(self._reasons, rows, leads.tolist(), log_odds[:, :, -1].tolist())
-        own = log_odds[:, 0].copy()
-        return list(map(self._result, self.probabilities(own).tolist(), reasons, self.points(own).tolist()))
+        log_odds, inputs, effects = self.explain(self.encoder.values_of_rows(rows), barred)
+        reasons = map(self._reasons, rows, inputs.tolist(), effects.tolist())
+        points = self.points(log_odds).tolist() if self.default_target else [None] * len(rows)
+        return list(map(self._result, self.probabilities(log_odds).tolist(), reasons, points))
 
-    def _reasons(self, row: list[Value], leads: list[int], risks: list[float]) -> list[dict[str, Any]]:
-        """A factor is a reason if it scores worse than it does both for the average applicant and at typical values."""
-        own, averages = risks[0], self._averages
-        ranked = sorted(
-            (risk + averages[index] - own, index)
-            for risk, index in zip(risks[1:], leads, strict=True)
-            if index >= 0 and own - risk >= _LEAST_EFFECT
-        )
-        reasons: list[dict[str, Any]] = []
-        for relief, index in ranked[:MOST_REASONS]:
-            if -relief >= (self._trivial_effect if reasons else _LEAST_EFFECT):
-                code, text = self.writers[index].write(value := row[index])
-                name = self.inputs[index].name
-                reasons.append({"feature": name, "text": text, "value": value, "effect": -relief, "code": code})
+    def _reasons(self, row: list[Value], inputs: list[int], effects: list[float]) -> list[dict[str, Any]]:
+        reasons = []
+        for place, index in enumerate(inputs):
+            if index < 0:
+                break
+            writer = self.writers[index]
+            code, text = writer.write(value := row[index])
+            reasons.append(
+                {"feature": writer.name, "text": text, "value": value, "effect": effects[place], "code": code}
+            )
         return reasons
 
     def _result(self, probabilities: list[float], reasons: list[dict[str, Any]], points: float | None) -> CreditResult:

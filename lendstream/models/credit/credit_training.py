@@ -156,7 +156,7 @@ def _wording_warnings(scorer: CreditScorer, config: Config) -> list[str]:
 
 def _save(model: Model, description: Description, folder: Path) -> None:
     folder.mkdir()
-    description = description.model_copy(update={"curves": model.curves})
+    description = description.model_copy(update={"curves": model.curves, "trees_weight": model.trees_weight})
     (folder / DESCRIPTION).write_text(description.model_dump_json(), encoding="utf-8")
     if model.blend is not None:
         export_trees([trees.booster for trees in model.trees], folder / TREES)

@@ -100,6 +100,15 @@ class Curves(BaseModel, frozen=True):
     def log_odds(self, values: Floats, is_category: NDArray[np.bool_]) -> Floats:
         return sum_curves(values, is_category, *self._arrays)
 
+    @cached_property
+    def _last_arrays(self) -> tuple[Doubles, Doubles]:
+        tables, bases = self._arrays
+        return tables[:, :, -1:].copy(), bases[-1:]
+
+    def risk(self, values: Floats, is_category: NDArray[np.bool_]) -> Floats:
+        """The last target's log-odds alone."""
+        return sum_curves(values, is_category, *self._last_arrays)[:, 0]
+
 
 class Description(BaseModel):
     """The layout of `credit/model.json`."""
@@ -115,6 +124,8 @@ class Description(BaseModel):
     factors: list[Factor] | None = None
     words: ReasonSettings = ReasonSettings()
     curves: Curves | None = None
+    trees_weight: float | None = None
+    """The log-odds of default are a constant, the curves, and the last trees' margin times this."""
     scale: PointsScale = PointsScale()
 
     @property

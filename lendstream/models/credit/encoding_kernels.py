@@ -17,6 +17,11 @@ LINE, LOW_TAIL, BEND, HIGH_TAIL, MISSING, EQUALS = range(6)
 # The normal scores at which a number's curve has its points.
 CURVE_STEP = 0.5
 CURVE_SCORES = np.arange(-LARGEST_SCORE, LARGEST_SCORE + CURVE_STEP, CURVE_STEP)
+# An application is scored once as it is, and once more for each factor that may be a reason.
+COPIES = 8
+MOST_REASONS = 4
+# In log-odds. A smaller effect is never a reason.
+LEAST_EFFECT = 0.005
 
 
 @njit(cache=True, nogil=True)
@@ -129,18 +134,18 @@ def with_variants(
     values: Floats,
     bins: NDArray[np.uint8],
     untrusted: NDArray[np.bool_],
-    count: int,
     reference: Floats,
     directions: Indexes,
     usual_effects: Floats,
     factor_of: Indexes,
     averages: Floats,
 ) -> tuple[Floats, Indexes]:
-    """Follows each row by `count` copies, each with one of its likeliest factors set to the reference's values.
+    """Makes `COPIES` of each row: itself, then each with one of its likeliest factors at the reference's values.
 
     Also gives the input that counts most in each copy's factor, or -1 once no factor is left. An untrusted value is
     never changed, and one on the safe side of the reference never counts most.
     """
+    count = COPIES - 1
     variants = np.empty((values.shape[0] * (count + 1), values.shape[1]), np.float32)
     chosen = np.full((values.shape[0], count), -1, np.intp)
     effects, lead_effects = np.empty(len(averages), np.float32), np.empty(len(averages), np.float32)
@@ -171,3 +176,29 @@ def with_variants(
                 if factor_of[column] == best and not untrusted[row, column]:
                     variants[first + copy + 1, column] = reference[column]
     return variants, chosen
+
+
+@njit(cache=True, nogil=True)
+def rank_reasons(risks: Floats, leads: Indexes, averages: Doubles, trivial: float) -> tuple[Indexes, Doubles]:
+    """Each application's reasons, largest first: the input of each, or -1 past the last, and its effect.
+
+    `risks` and `leads` are of `with_variants`' copies, and `averages` has each input's factor's. A factor is a reason
+    if it scores worse than it does both for the average applicant and at typical values. A `trivial` effect is given
+    only if it is the largest.
+    """
+    inputs, effects = np.full((len(leads), MOST_REASONS), -1, np.intp), np.zeros((len(leads), MOST_REASONS))
+    left = np.empty(COPIES - 1)
+    for row in range(len(leads)):
+        own = np.float64(risks[row * COPIES])
+        for copy, lead in enumerate(leads[row]):
+            risk = np.float64(risks[row * COPIES + copy + 1])
+            left[copy] = own - (risk + averages[lead]) if lead >= 0 and own - risk >= LEAST_EFFECT else -np.inf
+        for place in range(MOST_REASONS):
+            best = 0
+            for copy in range(1, COPIES - 1):
+                if left[copy] > left[best] or (left[copy] == left[best] and leads[row, copy] < leads[row, best]):
+                    best = copy
+            if not left[best] >= (trivial if place else LEAST_EFFECT):
+                break
+            inputs[row, place], effects[row, place], left[best] = leads[row, best], left[best], -np.inf
+    return inputs, effects

@@ -1,7 +1,7 @@
 """Turns an application's fields and features into the numbers that the models read."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Literal
 
 import numpy as np
@@ -12,14 +12,13 @@ from pydantic import BaseModel
 from lendstream.events.values import Value, as_category
 from lendstream.history.columns import Kind
 from lendstream.history.typed_columns import Reader, read_or_none
-from lendstream.models.attributes import AttributeReader, Categories, number_or_none
+from lendstream.models.attributes import AttributeReader, Categories, RowReader, number_or_none
 from lendstream.models.credit import encoding_kernels as kernels
 from lendstream.models.credit.encoding_kernels import Doubles, Floats, Indexes
 
 Source = Literal["field", "feature"]
 
 _CHUNK_ROWS = 50_000
-_NAN = float("nan")
 
 
 def column_name(source: Source, name: str) -> str:
@@ -86,9 +85,13 @@ class Input(BaseModel, frozen=True):
 
             return read
         if self.kind != "text":
-            return number_or_none if self.kind == "number" else partial(read_or_none, "flag")
+            return number_or_none if self.kind == "number" else _remembered(partial(read_or_none, "flag"))
         known = Categories(self.categories)
-        return lambda value: as_category(value) if (found := known.find(value)) is None else found
+        return _remembered(lambda value: as_category(value) if (found := known.find(value)) is None else found)
+
+
+def _remembered(read: Reader) -> Reader:
+    return lru_cache(maxsize=2 * kernels.BINS, typed=True)(read)
 
 
 def _ranks(inputs: Sequence[Input], *, of_raw: bool) -> tuple[Indexes, Doubles, Doubles]:
@@ -122,22 +125,23 @@ class Encoder:
             {category: code for code, category in enumerate(item.categories)} for item in inputs
         ]
         self._fields = AttributeReader([(item.name, item.reader()) for item in inputs if item.source == "field"])
-        self._features = [(item.name, item.reader()) for item in inputs if item.source == "feature"]
+        self._features = RowReader([(item.name, item.reader()) for item in inputs if item.source == "feature"])
         self._categories = [(index, self._codes[index]) for index, item in enumerate(inputs) if item.kind != "number"]
 
     def pick(self, fields: Mapping[str, Value], features: Mapping[str, Value]) -> list[Value]:
         """One application's inputs, in order, each read by its kind. Fields come before features."""
-        return self._fields.read(fields) + [read(features.get(name)) for name, read in self._features]
+        return self._fields.read(fields) + self._features.read(features)
 
     def values_of_rows(self, rows: Sequence[list[Value]]) -> Floats:
         """The values of rows as `pick` gives them."""
         raw = []
         for row in rows:
-            numbers = [_NAN if value is None else value for value in row]
+            numbers = row.copy()
             for index, codes in self._categories:
                 if (value := row[index]) is not None:
                     numbers[index] = codes.get(value, len(codes))
             raw.append(numbers)
+        # NumPy reads None as NaN.
         return kernels.to_values(np.array(raw, np.float64), *self._ranks)
 
     def values_of_table(self, table: pl.DataFrame) -> Floats:

@@ -106,6 +106,10 @@ class Msis(nn.Module):
             for index, targets in enumerate(stages.values())
         )
 
+    @property
+    def target_count(self) -> int:
+        return sum(stage.heads.weight.shape[1] for stage in self.stages if isinstance(stage, Stage))
+
     def forward(self, design: Tensor) -> Tensor:
         """Log-odds as `[member, target, row]`."""
         corridor = shared = self.shared(design)

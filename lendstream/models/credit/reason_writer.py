@@ -38,6 +38,7 @@ class ReasonWriter:
     def __init__(self, item: Input, wording: Wording, settings: Sequence[ReasonSettings], *, quotes: bool) -> None:
         """`quotes` gives the sentences of a format 1 bundle, which quote the value and the typical one."""
         self._item, self._settings, self._quotes = item, settings[::-1], quotes
+        self.name, self._is_number = item.name, item.kind == "number"
         self._stem = wording.stem or slug(item.name)
         labels = (each.reason_label(name) for each in self._settings for name in (item.name, self._stem))
         self._wording = Wording(**wording.model_dump() | {"label": next(filter(None, labels), wording.label)})
@@ -58,16 +59,16 @@ class ReasonWriter:
         return phrases if item.affects_risk else []
 
     def write(self, value: Value) -> Phrase:
-        if value is None or self._item.kind == "number":
+        if value is None or self._is_number:
             phrase = self._sides[self._side(value)]
         else:
             phrase = self._categories.get(value, self._sides[OTHER])
         return phrase if phrase.text else Phrase(phrase.code, self._wording.explain(value))
 
     def _side(self, value: Value) -> str:
-        if not isinstance(value, int | float):
+        if value is None or isinstance(value, str):
             return MISSING
-        if isinstance(typical := self._wording.typical, int | float):
+        if (typical := self._wording.typical) is not None and not isinstance(typical, str):
             return HIGH if value > typical else LOW
         # Most applicants have no value, so having one at all may be what counts against this one.
         item, middle = self._item, self._wording.middle

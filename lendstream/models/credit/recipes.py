@@ -5,6 +5,7 @@ A network cannot be held to a shape. So for default, the ensemble and the linear
 and the curves serve in their place.
 """
 
+import copy
 import math
 from dataclasses import dataclass, field, replace
 
@@ -50,12 +51,14 @@ class Mix:
 class Blend(nn.Module):
     """Adds up each target's parts. It is exported as the graph that serves."""
 
-    def __init__(self, mixes: list[Mix], network: nn.Module | None) -> None:
+    def __init__(self, mixes: list[Mix], network: Msis | None) -> None:
         super().__init__()
         self.network = network
         self.direct = _constant(np.column_stack([mix.direct.weights for mix in mixes]))
         self.biases = _constant([mix.direct.bias for mix in mixes])
-        self.network_weights = _constant([mix.network_weight for mix in mixes])
+        # The network may lack the last stage's targets.
+        outputs = network.target_count if network else 0
+        self.network_weights = _constant(np.diag([mix.network_weight for mix in mixes])[:outputs])
         self.trees_weights = _constant(np.diag([mix.trees_weight for mix in mixes])[[bool(mix.trees) for mix in mixes]])
 
     def forward(self, design: Tensor, margins: Tensor) -> Tensor:
@@ -63,7 +66,7 @@ class Blend(nn.Module):
         if self.network is None:
             return log_odds
         outputs: Tensor = self.network(design)
-        return log_odds + outputs.mean(dim=0).T * self.network_weights
+        return log_odds + outputs.mean(dim=0).T @ self.network_weights
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,11 @@ class Model:
             parts = [self.blend(torch.from_numpy(self.encoder.design(a)), torch.from_numpy(b)) for a, b in chunks]
         log_odds: Floats = torch.cat(parts).numpy() + self._curves(values)
         return log_odds
+
+    @property
+    def trees_weight(self) -> float | None:
+        """The last trees' weight in the last target."""
+        return None if self.blend is None else float(self.blend.trees_weights[-1, -1])
 
     def risk(self, values: Floats) -> Floats:
         """The log-odds of default. They take no network, so this is quicker than `log_odds`."""
@@ -197,7 +205,7 @@ def fit_msis(baseline: Baseline, seed: int, recipe: Recipe | None = None) -> Mod
     return _with_curves(model, mixes, network, baseline) if last == DEFAULT else model
 
 
-def _with_curves(model: Model, mixes: list[Mix], network: nn.Module, baseline: Baseline) -> Model:
+def _with_curves(model: Model, mixes: list[Mix], network: Msis, baseline: Baseline) -> Model:
     """The model with curves in place of the network's and the linear part's share of each default target."""
     sample, task = baseline.sample, baseline.tasks[DEFAULT]
     earlier = len(mixes) - len(sample.stages[DEFAULT])
@@ -207,11 +215,14 @@ def _with_curves(model: Model, mixes: list[Mix], network: nn.Module, baseline: B
     taught = fit_curves(sample.encoder.inputs, values, teacher, [-kernels.LARGEST_SCORE, *TURNS, kernels.LARGEST_SCORE])
     tables = np.pad(taught.tables, ((0, 0), (0, 0), (earlier, 0)))
     curves = Curves(bases=[0.0] * earlier + taught.bases, tables=tables.tolist())
+    # The curves stand in for the last stage, so it need not be run.
+    served = copy.deepcopy(network)
+    del served.stages[-1]
 
     def with_level(level: float) -> Model:
         emptied = [replace(mix, direct=Linear.constant(sample, 0.0), network_weight=0.0) for mix in mixes[earlier:]]
         emptied[-1] = replace(emptied[-1], direct=Linear.constant(sample, level))
-        return replace(model, blend=Blend([*mixes[:earlier], *emptied], network), curves=curves)
+        return replace(model, blend=Blend([*mixes[:earlier], *emptied], served if earlier else None), curves=curves)
 
     # The curves match the teacher on all applicants, which may leave them too high or too low on the loans.
     risks = with_level(0.0).risk(sample.values[task.rows]) + task.offsets
