@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
 from lendstream.config.section import Section
+from lendstream.errors import UserError, suggest
 from lendstream.events.values import fold
 
 # A name is protected if these words, in this order, are among its own: `applicantSex`, `CODE_GENDER`, `is_married`.
@@ -148,12 +149,25 @@ class CreditSettings(ReasonSettings):
         is_named = self.is_benchmark(name) or any(_matches(name, pattern) for pattern in self.exclude)
         return is_named or self.protects(name)
 
+    def check_names(self, fields: Collection[str], features: Collection[str]) -> None:
+        """Refuses a setting that would be lost, since it names no field of the applications and no feature."""
+        inputs = [*fields, *features]
+        for key, names, known in (
+            ("risk_rises_with", self.risk_rises_with, inputs),
+            ("risk_falls_with", self.risk_falls_with, inputs),
+            ("reason_groups", [name for group in self.reason_groups.values() for name in group], inputs),
+            ("segments", self.segments or [], fields),
+            ("benchmark", [self.benchmark] if self.benchmark else [], fields),
+        ):
+            for name in (name for name in names if not _among(name, known)):
+                raise UserError(
+                    f"`credit.{key}` names {name!r}, but the history's applications have no such field"
+                    f"{', and no feature is called so' if known is inputs else ''}. {suggest(name, known)}"
+                )
+
     def unmatched(self, names: set[str]) -> list[tuple[str, str]]:
-        """The key and the entry of each setting that refers to none of these names of attributes and features."""
-        keys = ("allow_protected", "allow_leaks", "fairness_groups", "segments", "risk_rises_with", "risk_falls_with")
-        named = {key: getattr(self, key) or [] for key in keys}
-        named["benchmark"] = [self.benchmark] if self.benchmark else []
-        named["reason_groups"] = [name for group in self.reason_groups.values() for name in group]
+        """The key and the entry of each other setting that refers to none of these attributes and features."""
+        named = {key: getattr(self, key) for key in ("allow_protected", "allow_leaks", "fairness_groups")}
         return [
             *(("exclude", pattern) for pattern in self.exclude if not any(_matches(name, pattern) for name in names)),
             *((key, name) for key, its_names in named.items() for name in its_names if not _among(name, names)),

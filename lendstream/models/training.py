@@ -10,7 +10,7 @@ import polars as pl
 from lendstream._util.progress import progress
 from lendstream.config import Config
 from lendstream.config.features import FeatureSet
-from lendstream.events.topics import ACTIVITY
+from lendstream.events.topics import ACTIVITY, APPLICATIONS
 from lendstream.events.values import fold
 from lendstream.expressions import ExpressionError, names_in
 from lendstream.features.defaults import prepare_features
@@ -54,6 +54,7 @@ def train_bundle(
         chosen = search_before_test(history, config, seed=seed) if search else SearchResult({}, config, [], [])
         with progress("Choosing features"):
             history, features = prepare_features(history, chosen.config)
+        config.credit.check_names(history.attributes(APPLICATIONS), features)
         with progress("Computing features"):
             check_fields(history, features)
             dataset = read_training_set(history, config, features)

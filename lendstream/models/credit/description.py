@@ -45,7 +45,7 @@ class Wording(BaseModel, frozen=True):
     typical: Value
     """The reference group's median or commonest value, or None if most of the group lack one."""
     middle: float | None = None
-    """The median of those who have a value."""
+    """If most lack a value: those beyond this one score worse than the median of those who have one."""
     in_seconds: bool = False
     text: str | None = None
     """The lender's own words for the whole reason, where format 1 stored them."""

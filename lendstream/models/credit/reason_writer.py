@@ -16,6 +16,9 @@ _SIDE_WORDS = re.compile(
     r"|(?P<low>low|small|few|little|short|insufficient|limited|lack))(?:er)?\b",
     re.IGNORECASE,
 )
+_AFTER_SUBJECT = re.compile(r",| (?:of|in|on|at|to|by|per|for|from|with|since|among|past)\b")
+_DURATION = re.compile(r"(?:time|length) (?:of|since|at|in|with)\b")
+_SINCE = re.compile(r"^time since (?:(?:the )?(?:last|latest) )?")
 
 
 class Phrase(NamedTuple):
@@ -25,6 +28,11 @@ class Phrase(NamedTuple):
 
 def slug(text: str) -> str:
     return re.sub(r"[\W_]+", "_", text.lower()).strip("_")
+
+
+def is_plural(label: str) -> bool:
+    """Whether an English label takes "are", as "open accounts" does and "number of accounts" does not."""
+    return bool(re.search(r"[a-z][^\W\dsui]s$", _AFTER_SUBJECT.split(label)[0]))
 
 
 def sentence(words: str) -> str:
@@ -42,6 +50,7 @@ class ReasonWriter:
         self._stem = wording.stem or slug(item.name)
         labels = (each.reason_label(name) for each in self._settings for name in (item.name, self._stem))
         self._wording = Wording(**wording.model_dump() | {"label": next(filter(None, labels), wording.label)})
+        self._subject = f"{self._wording.label} {'are' if is_plural(self._wording.label) else 'is'}"
         sides = [HIGH, LOW, PRESENT] if item.kind == "number" else [OTHER]
         self._sides = {side: self._phrase(side, self._words(side)) for side in [*sides, MISSING]}
         self._categories: dict[Value, Phrase] = {
@@ -95,13 +104,19 @@ class ReasonWriter:
     def _words(self, side: str) -> str:
         label = self._wording.label
         if side in (HIGH, LOW):
-            extreme = {HIGH: "long", LOW: "short"}[side] if self._wording.in_seconds else side
-            return f"{label} is too {extreme}"
-        if side == MISSING:
-            return f"{label} is missing" if self._item.source == "field" else f"nothing is on record for {label}"
-        return f"there is a record of {label}" if side == PRESENT else f"{label} is not a usual one"
+            is_duration = self._wording.in_seconds or _DURATION.match(label)
+            return f"{self._subject} too {('long' if side == HIGH else 'short') if is_duration else side}"
+        if side == MISSING and self._item.source == "field":
+            return f"{self._subject} missing"
+        if side == OTHER:
+            return f"{self._subject} not a usual one"
+        # What is on record is the event, and not the time since it.
+        event = label if self._wording.in_seconds else _SINCE.sub("", label)
+        return f"there is a record of {event}" if side == PRESENT else f"nothing is on record for {label}"
 
     def _words_for_category(self, value: str | bool) -> str:
         if self._item.special:
-            return f"{self._wording.label} is reported as special code {as_category(value)}"
-        return f"{self._wording.label} is {self._wording.write(value).replace('_', ' ')}"
+            return f"{self._subject} reported as special code {as_category(value)}"
+        if isinstance(value, bool):
+            return f"{self._wording.label}: {self._wording.write(value)}"
+        return f"{self._subject} {self._wording.write(value).replace('_', ' ')}"

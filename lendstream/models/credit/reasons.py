@@ -13,36 +13,21 @@ from lendstream.features import naming
 from lendstream.models.credit import encoding_kernels as kernels
 from lendstream.models.credit.description import DEFAULT, Description, Factor, Stages, Wording
 from lendstream.models.credit.encoding_kernels import Floats
+from lendstream.models.credit.field_names import label_of, stem_of
 from lendstream.models.credit.input_encoder import Encoder, Input
 from lendstream.models.credit.reason_writer import slug
 
 Risk = Callable[[Floats], Floats]
 """The log-odds of default for each row of values."""
 
-_WORD_BREAK = re.compile(r"_+|(?<=[a-z])(?=[A-Z0-9])|(?<=[0-9])(?=[A-Z][a-z])")
 _WINDOW_WORDS = re.compile(r" in the last (?:[0-9]+ )?(?:day|hour|minute|second)s?")
 _WINDOW_NAME = re.compile(r"_[0-9]+[dhms](?=_by_|$)")
-# Those that are usual in lenders' column names.
-_ABBREVIATIONS = {
-    **dict.fromkeys(("amt", "amnt"), "amount"),
-    **dict.fromkeys(("mths", "mos"), "months"),
-    "acct": "account",
-    "avg": "average",
-    "bal": "balance",
-    "delinq": "delinquency",
-    "dti": "debt-to-income ratio",
-    "emp": "employment",
-    "inc": "income",
-    "inq": "inquiries",
-    "ltv": "loan-to-value ratio",
-    "num": "number of",
-    "revol": "revolving",
-    "util": "utilisation",
-    "yrs": "years",
-}
 _BACKGROUND_ROWS, _OBSERVED_ROWS = 24, 5000
 # Fields whose names differ only in their numbers are one series if they also move together.
 _SERIES_CORRELATION, _SHORTEST_SERIES_NAME = 0.2, 3
+_LARGEST_USUAL_COUNT = 50
+# In log-odds. Values whose effects differ by less score alike.
+_SAME_EFFECT = 0.01
 
 
 def describe(
@@ -60,16 +45,22 @@ def describe(
         return description
     wordings = [_wording(item, item.read(table), features) for item in encoder.inputs]
     reference = encoder.values_of_rows([[wording.typical for wording in wordings]])[0]
-    observed = encoder.values_of_table(table.gather_every(1 + len(table) // _OBSERVED_ROWS))
+    table = table.gather_every(1 + len(table) // _OBSERVED_ROWS)
+    observed = encoder.values_of_table(table)
     risks, factors = risk(observed), []
     for group in _related(encoder.inputs, wordings, observed, settings):
         typical = observed.copy()
         typical[:, group] = reference[group]
         factors.append(Factor(inputs=group, average=round(float((risks - risk(typical)).mean(dtype=np.float64)), 6)))
+    usual_effects, bins = _usual_effects(encoder, risk, observed, reference), encoder.bins(observed)
+    for index, item in enumerate(encoder.inputs):
+        if wordings[index].typical is None and item.kind == "number":
+            middle = _last_as_safe_as_median(item, item.read(table), usual_effects[index, bins[:, index]])
+            wordings[index] = wordings[index].model_copy(update={"middle": middle})
     return description.model_copy(
         update={
             "wordings": wordings,
-            "usual_effects": _usual_effects(encoder, risk, observed, reference).astype(np.float64).round(4).tolist(),
+            "usual_effects": usual_effects.astype(np.float64).round(4).tolist(),
             "factors": factors,
             "words": ReasonSettings(reason_labels=settings.reason_labels, reason_texts=settings.reason_texts),
         }
@@ -82,19 +73,28 @@ def _wording(item: Input, column: pl.Series, features: FeatureSet) -> Wording:
     if len(present):
         middle = present.sort()[len(present) // 2] if item.kind == "number" else present.mode().sort()[0]
     feature = features[item.name] if item.source == "feature" else None
-    label, stem = _words(item.name, features) if feature else _plain_words(item.name)
+    is_count = isinstance(middle, int | float) and item.kind == "number" and 0 <= middle <= _LARGEST_USUAL_COUNT
+    is_count = is_count and bool((present.cast(pl.Float64) % 1 == 0).all())
+    label, stem = _words(item.name, features) if feature else _plain_words(item.name, is_count)
     return Wording(
         label=label,
         stem=stem,
         typical=None if column.null_count() > len(column) / 2 else middle,
-        middle=middle if isinstance(middle, int | float) and item.kind == "number" else None,
         in_seconds=isinstance(feature, Velocity) and feature.aggregate.startswith("since_"),
     )
 
 
-def _plain_words(name: str) -> tuple[str, str]:
-    words = _WORD_BREAK.sub(" ", name).lower()
-    return " ".join(_ABBREVIATIONS.get(word, word) for word in words.split()), slug(words) or "input"
+def _last_as_safe_as_median(item: Input, column: pl.Series, effects: Floats) -> float | None:
+    """Going from the median towards more risk, the last value before risk does rise. None if it never does."""
+    values = column.cast(pl.Float64).to_numpy()
+    present = np.flatnonzero(np.isfinite(values))
+    riskier_half = present[np.argsort(values[present] * item.direction, kind="stable")][len(present) // 2 :]
+    rises = np.flatnonzero(effects[riskier_half] > effects[riskier_half[:1]] + _SAME_EFFECT)
+    return float(values[riskier_half[rises[0] - 1]]) if len(rises) else None
+
+
+def _plain_words(name: str, is_count: bool = False) -> tuple[str, str]:
+    return label_of(name, is_count=is_count), stem_of(name)
 
 
 def _words(name: str, features: FeatureSet) -> tuple[str, str]:

@@ -7,6 +7,7 @@ from scipy.special import expit
 
 from lendstream.models.credit.curves import teaching_rows
 from lendstream.models.credit.encoding_kernels import Doubles, Floats
+from lendstream.models.credit.field_names import usual_direction
 from lendstream.models.credit.input_encoder import Input
 from lendstream.models.credit.linear import Linear
 from lendstream.models.credit.sample import Sample, Task
@@ -17,6 +18,8 @@ TURNS = (-1.0, 0.0, 1.0)
 _BEND_EVIDENCE = 3.0
 # In standard errors, for an input to go one way in the model although risk goes the other way with it alone.
 _REVERSAL_EVIDENCE = 2.0
+# In standard errors, for an input to go against its name, as when more arrears are safer.
+_SURPRISE_EVIDENCE = 4.0
 
 
 class _Effects(NamedTuple):
@@ -55,19 +58,22 @@ def choose_shapes(sample: Sample, task: Task, risk: Linear) -> list[Input]:
                 _Effects(loans[:, index], residuals, p * (1 - p)),
                 _Effects(everyone[:, index], design[:, columns] @ weights, np.ones(len(everyone))),
                 _Effects(everyone[:, index], risk.held_out[rows], np.ones(len(everyone))),
+                usual_direction(item.name),
             )
             item = item.model_copy(update=shape)
         shaped.append(item)
     return shaped
 
 
-def _shape(loans: _Effects, in_model: _Effects, alone: _Effects) -> dict[str, float]:
+def _shape(loans: _Effects, in_model: _Effects, alone: _Effects, usual: int) -> dict[str, float]:
     """The loans must show a bend, and the fit on all applicants must agree, since the loans may lack a whole tail."""
-    best, bend = _BEND_EVIDENCE, None
+    best, bend = _SURPRISE_EVIDENCE if usual else _BEND_EVIDENCE, None
     for turn in TURNS:
         below, above = shown = loans.slopes(turn)
         agreed = below * above < 0 and (shown * in_model.slopes(turn) > 0).all()
         if agreed and (evidence := float(np.abs(shown).min())) >= best:
             best, bend = evidence, {"direction": int(np.sign(above)), "turn": turn}
+    if usual:
+        return bend or {"direction": -usual if loans.slopes()[0] * usual <= -_SURPRISE_EVIDENCE else usual}
     direction, direction_alone = (1 if each.slopes()[0] >= 0 else -1 for each in (in_model, alone))
     return bend or {"direction": direction if loans.slopes()[0] * direction >= _REVERSAL_EVIDENCE else direction_alone}

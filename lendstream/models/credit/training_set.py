@@ -11,7 +11,7 @@ from lendstream.config import Config
 from lendstream.config.credit import is_age, is_protected
 from lendstream.config.features import FeatureSet, Topic
 from lendstream.config.fields import FieldSettings
-from lendstream.errors import UserError
+from lendstream.errors import UserError, nearest
 from lendstream.events import topics
 from lendstream.events.values import fold
 from lendstream.features.offline.feature_table import feature_table, read_feature
@@ -120,7 +120,8 @@ def read_training_set(history: History, config: Config, features: FeatureSet) ->
     values = feature_table(history, features, check=False, applications=applications)
     known = {*features, *(name for topic in get_args(Topic) for name in history.attributes(topic))}
     for key, name in settings.unmatched(known):
-        notes.append(f"`credit.{key}` names {name!r}, but no attribute or feature is called so. Check its spelling.")
+        advice = f"Did you mean {close!r}?" if (close := nearest(name, known)) else "Check its spelling."
+        notes.append(f"`credit.{key}` names {name!r}, but no attribute or feature is called so. {advice}")
     columns = {column_name("field", name): column for name, column in fields.items()}
     columns |= {column_name("feature", name): read_feature(values.get_column(name)) for name in features}
     causes = {column_name("field", name): cause_for_name(name, settings) for name in fields}

@@ -162,9 +162,8 @@ def test_young_cohorts_do_not_inflate_the_rates(tmp_path):
 
 
 def test_a_misspelt_setting_is_pointed_out(loan_history):
-    notes = " ".join(dataset_of(loan_history, exclude=["incme", "noi*"], risk_rises_with=["dept", "debt"]).notes)
-    assert "`credit.exclude` names 'incme'" in notes and "`credit.risk_rises_with` names 'dept'" in notes
-    assert "noi*" not in notes and "'debt'" not in notes
+    (note,) = (note for note in dataset_of(loan_history, exclude=["incme", "noi*"]).notes if "credit.exclude" in note)
+    assert note == "`credit.exclude` names 'incme', but no attribute or feature is called so. Did you mean 'income'?"
 
 
 def test_a_very_wide_history_keeps_its_strongest_inputs(tmp_path):

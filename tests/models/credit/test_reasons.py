@@ -8,14 +8,16 @@ from lendstream.config import Config
 from lendstream.config.credit import CreditSettings, ReasonSettings
 from lendstream.engine.deployment import decode_settings, encode_settings
 from lendstream.engine.policy.assessment import Assessor, Case
+from lendstream.errors import UserError
 from lendstream.events.outputs import Reason
 from lendstream.models.credit.description import Wording
 from lendstream.models.credit.encoder_fitting import fit_encoder
-from lendstream.models.credit.input_encoder import Input
+from lendstream.models.credit.field_names import usual_direction
+from lendstream.models.credit.input_encoder import Encoder, Input
 from lendstream.models.credit.reason_writer import ReasonWriter, sentence
 from lendstream.models.credit.reasons import describe
 from lendstream.models.training import train_bundle
-from tests.models.credit.loans import applicants, config_of, score
+from tests.models.credit.loans import applicants, config_of, fit_with, lend, score
 
 RISKY = {"debt": 2.0, "income": 900, "housing": "none", "verified": False, "noise": 0.0}
 
@@ -92,6 +94,89 @@ def test_a_text_for_a_whole_input_goes_only_to_those_of_whom_it_is_true(typical,
     settings = ReasonSettings(reason_texts={"balance": "Revolving balance is too high"})
     writer = ReasonWriter(item, Wording(label="balance", typical=typical, middle=500), [settings], quotes=False)
     assert writer.write(value) == (code, text)
+
+
+def writer_of(name, values, slope, direction=1):
+    """For a model that adds 1 for having a value, and `slope` times its normal score."""
+    table = pl.DataFrame({f"field:{name}": values})
+    encoder = Encoder([item.model_copy(update={"direction": direction}) for item in fit_encoder(table)[0].inputs])
+
+    def risk(values):
+        return np.nan_to_num(1 + slope * values[:, 0])
+
+    found = describe("m", {"default": ["mob6"]}, encoder, risk, table, {}, CreditSettings())
+    return ReasonWriter(found.inputs[0], found.wordings[0], [], quotes=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "scale", "value", "text"),
+    [
+        ("delinquencies_2y", 1, 9, "Number of delinquencies in the last 2 years is too high"),
+        ("inq_last_6mths", 1, 9, "Number of inquiries in the last 6 months is too high"),
+        ("open_accounts", 1, 0, "Number of open accounts is too low"),
+        ("savings", 1000, 0, "Savings are too low"),
+        ("years_at_address", 1, 0, "Time at address is too short"),
+        ("credit_history_years", 1, 0, "Length of credit history is too short"),
+        ("bonus", 1, 0, "Bonus is too low"),
+    ],
+)
+def test_a_fields_name_becomes_a_sentence(name, scale, value, text):
+    assert writer_of(name, np.arange(300) % 10 * scale, 1).write(value).text == text
+
+
+@pytest.mark.parametrize(
+    ("slope", "months", "text"),
+    [
+        (-0.3, 2, "Time since last delinquency is too short"),
+        (-0.3, 25, "There is a record of delinquency"),
+        (0, 2, "There is a record of delinquency"),
+    ],
+)
+def test_a_value_that_most_lack_is_blamed_only_where_its_size_counts(slope, months, text):
+    values = [None] * 400 + [*range(30)] * 10
+    assert writer_of("mths_since_last_delinq", values, slope, direction=-1).write(months).text == text
+
+
+@pytest.mark.parametrize(
+    ("name", "direction"),
+    [
+        ("mths_since_last_delinq", -1),
+        ("NumberOfTime30-59DaysPastDueNotWorse", 0),
+        ("NumberOfTimes90DaysLate", 1),
+        ("inq_last_6mths", 1),
+        ("months_without_arrears", 0),
+        ("delinquency_score", 0),
+        ("days_since_signup", 0),
+    ],
+)
+def test_what_a_name_says_of_risk(name, direction):
+    assert usual_direction(name) == direction
+
+
+def test_only_strong_evidence_makes_an_adverse_event_safer(tmp_path):
+    # The first follows debt, so alone it looks like a risk. The second truly is as its name denies.
+    people = applicants(3000, policy="poor").with_columns(
+        months_since_delinquency=pl.col("debt") + np.random.default_rng(1).normal(size=3000), arrears="income"
+    )
+    model = fit_with(lend(tmp_path, people, ["debt", "months_since_delinquency", "arrears"]))
+    directions = {item.name: item.direction for item in model.encoder.inputs}
+    assert directions == {"debt": 1, "months_since_delinquency": -1, "arrears": -1}
+
+
+@pytest.mark.parametrize(
+    "credit",
+    [
+        {"risk_rises_with": ["debt", "incme"]},
+        {"risk_falls_with": ["incme"]},
+        {"reason_groups": {"means": ["incme"]}},
+        {"segments": ["incme"]},
+        {"benchmark": "incme"},
+    ],
+)
+def test_a_misspelt_name_is_refused(loan_history, tmp_path, credit):
+    with pytest.raises(UserError, match=f"credit.{next(iter(credit))}` names 'incme'.* Did you mean 'income'"):
+        train_bundle(loan_history, config_of(**credit), tmp_path / "bundle")
+    assert not (tmp_path / "bundle").exists()
 
 
 def test_related_inputs_are_one_factor():
