@@ -8,6 +8,7 @@ from lendstream.errors import UserError
 from lendstream.events import Intervention
 from lendstream.history import spool
 from lendstream.history.journeys import journey_ends
+from lendstream.history.mapping.summary import describe_import
 from lendstream.history.reader import History
 
 LOANS = """
@@ -289,10 +290,22 @@ def test_an_erasure_dated_by_day_covers_that_day(imported):
     assert len(History.open(imported(mapping, files).path).scan("activity").collect()) == 1
 
 
-@pytest.mark.parametrize("nobody", ["NA", "n/a", "None", "unknown", "00000000-0000-0000-0000-000000000000"])
+@pytest.mark.parametrize("nobody", ["NA", "n/a", "None", ""])
 def test_rows_with_no_customer_stay_apart(imported, nobody):
     result = imported(LOANS, {"t.csv": BOOK.replace(",u,", f",{nobody},").replace("open", "NA")})
     assert result.rows("applications", "applicant_id") == [("a",), ("b",), ("v",)]
+    assert "empty applicant_id, each a new person's unless another row links it: 2" in describe_import(
+        result.findings, History.open(result.path)
+    )
+
+
+@pytest.mark.parametrize("nobody", ["undefined", "unknown", "00000000-0000-0000-0000-000000000000"])
+def test_a_placeholder_for_the_customer_stops_the_import_until_it_is_declared(imported, nobody):
+    files = {"t.csv": BOOK.replace(",u,", f",{nobody},")}
+    with pytest.raises(UserError, match=f'row 2, column "person".*missing = "{nobody}"'):
+        imported(LOANS, files)
+    mended = imported(LOANS.replace('"person"', f'{{ column = "person", missing = "{nobody}" }}'), files)
+    assert mended.rows("applications", "applicant_id") == [("a",), ("b",), ("v",)]
 
 
 def test_a_zero_that_most_rows_share_is_no_customer(imported):

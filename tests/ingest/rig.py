@@ -113,6 +113,7 @@ MAPPING = """
 whole_from_start = true
 missing = -999
 strip = "$"
+decimal = "."
 
 [tables.clicks]
 topic = "PREFIXclicks"

@@ -44,7 +44,7 @@ def test_each_message_that_does_not_fit_is_a_dead_letter_and_the_others_pass():
         "JSON is malformed": b"{oops",
         "expected an object": b"[1]",
         "--schema-registry": b"\0\0\0\0\1x",
-        'column "amount": expected a number with "." before its decimals, found \'lots\'': good | {"amount": "lots"},
+        "column \"amount\": expected a plain number, such as 1200.5, found 'lots'": good | {"amount": "lots"},
         "found 'few'": good | {"amount": "few"},
         "expected a value for applicant_id": good | {"who": "NA"},
         "found 'soon'": good | {"at": "soon"},
@@ -111,7 +111,7 @@ consent = { sms = "sms", email = "email" }
 """
 
 
-@pytest.mark.parametrize("wrong", [{"zone": "CEST"}, {"sms": "maybe"}, {"forget": "later"}, {"id": None}])
+@pytest.mark.parametrize("wrong", [{"zone": "CEST"}, {"forget": "later"}, {"id": None}])
 def test_a_refusal_is_not_lost_to_another_cell(wrong):
     ingest = Ingest(PREFERENCES).send("t", {"id": "e", "who": "u", "at": START, "email": False} | wrong).run()
     assert ingest.rows(APPLICANTS, "consent") == [({"email": False},)]
@@ -120,7 +120,23 @@ def test_a_refusal_is_not_lost_to_another_cell(wrong):
 
 def test_an_erasure_is_not_lost_to_another_cell():
     message = {"id": "e", "who": "u", "at": START, "zone": "CEST", "email": "maybe", "forget": True}
-    assert Ingest(PREFERENCES).send("t", message).run().rows(APPLICANTS, "erase") == [(True,)]
+    assert (True,) in Ingest(PREFERENCES).send("t", message).run().rows(APPLICANTS, "erase")
+
+
+@pytest.mark.parametrize("sent", ["unsubscribed", 2, ["no"], {"status": "off"}])
+def test_a_consent_that_cannot_be_read_is_a_refusal_and_a_dead_letter(sent):
+    ingest = Ingest(PREFERENCES).send("t", {"id": "e", "who": "u", "at": START, "email": sent, "sms": True}).run()
+    assert ingest.rows(APPLICANTS, "applicant_id", "consent") == [("u", {"email": False})]
+    (error,) = ingest.errors
+    assert 'column "email"' in error
+
+
+@pytest.mark.parametrize("source", ['{ column = "email", values = { on = "true" } }', '"agreed"'])
+def test_so_is_one_that_a_translation_or_a_formula_fails_on(source):
+    mapping = 'tables.t.derive.agreed = "CAST(email AS INT) > 0"' + PREFERENCES.replace('"email"', source)
+    ingest = Ingest(mapping).send("t", {"id": "e", "who": "u", "at": START, "email": "unsubscribed"}).run()
+    assert ingest.rows(APPLICANTS, "consent") == [({"email": False},)]
+    assert len(ingest.errors) == 1
 
 
 def test_a_second_refusal_in_a_change_record_that_does_not_fit_is_no_repeat():

@@ -3,16 +3,17 @@
 import json
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import polars as pl
 
 from lendstream.events.inputs import MAX_ID_LENGTH
-from lendstream.events.values import FLAGS, NO_VALUE, NULLS, UnreadableError, as_flag, fold, matches
+from lendstream.events.values import FLAGS, NO_VALUE, NULLS, UnreadableError, as_flag, as_number, fold, matches
 from lendstream.history.columns import Kind, holds_code, is_spelling, is_word
 from lendstream.history.mapping.field_sources import Source
 from lendstream.history.mapping.loading import Table, cell, without_missing
-from lendstream.history.mapping.numbers import SPELLINGS, number_codes, read_numbers, without_signs
+from lendstream.history.mapping.numbers import PLAIN, SPELLINGS, number_codes, read_numbers, without_signs
+from lendstream.history.mapping.unknown_cells import UNKNOWN, cause_of, has_unknown
 
 
 def cells_match(text: pl.Series, choices: list[str]) -> pl.Series:
@@ -70,13 +71,18 @@ class Cells:
 
             raise self.table.error(rows, columns, problem)
 
-    def require(self, columns: Sequence[str], values: pl.Series, field: str) -> None:
+    def refuse_unknown(self, column: str) -> None:
+        if has_unknown(self.rows[name := cell(column)]):
+            rows = self.rows.filter(self.rows[name] >= UNKNOWN)
+            raise self.table.error(rows, [column], lambda at: f"expected a value, found {cause_of(rows[name][at])}.")
+
+    def require(self, columns: Sequence[str], values: pl.Series, name: str) -> None:
         if values.has_nulls():
             first = self.rows.filter(values.is_null()).head(1)
             empty = next((column for column in columns if first[cell(column)][0] is None), columns[0])
             unless = f"unless = {{ {json.dumps(empty)} = {json.dumps(first[cell(empty)][0] or '')} }}"
             self.refuse(
-                columns, values.is_null(), f"a value for {field}", f"Fill it in, or leave such rows out: {unless}."
+                columns, values.is_null(), f"a value for {name}", f"Fill it in, or leave such rows out: {unless}."
             )
 
     def text(self, source: Source, blanks: frozenset[str] = NULLS) -> pl.Series:
@@ -120,7 +126,7 @@ class Cells:
         self.refuse(
             [column],
             _unread(text, values),
-            f'a number with "{decimal}" before its decimals',
+            "a plain number, such as 1200.5" if decimal == PLAIN else f'a number with "{decimal}" before its decimals',
             'Mend it, read the column as "text", or set `decimal`, `missing` (words for no value) '
             'or `strip` (signs such as "$" and "%").',
         )
@@ -135,6 +141,37 @@ class Cells:
         wrong = _unread(text, values)
         self.refuse(columns, wrong, "true or false, yes or no, or 1 or 0", 'Mend it, or read the column as "text".')
         return values
+
+
+@dataclass(frozen=True)
+class _TolerantCells(Cells):
+    """Notes the rows that `Cells` would refuse."""
+
+    refused: list[pl.Series] = field(default_factory=list)
+
+    def refuse(self, columns: Sequence[str], wrong: pl.Series, expected: str, remedy: str) -> None:
+        if wrong.any():
+            self.refused.append(wrong)
+
+
+def value_or_text(cells: Cells, kind: Kind, column: str, missing: Sequence[str]) -> tuple[pl.Series, pl.Series | None]:
+    """An attribute's values and, if some cannot be read, a text for each of those that a worker cannot read either."""
+    tolerant = _TolerantCells(cells.table, cells.rows, cells.decimal)
+    values = tolerant.value(kind, column, missing)
+    if not tolerant.refused:
+        return values, None
+    wrong = pl.select(pl.any_horizontal(map(pl.lit, tolerant.refused)).fill_null(False)).to_series()
+    return values.set(wrong, None), translate(cells.rows[cell(column)].set(~wrong, None), _unreadable, pl.String())
+
+
+def _unreadable(text: str) -> str:
+    text = (f"found {cause_of(text)}" if text >= UNKNOWN else text)[:MAX_ID_LENGTH]
+    try:
+        as_number(text)
+    except UnreadableError:
+        return text
+    # A worker would take "1.200" for 1.2, although the mapping has decimal commas.
+    return f"{text} (unreadable)"
 
 
 def decimal_mark(table: Table, columns: Collection[str]) -> str:

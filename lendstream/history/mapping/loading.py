@@ -16,8 +16,9 @@ from lendstream.history.mapping.delimited import separator_of
 from lendstream.history.mapping.files import Batch, find_files, open_file
 from lendstream.history.mapping.formats import READERS
 from lendstream.history.mapping.messages import CHANGE_COLUMNS
-from lendstream.history.mapping.numbers import as_plain_number
+from lendstream.history.mapping.numbers import PLAIN, as_plain_number
 from lendstream.history.mapping.schema import Join, Mapping, TableSettings
+from lendstream.history.mapping.unknown_cells import UNKNOWN, has_unknown
 from lendstream.history.spool import height, spool
 
 # A column that every table has: the count of its rows so far.
@@ -68,7 +69,10 @@ class Table:
     def decimal_for(self, column: str) -> str | None:
         """The column's decimal mark, if it is known without a look at the numbers."""
         owner, name = self._origin(column)
-        return "." if name in owner.computed else owner.settings.decimal
+        if name in owner.computed:
+            return "."
+        # A message has no other rows to tell the mark by.
+        return owner.settings.decimal or (PLAIN if owner.settings.origin else None)
 
     def missing_codes(self, column: str, own: Sequence[str]) -> list[str]:
         """The codes for no value in a column: its own, and the table's unless the column is derived."""
@@ -106,17 +110,40 @@ def load_table(mapping: Mapping, name: str, folder: Path, columns: Collection[st
         names = [column.removeprefix(f"{other}.") for column in foreign[other]]
         table = _join(table, load_table(mapping, other, folder, [*(join.to or join.on), *names]), join, names)
     for column, formula in formulas.items():
-        table = _derive(table, column, formula, spool)
+        table = _derive(table, column, formula)
     return table
 
 
-def message_table(name: str, settings: TableSettings, formulas: dict[str, pl.Expr], batch: Batch) -> Table:
-    """A table of some messages, which stays in memory."""
-    rows = tidy(batch, settings).with_columns(file=0)
-    table = Table(name, settings, [], rows.lazy(), len(rows), 0, False, True, frozenset(), 0, {}, {})
+def message_table(name: str, settings: TableSettings, formulas: dict[str, pl.Expr], columns: list[str]) -> Table:
+    """A live table, as yet with no rows. Raises for a formula that could fit no message."""
+    rows = pl.LazyFrame(schema={"row": pl.Int64, **{cell(column): pl.String for column in columns}})
+    table = Table(name, settings, [], rows, 0, 0, False, True, frozenset(), 0, {}, {})
     for column, formula in formulas.items():
         table = _derive(table, column, formula, lambda values: values.collect().lazy())
     return table
+
+
+def message_cells(table: Table, formulas: dict[str, pl.Expr], batch: Batch) -> pl.DataFrame:
+    """The cells of some of a live table's messages. Where a formula fails, its cell is unknown."""
+    rows = tidy(batch, table.settings)
+    for column, formula in formulas.items():
+        rows = rows.hstack([_derived_cells(table, rows, column, formula).alias(cell(column))])
+    return rows
+
+
+def _derived_cells(table: Table, rows: pl.DataFrame, column: str, formula: pl.Expr) -> pl.Series:
+    roots = {root: rows[cell(root)] for root in formula.meta.root_names()}
+    try:
+        if table.settings.strip or any(map(has_unknown, roots.values())):
+            return _evaluate(table, rows.lazy(), column, formula).select(_known(column)).collect().to_series()
+        inputs = pl.DataFrame(roots or rows["row"])
+        return inputs.with_columns(formula.alias(cell(column)))[cell(column)].cast(pl.String)
+    except pl.exceptions.PolarsError as error:
+        # A formula does not say on which row it failed.
+        if half := len(rows) // 2:
+            return pl.concat(_derived_cells(table, part, column, formula) for part in (rows[:half], rows[half:]))
+        cause = f"that tables.{table.name}.derive.{column} failed: {str(error).splitlines()[0].rstrip('.')}"
+        return pl.Series([UNKNOWN + cause] * len(rows), dtype=pl.String)
 
 
 def read_formulas(name: str, settings: TableSettings) -> dict[str, pl.Expr]:
@@ -235,19 +262,33 @@ def _formula(table: str, column: str, sql: str) -> pl.Expr:
         raise _formula_error(table, column, error) from None
 
 
-def _derive(table: Table, column: str, formula: pl.Expr, compute: Callable[[pl.LazyFrame], pl.LazyFrame]) -> Table:
-    inputs = {root: pl.col(cell(root)) for root in formula.meta.root_names()}
+def _evaluate(table: Table, rows: pl.LazyFrame, column: str, formula: pl.Expr) -> pl.LazyFrame:
+    """The formula's values, beside the first of its inputs that is unknown."""
+    cells = {root: pl.col(cell(root)) for root in formula.meta.root_names()}
+    inputs: dict[str, pl.Expr] = {root: pl.when(text < UNKNOWN).then(text) for root, text in cells.items()}
     for root, text in inputs.items():
         if strip := table.settings_for(root).strip:
             inputs[root] = as_plain_number(text, table.decimal_for(root), strip)
+    unknown = pl.coalesce(*(pl.when(text >= UNKNOWN).then(text) for text in cells.values()), pl.lit(None, pl.String))
+    derived = rows.select(pl.col("row").alias(cell(column)), unknown.alias(UNKNOWN), **inputs)
+    return derived.with_columns(formula.alias(cell(column))).select(cell(column), UNKNOWN)
+
+
+def _known(column: str) -> pl.Expr:
+    """What `_evaluate` gave, as a cell. What is derived from an unknown cell is unknown too."""
+    return pl.coalesce(UNKNOWN, pl.col(cell(column)).cast(pl.String)).alias(cell(column))
+
+
+def _derive(
+    table: Table, column: str, formula: pl.Expr, compute: Callable[[pl.LazyFrame], pl.LazyFrame] = spool
+) -> Table:
     try:
-        derived = table.rows.select(pl.col("row").alias(cell(column)), **inputs)
-        values = compute(derived.with_columns(formula.alias(cell(column))).select(cell(column)))
-        values.cast(pl.String).head(1).collect()
+        values = compute(_evaluate(table, table.rows, column, formula))
+        values.select(_known(column)).head(1).collect()
     except pl.exceptions.PolarsError as error:
         raise _formula_error(table.name, column, error) from None
     numeric = values.collect_schema()[cell(column)].is_numeric()
-    rows = pl.concat([table.rows, values.cast(pl.String)], how="horizontal")
+    rows = pl.concat([table.rows, values.select(_known(column))], how="horizontal")
     return replace(table, rows=rows, computed=table.computed | {column} if numeric else table.computed)
 
 

@@ -13,6 +13,8 @@ from lendstream.history.columns import attribute_column, attributes_among
 
 # Stands for the topic of a row that only links a visitor to an applicant.
 LINKS = "visitors"
+# Starts the name of a column with the text of an attribute's values that could not be read.
+UNREAD = "unread:"
 # The order of events that have one time.
 RANKS = {LINKS: 0, topics.APPLICANTS: 1, topics.ACTIVITY: 2, topics.APPLICATIONS: 3, topics.OUTCOMES: 4}
 
@@ -81,6 +83,10 @@ def mapped_events(topic: str, table: pl.DataFrame) -> list[MappedEvent]:
     events = list(
         map(MappedEvent, [topic] * len(table), *columns, *(_objects(table, of) for of in (attributes, consents)))
     )
+    for name in (name for name in names if name.startswith(UNREAD)):
+        for event, text in zip(events, table[name], strict=True):
+            if text is not None:
+                event.attributes = (event.attributes or {}) | {name.removeprefix(UNREAD): text}
     for event in events:
         if event.event_id is None:
             whose = event.applicant_id or event.visitor_id

@@ -1,7 +1,7 @@
 """Turns a nested message, from a file or from a topic, into a flat row. It opens Debezium's envelope."""
 
 import base64
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
@@ -12,6 +12,7 @@ import polars as pl
 
 from lendstream.history.mapping.files import plain_name
 from lendstream.history.mapping.schema import TableSettings
+from lendstream.history.mapping.unknown_cells import OBJECT, PLACEHOLDERS, UNAVAILABLE
 
 Message = dict[str, Any]
 
@@ -36,6 +37,7 @@ class MessageReader:
         self._is_local = settings.time_zone not in (None, "UTC")
         names = [f"{plain_name(name)}." for name in (*wanted, *CHANGE_COLUMNS)]
         self._is_wanted = lru_cache(4096)(lambda key: any(name.startswith(f"{plain_name(key)}.") for name in names))
+        self._is_column = lru_cache(4096)(lambda key: f"{plain_name(key)}." in names)
 
     def row(self, message: object) -> Message | None:
         """None for a message that holds no row, such as a tombstone. Raises ValueError for one that is unreadable."""
@@ -50,7 +52,7 @@ class MessageReader:
                 return None
             message = message | row | {OPERATION: message["op"], CHANGED_AT: source.get("ts_ms", message.get("ts_ms"))}
         is_wanted = self._is_wanted
-        return flatten({key: value for key, value in message.items() if is_wanted(key)})
+        return flatten({key: value for key, value in message.items() if is_wanted(key)}, self._is_column)
 
     def _typed(self, value: Any, schema: Any) -> Any:
         try:
@@ -96,14 +98,19 @@ def _decimal(unscaled: str | bytes, scale: int | str) -> Decimal:
     return Decimal(f"{int.from_bytes(digits, signed=True)}e{-int(scale)}")
 
 
-def flatten(message: Message, prefix: str = "") -> Message:
-    """Joins nested keys with dots. A list of keys and values counts as an object."""
+def flatten(message: Message, is_column: Callable[[str], bool] | None = None, prefix: str = "") -> Message:
+    """Joins nested keys with dots. A list of keys and values counts as an object.
+
+    An object in place of a mapped column's value makes that cell unknown, so that it does not pass for an empty one.
+    """
     flat: Message = {}
     for key, value in message.items():
+        if isinstance(value, list) and value and all(isinstance(e, dict) and e.keys() == _PAIR for e in value):
+            value = {str(item["key"]): _typed_value(item["value"]) for item in value}
         if isinstance(value, dict):
-            flat |= flatten(value, f"{prefix}{key}.")
-        elif isinstance(value, list) and value and all(isinstance(e, dict) and e.keys() == _PAIR for e in value):
-            flat |= flatten({str(item["key"]): _typed_value(item["value"]) for item in value}, f"{prefix}{key}.")
+            flat |= flatten(value, is_column, f"{prefix}{key}.")
+            if value and is_column and is_column(prefix + key):
+                flat[prefix + key] = OBJECT
         else:
             flat[prefix + key] = value
     return flat
@@ -136,5 +143,8 @@ def as_columns(rows: Sequence[Message], wanted: Collection[str] | None) -> dict[
         values = [row.get(name) for row in rows]
         for other in (key for key, plain in others if plain == plain_name(name)):
             values = [row.get(other) if value is None else value for row, value in zip(rows, values, strict=True)]
-        columns[name] = pl.Series([v if v is None or type(v) is str else cell_text(v) for v in values], dtype=pl.String)
+        texts = [value if value is None or type(value) is str else cell_text(value) for value in values]
+        if wanted is not None and not PLACEHOLDERS.isdisjoint(texts):
+            texts = [UNAVAILABLE if text in PLACEHOLDERS else text for text in texts]
+        columns[name] = pl.Series(texts, dtype=pl.String)
     return columns

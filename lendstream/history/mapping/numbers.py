@@ -17,6 +17,8 @@ def _spelling(decimal: str, thousands: str) -> str:
 
 
 SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
+# In place of a decimal mark, where none is declared or borne out: only what `values.as_number` reads is a number.
+PLAIN = "plain"
 
 
 def without_signs(text: pl.Expr, strip: Sequence[str]) -> pl.Expr:
@@ -32,6 +34,9 @@ def _minus_first(bare: pl.Expr) -> pl.Expr:
 
 def _number(bare: pl.Expr, decimal: str) -> pl.Expr:
     """The value, or null where the text is not a number with that decimal mark."""
+    if decimal == PLAIN:
+        value = bare.cast(pl.Float64, strict=False)
+        return pl.when(value.is_finite()).then(value)
     digits = bare.str.replace_all(f"[^0-9eE+\\-{decimal}]", "").str.replace(",", ".", literal=True)
     value = digits.cast(pl.Float64, strict=False)
     return pl.when(bare.str.contains(SPELLINGS[decimal]) & value.is_finite()).then(value)
@@ -41,7 +46,8 @@ def read_numbers(text: pl.Series, decimal: str, strip: Sequence[str]) -> pl.Seri
     bare = text.to_frame("text").select(without_signs(pl.col("text"), strip))
     values = bare.select(_number(pl.col("text"), decimal)).to_series()
     # Respelling is slow, and seldom needed.
-    if (unread := values.is_null() & text.is_not_null()).any():
+    if decimal != PLAIN and values.count() < text.count():
+        unread = values.is_null() & text.is_not_null()
         again = bare.select(_number(_minus_first(pl.when(unread).then("text")), decimal))
         values = values.fill_null(again.to_series())
     return values

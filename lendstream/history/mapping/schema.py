@@ -318,11 +318,9 @@ class Mapping(Spelling):
 
     def settings_of(self, table: str) -> TableSettings:
         own = self.tables[table]
-        settings = own.model_copy(
+        return own.model_copy(
             update={name: getattr(self, name) for name in Spelling.model_fields.keys() - own.model_fields_set}
         )
-        # A message has no other rows to tell the mark by.
-        return settings.model_copy(update={"decimal": settings.decimal or "."}) if own.origin else settings
 
     @model_validator(mode="after")
     def _check_sections(self) -> Self:

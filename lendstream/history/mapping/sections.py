@@ -1,5 +1,6 @@
 """Turns the rows of a table into the events of one section of the mapping."""
 
+import json
 import zoneinfo
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -9,13 +10,15 @@ import polars as pl
 
 from lendstream.events.values import NO_ID, NO_VALUE, NULLS, Scalar, as_category, fold
 from lendstream.history.columns import attribute_column, is_word
-from lendstream.history.mapping.cell_values import Cells, cells_match, translate
+from lendstream.history.mapping.cell_values import Cells, cells_match, translate, value_or_text
 from lendstream.history.mapping.field_sources import Source, TimeSource, Unit, Wide
 from lendstream.history.mapping.loading import Table, cell
+from lendstream.history.mapping.mapped_events import UNREAD
 from lendstream.history.mapping.messages import CHANGED_AT, OPERATION
 from lendstream.history.mapping.numbers import number_codes
 from lendstream.history.mapping.schema import Activity, Applications, Events, Outcomes, Rows, Visitors
 from lendstream.history.mapping.timestamps import TimeReader
+from lendstream.history.mapping.unknown_cells import UNAVAILABLE, UNKNOWN, has_unknown
 
 _WHOSE = ("applicant_id", "visitor_id", "application_id")
 _IDS = (*_WHOSE, "event_id", "session")
@@ -26,6 +29,8 @@ class Tally:
     """What became of a section's rows."""
 
     events: int = 0
+    # Applications with nothing in the applicant's column.
+    nameless: int = 0
     # Rows that gave no event, by cause.
     passed_over: Counter[str] = field(default_factory=Counter)
     unknown_outcomes: Counter[str] = field(default_factory=Counter)
@@ -37,6 +42,8 @@ class SectionReader:
     def __init__(self, section: Rows, table: Table, decimal: str, *, dry_run: bool) -> None:
         self.section, self.tally = section, Tally()
         self._table, self._decimal, self._dry_run = table, decimal, dry_run
+        # A live application is scored although a number or a flag is unreadable. The worker then refers it.
+        self._tolerates = isinstance(section, Applications) and not table.paths
         self.times = (
             TimeReader(table, section.time) if isinstance(section, Events | Visitors) and section.time else None
         )
@@ -44,13 +51,14 @@ class SectionReader:
     def read(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The fields that the section names, a column for each attribute, and the hints for later stages."""
         section = self.section
-        wanted = [cells_match(rows[cell(column)], choices) for column, choices in section.where.items()]
+        wanted = [_may_match(rows[cell(column)], choices) for column, choices in section.where.items()]
         wanted += [~cells_match(rows[cell(column)], choices) for column, choices in section.unless.items()]
         if wanted:
             rows = self._keep(rows, pl.all_horizontal(map(pl.lit, wanted)), "left out by `where` or `unless`")
         has_changes = bool(self._table.settings.origin) and rows[cell(OPERATION)].count() > 0
         if has_changes and OPERATION not in section.where:
             rows = self._keep(rows, pl.col(cell(OPERATION)).ne_missing("d"), "that are deletions")
+        self._refuse_unknown(Cells(self._table, rows, self._decimal))
         if isinstance(section, Outcomes):
             rows = self._spread_outcomes(rows, section.outcome)
         if rows.is_empty():
@@ -62,7 +70,7 @@ class SectionReader:
             events = events.with_columns(**_hints(section, cells), **(_change_times(cells) if has_changes else {}))
             events = events if self._table.paths else events.with_columns(rows["row"])
             offsets = range(len(section.wide.offsets)) if section.wide else [0]
-            events = pl.concat(self._complete(section, cells, events, index) for index in offsets)
+            events = pl.concat((self._complete(section, cells, events, index) for index in offsets), how="diagonal")
         else:
             events = self._links(cells, events)
         self.tally.events += len(events)
@@ -77,6 +85,18 @@ class SectionReader:
                 decimal = self._table.decimal_for(column) or self._decimal
                 found[name] = number_codes(codes, decimal) if attribute.kind == "number" else list(codes)
         return {name: codes for name, codes in found.items() if codes}
+
+    def _refuse_unknown(self, cells: Cells) -> None:
+        section = self.section
+        for column in section.columns():
+            if has_unknown(text := cells.rows[cell(column)]):
+                if self._tolerates and isinstance(section, Events):
+                    texts = {name: each for name, each in section.attributes.items() if each.kind == "text"}
+                    if column not in section.model_copy(update={"attributes": texts}).columns():
+                        # The value has not changed, so there is no cause to refer the application.
+                        replace(cells, rows=cells.rows.filter(text == UNAVAILABLE)).refuse_unknown(column)
+                        continue
+                cells.refuse_unknown(column)
 
     def _links(self, cells: Cells, links: pl.DataFrame) -> pl.DataFrame:
         is_whole = links["visitor_id"].is_not_null() & links["applicant_id"].is_not_null()
@@ -149,8 +169,33 @@ class SectionReader:
                 name in type(section).model_fields and type(section).model_fields[name].is_required()
             ):
                 cells.require(source.column, events[name], name)
+        if isinstance(section, Applications):
+            self._require_applicant(section, cells, events)
         given = [name for name in _WHOSE if name in sources]
         cells.require(sources[given[0]].column, events.select(pl.coalesce(given)).to_series(), given[0])
+
+    def _require_applicant(self, section: Applications, cells: Cells, events: pl.DataFrame) -> None:
+        """An application whose applicant was lost on the way would pass for a new person's, with a clean record."""
+        source, is_live = section.applicant_id, bool(self._table.settings.origin)
+        if source is None or not (people := events["applicant_id"]).has_nulls():
+            return
+        self.tally.nameless += people.null_count()
+        for column in source.column:
+            text = cells.rows[cell(column)]
+            # Files write NULL or NA for an empty cell. A message has a null of its own.
+            is_placeholder = cells.compute(is_word(pl.lit(text), NO_ID if is_live else NO_ID - NO_VALUE))
+            is_nobody = text.is_null() & (events["visitor_id"].is_null() if "visitor_id" in events else True)
+            wrong = people.is_null() & (is_placeholder.fill_null(False) | (is_nobody & is_live))
+            wrong &= ~cells_match(text, source.missing)
+            if wrong.any():
+                word = json.dumps(text.filter(wrong)[0] or "")
+                cells.refuse(
+                    [column],
+                    wrong,
+                    "an applicant's id",
+                    "Without one, their earlier events would not count. Give the real id or, if such rows are of new "
+                    f"people, write applicant_id = {{ column = {json.dumps(column)}, missing = {word} }}.",
+                )
 
     def _complete(self, section: Events, cells: Cells, events: pl.DataFrame, index: int) -> pl.DataFrame:
         """Adds the time and attributes, for one offset if the table is wide."""
@@ -158,12 +203,17 @@ class SectionReader:
         for name, attribute in section.attributes.items():
             columns = section.attribute_columns(name)
             target = attribute_column(attribute.kind, name)
-            attributes[target] = cells.value(attribute.kind, columns[index % len(columns)], attribute.missing)
+            reading = attribute.kind, columns[index % len(columns)], attribute.missing
+            if self._tolerates and attribute.kind != "text":
+                attributes[target], unread = value_or_text(cells, *reading)
+                attributes |= {} if unread is None else {UNREAD + name: unread}
+            else:
+                attributes[target] = cells.value(*reading)
             repeated += [target] * (len(columns) > 1)
         undated = [pl.lit(None, pl.Int64).alias("time")]
         times = self._time(section.time, cells, section.wide, index) if section.time else undated
         events = events.with_columns(*times, **attributes)
-        if isinstance(section, Applications):
+        if isinstance(section, Applications) and self._table.paths:
             events = events.with_columns(position=cells.rows["file"].cast(pl.Int64) * 2**40 + cells.rows["row"])
         if "event_id" in events.columns:
             # One row's id has to tell its several events apart.
@@ -189,6 +239,12 @@ class SectionReader:
         if wide:
             shifts.append((cells.compute(pl.lit(wide.offsets[index], pl.Float64)), wide.unit))
         return self.times.read(text, shifts, partial(cells.refuse, source.column))
+
+
+def _may_match(text: pl.Series, choices: list[str]) -> pl.Series:
+    """A row is not left out for a cell that is unknown."""
+    found = cells_match(text, choices)
+    return found | (text >= UNKNOWN).fill_null(False) if has_unknown(text) else found
 
 
 def _category(text: str) -> str:

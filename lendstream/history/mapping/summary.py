@@ -84,6 +84,8 @@ def _checks(findings: Findings, history: History) -> Iterator[str]:
         yield f"Different events that share an event_id, and are left out (remove `event_id` to keep them): {reused:,}"
     yield from _application_checks(history)
     yield from (f"{text}: {counts[name]:,}" for name, text in _COUNTS.items() if counts[name])
+    if nameless := sum(reader.tally.nameless for reader in findings.sections):
+        yield f"Applications with an empty applicant_id, each a new person's unless another row links it: {nameless:,}"
     people = {topic: history.scan(topic, ()).select("applicant_id") for topic in (topics.APPLICATIONS, topics.ACTIVITY)}
     if all(map(height, people.values())):
         applied = active = 0

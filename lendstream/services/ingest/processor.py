@@ -235,6 +235,8 @@ class IngestProcessor(Processor):
     def _dead_letter(self, entry: Entry, problem: str) -> None:
         if original := entry.original:
             self._out.dead_letter(original.topic, original.partition, original, problem)
+            # Several of a message's sections may fail, but it is one dead letter.
+            entry.original = None
 
 
 def _decode_all(registry: "SchemaRegistry", messages: list[bytes]) -> dict[bytes, object]:
