@@ -1,9 +1,14 @@
-"""Reads a batch of a table's cells as ids, numbers and flags, and says where one is wrong."""
+"""Reads a batch of a table's cells as ids, numbers and flags, and says where one is wrong.
+
+A poll of ingest is a few rows, for which each Polars query costs as much as for thousands. So the usual path makes few
+queries, and otherwise uses the methods of a Series that need none, such as comparisons, `filter` and `count`.
+"""
 
 import json
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import polars as pl
 
@@ -15,15 +20,47 @@ from lendstream.history.mapping.loading import Table, cell, without_missing
 from lendstream.history.mapping.numbers import PLAIN, SPELLINGS, number_codes, read_numbers, without_signs
 from lendstream.history.mapping.unknown_cells import UNKNOWN, cause_of, has_unknown
 
+# Up to this many cells are quicker to test one by one.
+_FEW = 200
+
 
 def cells_match(text: pl.Series, choices: list[str]) -> pl.Series:
     """Whether each cell is one of the choices, in any spelling. An empty choice matches a missing value."""
-    words = {*map(fold, choices), *(NULLS if "" in choices else ())}
-
-    def test(value: str) -> bool:
-        return fold(value) in words or any(matches(value, choice) for choice in choices)
-
+    words, test = _matcher(tuple(choices))
+    if len(text) <= _FEW:
+        return pl.Series([test(value or "") for value in text.to_list()], dtype=pl.Boolean)
     return is_spelling(text.fill_null(""), [*words, *FLAGS], test)
+
+
+@lru_cache(maxsize=1024)
+def _matcher(choices: tuple[str, ...]) -> tuple[set[str], Callable[[str], bool]]:
+    words = {*map(fold, choices), *(NULLS if "" in choices else ())}
+    return words, lambda value: fold(value) in words or any(matches(value, choice) for choice in choices)
+
+
+def _joined_text(columns: tuple[str, ...], blanks: frozenset[str]) -> pl.Expr:
+    """The columns' cells with colons between. Null if any holds one of `blanks`."""
+    parts = [pl.when(~is_word(text, blanks)).then(text) for text in map(pl.col, map(cell, columns))]
+    return pl.concat_str(parts, separator=":") if len(parts) > 1 else parts[0]
+
+
+@lru_cache(maxsize=1024)
+def _checked_text(columns: tuple[str, ...], blanks: frozenset[str]) -> list[pl.Expr]:
+    """The joined text, its length, and whether a spreadsheet has rounded it."""
+    whole = pl.concat_str(map(cell, columns), separator=":") if len(columns) > 1 else pl.col(cell(columns[0]))
+    is_rounded = whole.str.contains(r"^[0-9]([.,][0-9]+)?[eE]\+[0-9]+$")
+    return [
+        _joined_text(columns, blanks).alias("text"),
+        whole.str.len_bytes().alias("bytes"),
+        is_rounded.alias("rounded"),
+    ]
+
+
+def filtered(rows: pl.DataFrame, wanted: pl.Series) -> pl.DataFrame:
+    """`rows.filter(wanted)`, with no query."""
+    if (count := wanted.sum()) == len(rows):
+        return rows
+    return pl.DataFrame([column.filter(wanted) for column in rows]) if count else rows.clear()
 
 
 def translate(text: pl.Series, read: Callable[[str], object], dtype: pl.DataType) -> pl.Series:
@@ -38,7 +75,9 @@ def has_value(text: pl.Series) -> pl.Series:
 
 
 def _unread(text: pl.Series, values: pl.Series) -> pl.Series:
-    """Whether each cell holds something, but gave no value."""
+    """Whether each cell holds something, but gave no value. Empty if all gave one."""
+    if values.count() == text.count():
+        return pl.Series(dtype=pl.Boolean)
     return has_value(text.set(values.is_not_null(), None))
 
 
@@ -91,18 +130,16 @@ class Cells:
             return self.compute(pl.lit(source.value))
         # A word such as "None" keeps the meaning that `values` gives it.
         blanks = blanks - set(map(fold, source.values or ())) | {""}
-        columns = (pl.lit(without_missing(self.rows[cell(column)], source.missing)) for column in source.column)
-        parts = (pl.when(~is_word(column, blanks)).then(column) for column in columns)
-        text = self.compute(pl.concat_str(parts, separator=":"))
+        rows = self.rows
+        if source.missing:
+            rows = rows.with_columns(without_missing(rows[cell(column)], source.missing) for column in source.column)
+        text, length, is_rounded = rows.select(_checked_text(tuple(source.column), blanks))
+        if (too_long := length > MAX_ID_LENGTH).any():
+            too_long &= text.is_not_null()
+            self.refuse(source.column, too_long, f"at most {MAX_ID_LENGTH} bytes", "Is it the right column?")
         self.refuse(
             source.column,
-            text.str.len_bytes() > MAX_ID_LENGTH,
-            f"at most {MAX_ID_LENGTH} bytes",
-            "Is it the right column?",
-        )
-        self.refuse(
-            source.column,
-            text.str.contains(r"^[0-9]([.,][0-9]+)?[eE]\+[0-9]+$"),
+            is_rounded,
             "every digit of an id",
             "A spreadsheet has rounded it. Export the column again as text.",
         )
@@ -130,7 +167,7 @@ class Cells:
             'Mend it, read the column as "text", or set `decimal`, `missing` (words for no value) '
             'or `strip` (signs such as "$" and "%").',
         )
-        if (huge := values.abs() >= 2**53).any():
+        if (huge := (values >= 2**53) | (values <= -(2**53))).any():
             whole = text.str.contains("^[0-9]+$")
             self.refuse([column], huge & whole, "a number below 2^53", 'If it is an id, read the column as "text".')
         codes = self.table.missing_codes(column, missing)

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, NamedTuple, cast, get_args
 
@@ -99,6 +100,7 @@ def _member(path: Path, archive: zipfile.ZipFile, wanted: str | None) -> str:
     return name
 
 
+@lru_cache(maxsize=4096)
 def plain_name(name: str) -> str:
     """The form in which column names are compared: without letter case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_\-\ufeff]+", "", unicodedata.normalize("NFKC", name)).casefold()

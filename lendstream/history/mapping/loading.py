@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 import polars as pl
@@ -238,12 +239,20 @@ def _join(table: Table, other: Table, join: Join, columns: list[str]) -> Table:
 def tidy(batch: Batch, settings: TableSettings) -> pl.DataFrame:
     """Trims the cells, makes missing ones null, and leaves out rows with nothing in any of them."""
     rows, columns = batch
-    table = pl.DataFrame({"row": rows, **{cell(name): cells for name, cells in columns.items()}})
-    trimmed = (pl.col(cell(name)).str.strip_chars() for name in columns)
-    table = table.with_columns(pl.when(text != "").then(text) for text in trimmed)
+    table = pl.DataFrame([rows.alias("row"), *(cells.alias(cell(name)) for name, cells in columns.items())])
+    if filled := [name for name, cells in columns.items() if cells.count()]:
+        table = table.with_columns(map(_trimmed, filled))
     if settings.missing:
-        table = table.with_columns(without_missing(table[cell(name)], settings.missing) for name in columns)
-    return table.filter(pl.any_horizontal(pl.exclude("row").is_not_null())) if columns else table
+        table = table.with_columns(without_missing(table[cell(name)], settings.missing) for name in filled)
+    if all(table[cell(name)].has_nulls() for name in columns) and columns:
+        return table.filter(pl.any_horizontal(pl.exclude("row").is_not_null()))
+    return table
+
+
+@lru_cache(maxsize=4096)
+def _trimmed(column: str) -> pl.Expr:
+    text = pl.col(cell(column)).str.strip_chars()
+    return pl.when(text != "").then(text)
 
 
 def without_missing(text: pl.Series, codes: list[str]) -> pl.Series:

@@ -75,6 +75,8 @@ def digest(*values: object) -> str:
 
 def mapped_events(topic: str, table: pl.DataFrame) -> list[MappedEvent]:
     """The rows that a `SectionReader` gave. One with no id gets one from what it says."""
+    if table.is_empty():
+        return []
     names = table.columns
     attributes = {name: attribute_column(kind, name) for kind, name in attributes_among(names)}
     consents = {name.removeprefix("consent:"): name for name in names if name.startswith("consent:")}

@@ -1,6 +1,7 @@
 """Reads numbers as people write them: what `values.as_number` reads, and also thousands marks, commas and signs."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import polars as pl
 
@@ -42,13 +43,18 @@ def _number(bare: pl.Expr, decimal: str) -> pl.Expr:
     return pl.when(bare.str.contains(SPELLINGS[decimal]) & value.is_finite()).then(value)
 
 
+@cache
+def _readings(decimal: str) -> tuple[pl.Expr, pl.Expr]:
+    return _number(pl.col("text"), decimal), _number(_minus_first(pl.col("text")), decimal)
+
+
 def read_numbers(text: pl.Series, decimal: str, strip: Sequence[str]) -> pl.Series:
+    plain, respelt = _readings(decimal)
     bare = text.to_frame("text").select(without_signs(pl.col("text"), strip))
-    values = bare.select(_number(pl.col("text"), decimal)).to_series()
+    values = bare.select(plain).to_series()
     # Respelling is slow, and seldom needed.
     if decimal != PLAIN and values.count() < text.count():
-        unread = values.is_null() & text.is_not_null()
-        again = bare.select(_number(_minus_first(pl.when(unread).then("text")), decimal))
+        again = bare.select(pl.when(values.is_null()).then("text")).select(respelt)
         values = values.fill_null(again.to_series())
     return values
 

@@ -4,13 +4,14 @@ import json
 import zoneinfo
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
+from operator import and_
 
 import polars as pl
 
 from lendstream.events.values import NO_ID, NO_VALUE, NULLS, Scalar, as_category, fold
 from lendstream.history.columns import attribute_column, is_word
-from lendstream.history.mapping.cell_values import Cells, cells_match, translate, value_or_text
+from lendstream.history.mapping.cell_values import Cells, cells_match, filtered, translate, value_or_text
 from lendstream.history.mapping.field_sources import Source, TimeSource, Unit, Wide
 from lendstream.history.mapping.loading import Table, cell
 from lendstream.history.mapping.mapped_events import UNREAD
@@ -54,10 +55,12 @@ class SectionReader:
         wanted = [_may_match(rows[cell(column)], choices) for column, choices in section.where.items()]
         wanted += [~cells_match(rows[cell(column)], choices) for column, choices in section.unless.items()]
         if wanted:
-            rows = self._keep(rows, pl.all_horizontal(map(pl.lit, wanted)), "left out by `where` or `unless`")
+            rows = self._keep(rows, reduce(and_, wanted), "left out by `where` or `unless`")
         has_changes = bool(self._table.settings.origin) and rows[cell(OPERATION)].count() > 0
         if has_changes and OPERATION not in section.where:
-            rows = self._keep(rows, pl.col(cell(OPERATION)).ne_missing("d"), "that are deletions")
+            rows = self._keep(rows, rows[cell(OPERATION)].ne_missing("d"), "that are deletions")
+        if rows.is_empty():
+            return pl.DataFrame()
         self._refuse_unknown(Cells(self._table, rows, self._decimal))
         if isinstance(section, Outcomes):
             rows = self._spread_outcomes(rows, section.outcome)
@@ -67,10 +70,11 @@ class SectionReader:
         events = pl.DataFrame({name: self._field(cells, name, source) for name, source in section.sources().items()})
         if isinstance(section, Events):
             self._require_ids(section, cells, events)
-            events = events.with_columns(**_hints(section, cells), **(_change_times(cells) if has_changes else {}))
-            events = events if self._table.paths else events.with_columns(rows["row"])
+            events = _beside(events, _hints(section, cells) | (_change_times(cells) if has_changes else {}))
+            events = events if self._table.paths else events.hstack([rows["row"]])
             offsets = range(len(section.wide.offsets)) if section.wide else [0]
-            events = pl.concat((self._complete(section, cells, events, index) for index in offsets), how="diagonal")
+            pieces = [self._complete(section, cells, events, index) for index in offsets]
+            events = pl.concat(pieces, how="diagonal") if section.wide else pieces[0]
         else:
             events = self._links(cells, events)
         self.tally.events += len(events)
@@ -100,15 +104,15 @@ class SectionReader:
 
     def _links(self, cells: Cells, links: pl.DataFrame) -> pl.DataFrame:
         is_whole = links["visitor_id"].is_not_null() & links["applicant_id"].is_not_null()
-        links = self._keep(links, pl.lit(is_whole), "with no visitor or no applicant")
-        cells = replace(cells, rows=cells.rows.filter(is_whole))
+        links = self._keep(links, is_whole, "with no visitor or no applicant")
+        cells = replace(cells, rows=filtered(cells.rows, is_whole))
         if isinstance(self.section, Visitors) and self.section.time and len(links):
             links = links.with_columns(self._time(self.section.time, cells)["time"])
         return links if self._table.paths else links.with_columns(cells.rows["row"])
 
-    def _keep(self, rows: pl.DataFrame, condition: pl.Expr, cause: str) -> pl.DataFrame:
-        kept = rows.filter(condition)
-        self.tally.passed_over += Counter({cause: len(rows) - len(kept)})
+    def _keep(self, rows: pl.DataFrame, wanted: pl.Series, cause: str) -> pl.DataFrame:
+        if len(kept := filtered(rows, wanted)) < len(rows):
+            self.tally.passed_over[cause] += len(rows) - len(kept)
         return kept
 
     def _spread_outcomes(self, rows: pl.DataFrame, source: Source) -> pl.DataFrame:
@@ -131,7 +135,7 @@ class SectionReader:
         )
         known = rows.with_columns(status=status).filter(~unknown.fill_null(False))
         spread = known.join(table, on="status", how="left", maintain_order="left_right")
-        return self._keep(spread, pl.col("outcome").is_not_null(), "with no outcome yet")
+        return self._keep(spread, spread["outcome"].is_not_null(), "with no outcome yet")
 
     def _meanings(self, name: str, source: Source) -> dict[str, list[str]]:
         choices = self.section.choices.get(name, ()) if isinstance(self.section, Events) else ()
@@ -172,7 +176,8 @@ class SectionReader:
         if isinstance(section, Applications):
             self._require_applicant(section, cells, events)
         given = [name for name in _WHOSE if name in sources]
-        cells.require(sources[given[0]].column, events.select(pl.coalesce(given)).to_series(), given[0])
+        if all(events[name].has_nulls() for name in given):
+            cells.require(sources[given[0]].column, events.select(pl.coalesce(given)).to_series(), given[0])
 
     def _require_applicant(self, section: Applications, cells: Cells, events: pl.DataFrame) -> None:
         """An application whose applicant was lost on the way would pass for a new person's, with a clean record."""
@@ -210,12 +215,12 @@ class SectionReader:
             else:
                 attributes[target] = cells.value(*reading)
             repeated += [target] * (len(columns) > 1)
-        undated = [pl.lit(None, pl.Int64).alias("time")]
+        undated = [pl.Series("time", dtype=pl.Int64).clear(len(events))]
         times = self._time(section.time, cells, section.wide, index) if section.time else undated
-        events = events.with_columns(*times, **attributes)
+        events = _beside(events.hstack(list(times)), attributes)
         if isinstance(section, Applications) and self._table.paths:
             events = events.with_columns(position=cells.rows["file"].cast(pl.Int64) * 2**40 + cells.rows["row"])
-        if "event_id" in events.columns:
+        if "event_id" in events.columns and (section.wide or isinstance(section, Outcomes)):
             # One row's id has to tell its several events apart.
             event_id = pl.col("event_id") + (f":{section.wide.offsets[index]}" if section.wide else "")
             if isinstance(section, Outcomes):
@@ -223,12 +228,14 @@ class SectionReader:
                 is_ambiguous = cells.rows["one_of_many"] | bool(self._table.settings.origin)
                 event_id += pl.when(is_ambiguous).then(":" + pl.col("outcome")).otherwise(pl.lit(""))
             events = events.with_columns(event_id)
-        filled = pl.any_horizontal(not repeated, *(pl.col(name).is_not_null() for name in repeated))
+        if not repeated:
+            return events
+        filled = events.select(pl.any_horizontal(pl.col(name).is_not_null() for name in repeated)).to_series()
         return self._keep(events, filled, "empty for one of the `wide` offsets")
 
     def _time(self, source: TimeSource, cells: Cells, wide: Wide | None = None, index: int = 0) -> pl.DataFrame:
         assert self.times is not None
-        text = cells.compute(pl.when(~is_word(self.times.text, NO_VALUE)).then(self.times.text))
+        text = cells.compute(self.times.given_text)
         cells.require(source.column, text, "time")
         shifts: list[tuple[pl.Series, Unit]] = []
         if isinstance(source.plus, str) and source.unit:
@@ -247,6 +254,10 @@ def _may_match(text: pl.Series, choices: list[str]) -> pl.Series:
     return found | (text >= UNKNOWN).fill_null(False) if has_unknown(text) else found
 
 
+def _beside(events: pl.DataFrame, columns: dict[str, pl.Series]) -> pl.DataFrame:
+    return events.hstack([values.alias(name) for name, values in columns.items()])
+
+
 def _category(text: str) -> str:
     return as_category(text) or fold(text)
 
@@ -254,22 +265,27 @@ def _category(text: str) -> str:
 def _change_times(cells: Cells) -> dict[str, pl.Series]:
     """When each change record was committed, and that again for those that change a row which was there before."""
     changed_ms = cells.rows[cell(CHANGED_AT)].cast(pl.Int64, strict=False)
-    is_update = cells.rows[cell(OPERATION)].is_in(["u", "d"])
-    return {"changed_ms": changed_ms, "updated_ms": cells.compute(pl.when(is_update).then(changed_ms))}
+    operation = cells.rows[cell(OPERATION)]
+    is_first = operation.ne_missing("u") & operation.ne_missing("d")
+    return {"changed_ms": changed_ms, "updated_ms": changed_ms.set(is_first, None)}
 
 
-def _hints(section: Events, cells: Cells) -> dict[str, pl.Expr | pl.Series]:
+def _hints(section: Events, cells: Cells) -> dict[str, pl.Series]:
     """The section's settings that the finishing steps need, as columns."""
-    hints: dict[str, pl.Expr | pl.Series] = {}
+
+    def constant(value: int) -> pl.Series:
+        return pl.Series([value]).new_from_index(0, len(cells.rows))
+
+    hints: dict[str, pl.Series] = {}
     if section.order:
         order = cells.value("number", section.order)
         wrong = (~order.is_between(0, 10**15 - 1) | (order % 1 != 0)).fill_null(True)
         cells.refuse([section.order], wrong, "a whole number from 0", "Choose another column for `order`.")
         hints["order"] = order.cast(pl.Int64)
     if isinstance(section, Applications | Outcomes) and section.once:
-        hints["once"] = pl.lit(True)
+        hints["once"] = constant(True)
     if isinstance(section, Activity) and section.journey:
-        hints["gap_ms"] = pl.lit(section.journey.gap_ms, pl.Int64)
+        hints["gap_ms"] = constant(section.journey.gap_ms)
     if isinstance(section, Activity) and section.cut_ms is not None:
-        hints["cut_ms"] = pl.lit(section.cut_ms, pl.Int64)
+        hints["cut_ms"] = constant(section.cut_ms)
     return hints

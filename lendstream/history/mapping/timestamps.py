@@ -5,13 +5,15 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cache, cached_property
 from typing import get_args
 
 import polars as pl
 
 from lendstream.errors import UserError
 from lendstream.events.inputs import EARLIEST_MS, EPOCH_SECONDS, LATEST_MS, MAX_AHEAD_MS
+from lendstream.events.values import NO_VALUE
+from lendstream.history.columns import is_word
 from lendstream.history.mapping.field_sources import TimeSource, Unit
 from lendstream.history.mapping.loading import Table, cell
 from lendstream.history.mapping.schema import DateOrder
@@ -24,6 +26,8 @@ Refuse = Callable[[pl.Series, str, str], None]
 _UNITS_MS = {"milliseconds": 1, "seconds": SECOND_MS, "minutes": MINUTE_MS, "hours": HOUR_MS, "days": DAY_MS}
 # The formats that are a count, with the milliseconds in one.
 _COUNT_MS = {"epoch_s": SECOND_MS, "epoch_ms": 1, "epoch_us": 1e-3, "epoch_ns": 1e-6, "excel": DAY_MS}
+# Every zone's offset is a multiple of this.
+_ZONE_STEP_MS = 15 * MINUTE_MS
 _EXCEL_START_MS = -25_569 * DAY_MS
 _ISO = {
     r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:[0-5]\d(\.\d+)?(Z|[+-]\d\d:\d\d)$": "%+",
@@ -62,8 +66,7 @@ class TimeReader:
     def __init__(self, table: Table, source: TimeSource) -> None:
         self._table, self._source = table, source
         self._settings = table.settings_for(source.column[0]) if source.column else table.settings
-        columns = [cell(column) for column in source.column]
-        self.text = pl.lit(source.value) if source.value else pl.concat_str(columns, separator=" ")
+        self.text, self.given_text = _texts(source.value, tuple(source.column))
         self._row_count = 0
         # For each hour of the day, the rows that fall exactly on it.
         self._on_hours: Counter[int] = Counter()
@@ -84,7 +87,7 @@ class TimeReader:
         parts = self._parse(text)
         self._check_unit(text, parts["wall_ms"], refuse)
         refuse(
-            parts["wall_ms"].is_null(),
+            parts["wall_ms"].eq_missing(None),
             "a date or a time",
             'Mend it, set `date_order`, or give its spelling, as in time = { column = "date", format = "%y%m%d" }. '
             'Numbers take the format "epoch_s", "epoch_ms", "epoch_us", "epoch_ns" or "excel".',
@@ -105,7 +108,7 @@ class TimeReader:
         _check_range(time_ms, now_ms() + MAX_AHEAD_MS, refuse)
         if any(unit not in ("days", "months") for _, unit in shifts):
             return time_ms.to_frame("time")
-        return time_ms.to_frame("time").with_columns(until_ms=self._period_ends(text, parts))
+        return time_ms.to_frame("time").hstack([self._period_ends(text, parts).alias("until_ms")])
 
     def _check_unit(self, text: pl.Series, wall_ms: pl.Series, refuse: Refuse) -> None:
         """Refuses epoch times that are in another unit than `format` says."""
@@ -130,7 +133,10 @@ class TimeReader:
         counts = self._table.rows.with_columns(early=surely_early(time_ms), seconds=seconds)
         return counts_from_zero(*counts.select(pl.sum("early", "seconds")).collect().row(0))
 
-    def _period_ends(self, text: pl.Series, parts: pl.DataFrame) -> pl.Expr | pl.Series:
+    def _period_ends(self, text: pl.Series, parts: pl.DataFrame) -> pl.Series:
+        no_ends = pl.Series(dtype=pl.Int64).clear(len(parts))
+        if not self._table.paths and not (parts["wall_ms"] % _ZONE_STEP_MS == 0).any():
+            return no_ends
         parts = _on_written_clock(text, parts)
         wall_ms = parts["wall_ms"]
         self._row_count += len(parts)
@@ -140,7 +146,7 @@ class TimeReader:
             # Live, no other rows can show that a written midnight stands for its day.
             midnight &= ~text.str.contains(":|[0-9]{9}")
         if not midnight.any():
-            return pl.lit(None, pl.Int64)
+            return no_ends
         dates = text.filter(midnight).unique()
         # A workbook gives a bare date for any time at midnight.
         self._has_bare_dates |= not self._table.typed and not dates.str.contains(":|[0-9]{9}").all()
@@ -165,7 +171,7 @@ class TimeReader:
             (
                 spelling
                 for shape, spelling in _ISO.items()
-                if text[:1].str.contains(shape).all() and text.str.contains(shape).all()
+                if re.match(shape, text[0] or "") and text.str.contains(shape).all()
             ),
             None,
         )
@@ -236,9 +242,9 @@ class TimeReader:
         return best
 
     def _in_utc(self, parts: pl.DataFrame, refuse: Refuse) -> pl.Series:
-        zoneless = parts["offset_ms"].is_null()
-        if not zoneless.any():
+        if not parts["offset_ms"].has_nulls():
             return parts["wall_ms"] - parts["offset_ms"]
+        zoneless = parts["offset_ms"].is_null()
         zone, choice = self._settings.time_zone, self._settings.clock_change
         if zone is None:
             refuse(zoneless, "a time with a zone", 'Set `time_zone`, such as "UTC" or "Europe/Prague", in the mapping.')
@@ -256,9 +262,16 @@ class TimeReader:
         return time_ms
 
 
+@cache
+def _texts(constant: str | None, columns: tuple[str, ...]) -> tuple[pl.Expr, pl.Expr]:
+    """A time's text, and the same with null for a word such as NA."""
+    text = pl.lit(constant) if constant else pl.concat_str(map(cell, columns), separator=" ")
+    return text, pl.when(~is_word(text, NO_VALUE)).then(text)
+
+
 def _on_written_clock(text: pl.Series, parts: pl.DataFrame) -> pl.DataFrame:
     """Polars gives a time with an offset in UTC. This puts those that may be a midnight back on their own clock."""
-    converted = (_OFFSET == 0) & (_WALL % (15 * MINUTE_MS) == 0)
+    converted = (_OFFSET == 0) & (_WALL % _ZONE_STEP_MS == 0)
     table = parts.with_columns(pl.when(converted).then(text).str.extract_groups(_CLOCK).struct.unnest())
     return table.select(_WALL + _ZONE_MS, _OFFSET + _ZONE_MS)
 
