@@ -53,10 +53,10 @@ def test_a_killed_monitor_goes_on_where_it_was(kafka_settings, tmp_path):
     arguments = "--bundle", write_feature_bundle(tmp_path / "bundle", FEATURES), "--data-dir", tmp_path / "monitor"
     publish(kafka_settings, stories(range(20)))
     with running("monitor", kafka_settings, *arguments) as first:
-        once(first.url, lambda found: found["store_rows"] == 7 * 20)
+        once(first.url, lambda found: found["store_rows"] == 8 * 20)
     publish(kafka_settings, [*stories(range(15, 30)), Loan(3).erasure(days=1)], partition=1)
     with running("monitor", kafka_settings, *arguments) as second:
-        assert funnel(once(second.url, lambda found: found["store_rows"] == 7 * 29)) == [30, 30, 30, 0]
+        assert funnel(once(second.url, lambda found: found["store_rows"] == 8 * 29)) == [30, 30, 30, 0]
         metrics = get(second.url, "/metrics").text
         assert 'lendstream_monitor_messages_total{topic="applications"} 15.0' in metrics
         assert 'lendstream_monitor_worker_lag_messages{partition="0",topic="applications"} 20.0' in metrics
@@ -111,7 +111,7 @@ def test_nothing_is_kept_that_a_lost_request_may_have_erased(kafka_settings, tmp
     publish(kafka_settings, Loan(0).story())
     if not is_new:
         with following(kafka_settings, tmp_path) as url:
-            once(url, lambda found: found["store_rows"] == 7)
+            once(url, lambda found: found["store_rows"] == 8)
     (offset,) = produce(kafka_settings, *Loan(0).erasure(days=1))
     produce(kafka_settings, *Loan(9).erasure(days=1))
     with open_admin(kafka_settings) as admin:

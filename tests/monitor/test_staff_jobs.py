@@ -130,6 +130,16 @@ def test_an_officer_sees_who_is_stuck_and_rows_stay_under_the_pointer(visit, url
     expect(page.locator("#form [data-label='Left here']")).to_have_text(["0", "1", "1", "0"])
 
 
+def test_an_officer_sees_where_a_long_journey_is_stuck(visit, url, kafka_settings):
+    publish(kafka_settings, Loan(1, now_ms() - HOUR_MS).actions([*["edit"] * 40, "upload"]))
+    page = visit(url, "#/journeys")
+    expect(page.locator("#journeys [data-label='Stuck at']")).to_have_text("uploadafter action 30")
+    page.get_by_role("link", name="loan-1").click()
+    expect(page.locator(".timeline li").last).to_contain_text("Last action upload")
+    go_to(page, "Form")
+    expect(page.locator("#form [data-label='Left here']")).to_have_text(["0", "1"])
+
+
 def test_a_phone_shows_every_value_and_has_targets_for_a_finger(visit, url, kafka_settings):
     pairs = [Loan(number, now_ms()).application(amount=number % 100) for number in range(200, 350)]
     publish(kafka_settings, [*pairs, *referred(1, 3), *journey(2, 45, ["start"], 0.5), Loan(1).intervention()])

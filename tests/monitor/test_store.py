@@ -2,20 +2,23 @@ import json
 import random
 import sqlite3
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import astuple, replace
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lendstream.errors import UserError
+from lendstream.services.monitor import business, windows
 from lendstream.services.monitor.database import FILE, FORMAT, KEEP_MS, export_person, person_of
 from lendstream.services.monitor.figures import Monitor
 from lendstream.services.monitor.latest import FieldIssues
 from lendstream.services.monitor.row_batch import WATCHED_TOPICS, Arrival
 from lendstream.services.monitor.trimming import count_rows
-from lendstream.services.monitor.worklists import PAGE_ROWS, referrals
+from lendstream.services.monitor.worklists import PAGE_ROWS, AtRisk, journeys_at_risk, referrals
 from lendstream.times import DAY_MS, now_ms
+from tests.support.messages import event
 from tests.support.monitoring import ALL_MATURE_MS, START_MS, Loan, arrivals, feed, plain_bundle
 
 
@@ -27,7 +30,7 @@ def lending(count):
     rng = random.Random(0)
     for number in range(count):
         loan = Loan(number, START_MS + number * DAY_MS // 100)
-        yield from (*loan.steps(2), loan.application(amount=rng.randrange(100)))
+        yield from (*loan.actions(["start", "income"]), loan.application(amount=rng.randrange(100)))
         yield loan.score(targets={"mob6": rng.random()})
         yield loan.outcome("approved" if number % 2 else "rejected")
         if number % 2:
@@ -87,7 +90,8 @@ def test_an_erasure_in_a_store_of_format_1_still_holds_and_its_hash_is_salted(tm
             "DELETE FROM facts WHERE name = 'salt'; PRAGMA user_version = 1;"
             "ALTER TABLE outcomes DROP decided_by; ALTER TABLE outcomes DROP reason;"
             "ALTER TABLE credit_scores DROP revision; ALTER TABLE credit_scores DROP input_issues;"
-            "DROP TABLE erased_counts; DROP INDEX referrals; DROP INDEX interventions_to_send;"
+            "DROP TABLE erased_totals; DROP TABLE erased_pools; DROP TABLE journeys;"
+            "DROP INDEX referrals; DROP INDEX interventions_to_send;"
             "ALTER TABLE applications DROP fields; ALTER TABLE credit_scores DROP points;"
             "ALTER TABLE credit_scores DROP terms; ALTER TABLE interventions DROP delivery;"
             "ALTER TABLE interventions DROP delivery_reason; ALTER TABLE interventions DROP delivery_time;"
@@ -172,6 +176,135 @@ def test_erasure_biases_neither_the_approval_rate_nor_the_funnel(new_monitor, ma
     assert not holds(monitor.store.folder, "person-2000")
     assert [regime.rate for regime in found.approvals.regimes] == [pytest.approx(0.5, rel=tolerance)]
     assert found.funnels[-1].with_journey == pytest.approx([3000, 3000, 1500, 0], rel=tolerance)
+
+
+def varied_lending(count, days):
+    """Yields each applicant's loan and messages, and whether they were rejected, left the form or defaulted."""
+    rng = random.Random(2)
+    for number in range(count):
+        loan, amount = Loan(number, START_MS + number * days * DAY_MS // count), rng.randrange(100)
+        risk, has_left = 0.005 + amount / 101, rng.random() < 0.3
+        form = ["start", *["edit"] * 31, "upload", "review"][: rng.choice([32, 33]) if has_left else None]
+        pairs = [
+            (topic, one | {"p_dropoff": round(0.2 + 0.5 * rng.random() + 0.2 * has_left, 3)} if "step" in one else one)
+            for topic, one in loan.actions(form)
+        ]
+        is_rejected, is_bad = rng.random() < risk, rng.random() < risk / 2
+        if not has_left:
+            score = loan.score(
+                decision="decline" if amount > 60 else "approve",
+                p_default=risk,
+                features={"spend": amount},
+                targets={"credit": 1 - risk, "mob1": risk / 2, "draw_30": 0.5},
+                input_issues=[{"field": "amount", "problem": f"is {amount}"}] * (amount > 80),
+            )
+            pairs += [loan.application(amount=amount), score, loan.outcome("rejected" if is_rejected else "approved")]
+            if not is_rejected and number % 3:
+                pairs += [loan.outcome("drawn"), *[loan.outcome("overdue", days=60, period=1)] * is_bad]
+        yield loan, pairs, has_left or is_rejected or is_bad or not number % 3
+
+
+def test_erasure_biases_no_figure(new_monitor):
+    values = [number * 37 % 100 for number in range(1000)]
+    scores = {"p_default": [0.005 + value / 101 for value in values]}
+    bundle = plain_bundle(fields={"amount": values}, features={"spend": values}, scores=scores)
+    people = list(varied_lending(1000, days=20))
+    everything = [pair for _, pairs, _ in people for pair in pairs]
+    expected = feed(new_monitor(bundle), everything, ALL_MATURE_MS)
+    monitor = new_monitor(bundle)
+    monitor.add(arrivals(everything))
+    # Most of those for whom it went badly ask, borrowers after their first instalment and the others at once.
+    erasures = [
+        loan.erasure(days=90 if any(one.get("outcome") == "drawn" for _, one in pairs) else 0)
+        for at, (loan, pairs, is_unhappy) in enumerate(people)
+        if is_unhappy and at % 10
+    ]
+    for start in (0, 0, 200, 400, 600):
+        monitor.add(arrivals(erasures[start : start + 200]))
+    found = feed(monitor, [], ALL_MATURE_MS)
+
+    assert found.store_rows < expected.store_rows / 3
+    assert found.decisions == expected.decisions
+    assert found.form == expected.form
+    assert found.funnels[-1] == expected.funnels[-1]
+    assert found.input_issues[0].share == expected.input_issues[0].share
+    assert [one.target for one in found.accuracy] == ["credit", "draw_30", "mob1", "dropoff"]
+    for one, other in zip(found.accuracy, expected.accuracy, strict=True):
+        assert (one.rows, one.observed_rate) == (other.rows, pytest.approx(other.observed_rate))
+        assert (one.auc, one.predicted_rate) == pytest.approx((other.auc, other.predicted_rate), abs=0.003)
+    assert [one.status for one in found.drift] == ["steady"] * 3
+    for one, other in zip(*(sorted(each.drift, key=lambda one: one.name) for each in (found, expected)), strict=True):
+        assert one.rows == other.rows
+        assert one.live_shares == pytest.approx(other.live_shares, abs=0.025)
+    assert [one.mean for one in found.histograms] == pytest.approx([one.mean for one in expected.histograms], abs=0.015)
+
+
+def test_erased_people_count_only_within_a_full_window(new_monitor, monkeypatch):
+    for module in windows, business:
+        monkeypatch.setattr(module, "WINDOW_ROWS", 100)
+    loans = [Loan(number, START_MS + number * DAY_MS // 150) for number in range(600)]
+    # A quarter of the latest are declined, and half of those before.
+    declined = [loan for at, loan in enumerate(loans) if at % (2 if at < 450 else 4) == 0]
+    pairs = [loan.score(decision="decline" if loan in declined else "approve") for loan in loans]
+    found = feed(new_monitor(), [*pairs, *(loan.erasure(days=0) for loan in declined)])
+    assert found.decisions.counts == pytest.approx({"approve": 75, "refer": 0, "decline": 25}, abs=2)
+
+
+def test_the_first_erased_person_does_not_stand_out_in_what_is_kept(tmp_path):
+    gone = Loan(7, applicant_id="gone")
+    score = gone.score(p_default=0.987654, input_issues=[{"field": "amount", "problem": "is secret"}])
+    with open_monitor(tmp_path) as monitor:
+        feed(monitor, [*lending(300), *gone.actions(["open secret page"]), gone.application(amount=99), score])
+        feed(monitor, [gone.erasure(days=0)])
+        totals = monitor.store.database.execute("SELECT day_ms, key FROM erased_totals").fetchall()
+        pool = monitor.store.value("SELECT pool FROM erased_pools WHERE figure = 'applications bins b'")
+    assert {day_ms % DAY_MS for day_ms, _ in totals} == {0}
+    assert "0.987" not in repr(totals)
+    assert len(np.frombuffer(pool, np.float32)) == 10
+    assert not any(b"secret" in path.read_bytes() for path in tmp_path.iterdir())
+
+
+def test_an_erasure_in_the_middle_of_a_journey_leaves_only_the_later_actions(new_monitor):
+    loan, monitor = Loan(0), new_monitor()
+    topic, erasure = loan.erasure(days=0)
+    feed(monitor, [*loan.actions(["before", "after"]), (topic, erasure | {"time": loan.time_ms - 99})])
+    (journey,) = export_person(monitor.store.folder, "person-0")["journeys"]
+    assert list(journey["reached"]) == ["after"]
+
+
+def test_the_form_and_the_list_at_risk_see_beyond_the_scored_actions(new_monitor):
+    form = ["start", *["edit"] * 34, "upload", "review"]
+    submitter, leaver, unread = Loan(1), Loan(2), Loan(3)
+    pairs = [*submitter.actions(form), submitter.application(), *leaver.actions(form[:-1])]
+    pairs += [(topic, one) for topic, one in unread.actions(form) if topic != "activity"]
+    pairs += [("activity", event("late", time=START_MS + DAY_MS, action="see offer", **submitter.ids))]
+    random.Random(0).shuffle(pairs)
+    monitor = new_monitor()
+    for start in range(0, len(pairs), 20):
+        monitor.add(arrivals(pairs[start : start + 20]))
+    found = feed(monitor, []).form
+    assert [astuple(step) for step in found.steps] == [
+        ("start", 3, 0),
+        ("edit", 3, 0),
+        ("upload", 2, 1),
+        ("review", 1, 0),
+    ]
+    assert (found.left, found.left_unseen) == (2, 1)
+    rows = journeys_at_risk(monitor.store.folder, AtRisk(0.1, DAY_MS), START_MS + DAY_MS, 2 * DAY_MS, page=1).rows
+    assert [(row["action"], row["last_ms"], row["is_last"]) for row in rows] == [
+        ("upload", leaver.time_ms - 64, True),
+        ("edit", unread.time_ms - 70, False),
+    ]
+
+
+def test_a_journey_that_goes_on_after_its_last_score_is_not_judged_as_dropped(new_monitor):
+    pairs = []
+    for number in range(60):
+        loan = Loan(number)
+        pairs += [*loan.steps(), *[loan.application()] * (number < 20)]
+        pairs += [("activity", event("on", time=START_MS + 6 * DAY_MS, action="edit", **loan.ids))] * (number >= 40)
+    (found,) = feed(new_monitor(), pairs, START_MS + 8 * DAY_MS).accuracy
+    assert (found.rows, found.observed_rate) == (40, 0.5)
 
 
 def test_a_long_list_of_referrals_comes_in_pages(new_monitor):
@@ -266,7 +399,7 @@ def test_a_full_disk_is_a_clear_error_and_loses_only_the_batch_with_its_offsets(
         batch = arrivals(lending(1000))
         monitor.add(batch, {("outcomes", 0): 1000})
     with open_monitor(tmp_path) as monitor:
-        assert (monitor.latest.store_rows, monitor.store.positions()) == (7, {})
+        assert (monitor.latest.store_rows, monitor.store.positions()) == (8, {})
 
 
 def test_a_visit_counts_once_and_with_the_application_that_ended_it(new_monitor):

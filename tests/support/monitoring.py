@@ -84,12 +84,27 @@ class Loan:
             for step in range(1, count + 1)
         ]
 
+    def actions(self, names):
+        """A journey's activity, and the scores of its first 30 actions."""
+        pairs = [
+            ("activity", self._input(f"step-{step:03}", 0, action=name) | {"time": self.time_ms - 100 + step})
+            for step, name in enumerate(names, 1)
+        ]
+        scored = zip(self.steps(), names, strict=False)
+        return pairs + [(topic, score | {"action": name}) for (topic, score), name in scored]
+
     def intervention(self, **fields):
         return "interventions", self._output(messages.intervention, "nudge", self.time_ms - 50, fields)
 
     def story(self):
         """A row in every table."""
-        return [*self.steps(3), self.intervention(), self.application(), self.score(), self.outcome("approved")]
+        return [
+            *self.actions(["login"] * 3),
+            self.intervention(),
+            self.application(),
+            self.score(),
+            self.outcome("approved"),
+        ]
 
 
 def arrivals(pairs, headers=(REPLAYED_HEADER,)):

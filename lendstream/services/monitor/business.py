@@ -1,18 +1,19 @@
 """The lender's own figures: decisions, the final approval rate, and how far people get from a journey to a loan."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import get_args
 
 import numpy as np
 import polars as pl
 
-from lendstream.events.final_decision import FINAL_OUTCOMES, is_override
+from lendstream.events.final_decision import is_override
 from lendstream.events.outputs import Decision
-from lendstream.services.monitor.database import EVERYONE, MonitorStore, person_of
-from lendstream.services.monitor.drift import change_points, latest_rows
+from lendstream.services.monitor.database import MonitorStore
+from lendstream.services.monitor.drift import change_points
+from lendstream.services.monitor.erased import Erasure, add_totals, stand_ins
 from lendstream.services.monitor.trimming import Sample
+from lendstream.services.monitor.windows import WINDOW_ROWS, erased_in_window, latest_rows
 from lendstream.times import DAY_MS, NEVER
 
 # With enough decisions any wobble is significant. A smaller step than this is not reported.
@@ -24,8 +25,6 @@ _LEAST_POINT_ROWS = 50
 _APPLICATION = ["person", "application_id"]
 _PERIODS_DAYS = (7, 30, 90, None)
 _ROUTES, _STAGES = ("journey", "direct"), ("started", "submitted", "approved", "drawn")
-# SQLite limits the depth of a condition.
-_ERASURES_AT_ONCE = 500
 _LOAN_OUTCOMES = ["drawn", "overdue", "repaid"]
 
 
@@ -67,11 +66,19 @@ class DecisionMix:
 
 
 def measure_decisions(store: MonitorStore) -> DecisionMix:
-    ours = latest_rows(store, "credit_scores", "decision", str).rename({"applicant_id": "person"})
-    pairs = ours.filter(pl.col("decision") != "refer").join(_final_decisions(store), on=["person", "application_id"])
+    ours = _decided(latest_rows(store, "credit_scores", "decision", str), _final_decisions(store))
+    erased = erased_in_window(store, "decisions", {"decision": str, "outcome": str}, "credit_scores", ours["time"])
+    ours = pl.concat([ours, erased]).sort("time", maintain_order=True).tail(WINDOW_ROWS)
+    pairs = ours.filter(pl.col("decision") != "refer").drop_nulls("outcome")
     overrides = sum(map(is_override, pairs["decision"], pairs["outcome"]))
     counts = {decision: int((ours["decision"] == decision).sum()) for decision in get_args(Decision)}
     return DecisionMix(counts, len(pairs), overrides, overrides / len(pairs) if len(pairs) else None)
+
+
+def _decided(scores: pl.DataFrame, finals: pl.DataFrame) -> pl.DataFrame:
+    """Each score's `time` and `decision`, and its final `outcome` if it has one."""
+    both = scores.rename({"applicant_id": "person"}).join(finals, on=_APPLICATION, how="left", maintain_order="left")
+    return both.select("time", "decision", "outcome")
 
 
 def _final_decisions(store: MonitorStore, rows: str = "true") -> pl.DataFrame:
@@ -84,7 +91,9 @@ def _final_decisions(store: MonitorStore, rows: str = "true") -> pl.DataFrame:
 
 
 def measure_approvals(store: MonitorStore, expected_rate: float | None) -> Approvals:
-    decisions = _with_erased(store, _final_decisions(store).select("time", "outcome"))
+    decisions = _final_decisions(store).select("time", "outcome")
+    erased = stand_ins(store, "final decisions", {"outcome": str}, decisions["time"])
+    decisions = pl.concat([decisions, erased]).sort("time", maintain_order=True)
     if decisions.is_empty():
         return Approvals([], [], expected_rate, drifted=False)
     times_ms = decisions["time"]
@@ -129,19 +138,20 @@ class Funnel:
 
 def measure_funnels(store: MonitorStore, sample: Sample) -> list[Funnel]:
     """Once the store has had to sample, the counts are scaled up from the sample."""
-    stages = pl.concat([_stages_reached(sample), _erased_counts(store).rename({"day_ms": "time"})])
+    stages = _stages_reached(sample)
+    stages = pl.concat([stages, stand_ins(store, "funnel", {"name": str}, stages["time"], sampled=True)])
 
     def funnel(days: int | None) -> Funnel:
         from_ms = max(store.kept_from_ms, store.facts.clock_ms - days * DAY_MS if days else -NEVER)
-        counts = dict(stages.filter(pl.col("time") > from_ms).group_by("name").agg(pl.sum("count")).iter_rows())
-        routes = ([round(counts.get(f"{route} {stage}", 0)) for stage in _STAGES] for route in _ROUTES)
+        counts = dict(stages.filter(pl.col("time") > from_ms).group_by("name").len().iter_rows())
+        routes = ([round(counts.get(f"{route} {stage}", 0) / sample.share) for stage in _STAGES] for route in _ROUTES)
         return Funnel(days, *routes)
 
     return list(map(funnel, _PERIODS_DAYS))
 
 
 def _stages_reached(sample: Sample) -> pl.DataFrame:
-    """A row for each stage of each attempt: the attempt's first `time`, a `name`, and the `count` it stands for."""
+    """A row for each stage of each attempt: the attempt's first `time`, and a `name`."""
     outcome = pl.col("outcome")
     fates = (
         sample.outcomes.sort("time", "event_id")
@@ -160,11 +170,10 @@ def _stages_reached(sample: Sample) -> pl.DataFrame:
     started, submitted = pl.col("first_ms").is_not_null(), pl.col("submitted_ms").is_not_null()
     approved = pl.col("drawn") | (pl.col("decision") == "approved")
     stages = started, submitted, submitted & approved, submitted & pl.col("drawn")
-    time_ms, count = pl.coalesce("first_ms", "submitted_ms"), pl.lit(1 / sample.share)
     return pl.concat(
         attempts.filter(took & reached)
-        .with_columns(time=time_ms, name=pl.lit(f"{route} {stage}"), count=count)
-        .select("time", "name", "count")
+        .with_columns(time=pl.coalesce("first_ms", "submitted_ms"), name=pl.lit(f"{route} {stage}"))
+        .select("time", "name")
         for route, took in zip(_ROUTES, (started, ~started), strict=True)
         for stage, reached in zip(_STAGES, stages, strict=True)
     )
@@ -181,49 +190,10 @@ def _journey_starts(sample: Sample) -> pl.DataFrame:
     )
 
 
-def count_before_erasure(store: MonitorStore, erasures: Mapping[str, int]) -> None:
-    """Adds the rows that are about to be erased to each day's totals. `erasures` gives each applicant's cut-off.
-
-    The rejected may ask for erasure more often than borrowers do, which would otherwise raise the approval rate.
-    """
-    for start in range(0, len(erasures), _ERASURES_AT_ONCE):
-        some = islice(erasures.items(), start, start + _ERASURES_AT_ONCE)
-        rows = f"({' OR '.join(f'person = {person_of(who)} AND time <= {until_ms}' for who, until_ms in some)})"
-        sample = Sample(store, rows)
-        decisions = _final_decisions(store, rows).select("time", name="outcome", count=1 / _share_kept(store, "time"))
-        counts = pl.concat([decisions, _stages_reached(sample)]).with_columns(pl.col("time") // DAY_MS * DAY_MS)
-        store.database.executemany(
-            "INSERT INTO erased_counts VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count",
-            counts.iter_rows(),
-        )
-
-
-def _share_kept(store: MonitorStore, time: str) -> pl.Expr:
-    """The share of that time's decisions that are in the store."""
-    return pl.when(pl.col(time) > store.facts.whole_after_ms).then(1.0).otherwise(store.facts.sample_limit / EVERYONE)
-
-
-def _erased_counts(store: MonitorStore) -> pl.DataFrame:
-    columns = {"day_ms": int, "name": str, "count": float}
-    return store.table(columns, "erased_counts WHERE day_ms >= ? ORDER BY day_ms, name", store.kept_from_ms)
-
-
-def _with_erased(store: MonitorStore, decisions: pl.DataFrame) -> pl.DataFrame:
-    """Spreads each day's erased decisions evenly among its others, since a clump would pass for a change of rate."""
-    erased = (
-        _erased_counts(store)
-        .filter(pl.col("name").is_in(FINAL_OUTCOMES))
-        # Rounding the running total loses no fractions.
-        .with_columns(total=(pl.col("count") * _share_kept(store, "day_ms")).cum_sum().round().over("name"))
-        .select("day_ms", "name", pl.col("total").diff().over("name").fill_null(pl.col("total")).cast(pl.Int64))
+def count_erased(store: MonitorStore, erasure: Erasure) -> None:
+    finals = _final_decisions(store, erasure.rows)
+    add_totals(store, "final decisions", finals.select("time", "outcome"))
+    add_totals(
+        store, "decisions", _decided(latest_rows(store, "credit_scores", "decision", str, rows=erasure.rows), finals)
     )
-    times_ms, added = decisions["time"].to_numpy(), []
-    for day_ms, outcome, count in erased.iter_rows():
-        first, stop = np.searchsorted(times_ms, [day_ms, day_ms + DAY_MS])
-        evenly = (np.arange(count) + 0.5) / max(1, count)
-        if stop > first:
-            spread = times_ms[first + ((stop - first) * evenly).astype(int)]
-        else:
-            spread = day_ms + (min(DAY_MS, store.facts.clock_ms - day_ms) * evenly).astype(int)
-        added += [(time_ms, outcome) for time_ms in spread.tolist()]
-    return pl.concat([decisions, pl.DataFrame(added, decisions.schema, orient="row")]).sort("time", maintain_order=True)
+    add_totals(store, "funnel", _stages_reached(Sample(store, erasure.rows)), sampled=True)

@@ -2,9 +2,11 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from importlib.resources import files
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,12 +21,15 @@ from lendstream.times import DAY_MS, NEVER, format_time, now_ms
 FORMAT = 2
 FILE = "monitor.sqlite"
 # Each starts with the columns `person` and `time`.
-EVENT_TABLES = ("applications", "outcomes", "credit_scores", "dropoff_scores", "interventions")
+EVENT_TABLES = ("applications", "outcomes", "credit_scores", "dropoff_scores", "journeys", "interventions")
 EVERYONE = 2**62
 # In a query that groups `dropoff_scores` by journey, this makes SQLite take the other columns from the last step.
 LAST_STEP = f"max(time * {MAX_JOURNEY_STEPS} + step)"
 # How long a person's rows are kept after their last event: long enough for two years of cohorts.
 KEEP_MS = 760 * DAY_MS
+# A journey with more different actions than this keeps the earliest.
+_MOST_ACTIONS = 200
+_KEEP_REACHED = "UPDATE journeys SET reached = (SELECT json_group_object(key, value) FROM json_each(reached) WHERE {})"
 # By the format that each one upgrades.
 _MIGRATIONS = {
     1: "ALTER TABLE credit_scores ADD revision INTEGER NOT NULL DEFAULT 1;"
@@ -36,8 +41,11 @@ _MIGRATIONS = {
     "ALTER TABLE interventions ADD delivery_time INTEGER;"
     "CREATE INDEX referrals ON credit_scores (person) WHERE decision = 'refer';"
     "CREATE INDEX interventions_to_send ON interventions (id) WHERE status = 'send';"
-    "CREATE TABLE erased_counts (day_ms INTEGER, name TEXT, count REAL NOT NULL, PRIMARY KEY (day_ms, name)) "
-    "WITHOUT ROWID;"
+    "CREATE TABLE erased_totals (figure TEXT, day_ms INTEGER, key TEXT, count REAL NOT NULL, "
+    "PRIMARY KEY (figure, day_ms, key)) WITHOUT ROWID;"
+    "CREATE TABLE erased_pools (figure TEXT PRIMARY KEY, pool BLOB NOT NULL);"
+    "CREATE TABLE journeys (person INTEGER, time INTEGER, application_id TEXT, event_id TEXT, action TEXT, "
+    "reached TEXT, UNIQUE (person, application_id));"
     "INSERT INTO facts VALUES ('salt', hex(randomblob(16)));"
     "UPDATE erased SET person = salted(person, (SELECT value FROM facts WHERE name = 'salt'));"
     "INSERT OR REPLACE INTO facts SELECT 'needs_scrub', 1 FROM erased LIMIT 1;"
@@ -48,7 +56,10 @@ Positions = Mapping[tuple[str, int], int]
 
 
 class Row(NamedTuple):
-    """A row of one of the `EVENT_TABLES`. `cells` are its other columns, in the order of schema.sql."""
+    """A row of one of the `EVENT_TABLES`. `cells` are its other columns, in the order of schema.sql.
+
+    For `journeys` it is one action, and lacks `reached`.
+    """
 
     person: int
     time_ms: int
@@ -181,12 +192,39 @@ class MonitorStore:
                     rows.append((person, time_ms, *cells))
                     if time_ms > last_ms.get(person, -NEVER):
                         last_ms[person] = time_ms
-            if rows:
+            if rows and name == "journeys":
+                added += self._add_actions(rows)
+            elif rows:
                 places = ", ".join("?" * len(rows[0]))
                 added += self.database.executemany(f"INSERT OR IGNORE INTO {name} VALUES ({places})", rows).rowcount
         self.database.executemany(
             "INSERT INTO people VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET last_ms = max(last_ms, excluded.last_ms)",
             [(person, last_ms[person], applicant_id) for applicant_id, person in people.items() if person in last_ms],
+        )
+        return added
+
+    def _add_actions(self, actions: Iterable[tuple[Any, ...]]) -> int:
+        """Merges them into their journeys' rows, and returns how many of those are new."""
+        by_journey = defaultdict(list)
+        for person, time_ms, application_id, event_id, action in actions:
+            by_journey[person, application_id].append((time_ms, event_id, action))
+        query = "SELECT time, event_id, action, reached FROM journeys WHERE person = ? AND application_id = ?"
+        rows, added = [], 0
+        for journey, steps in by_journey.items():
+            stored = self.database.execute(query, journey).fetchone()
+            added += not stored
+            reached = msgspec.json.decode(stored[-1]) if stored else {}
+            for time_ms, _, action in steps:
+                if time_ms < reached.get(action, NEVER):
+                    reached[action] = time_ms
+            if len(reached) > _MOST_ACTIONS:
+                reached = dict(sorted(reached.items(), key=itemgetter(1, 0))[:_MOST_ACTIONS])
+            last = max(*steps, stored[:-1]) if stored else max(steps)
+            rows.append((*journey, *last, msgspec.json.encode(reached).decode()))
+        self.database.executemany(
+            "INSERT INTO journeys (person, application_id, time, event_id, action, reached) VALUES (?, ?, ?, ?, ?, ?) "
+            "ON CONFLICT DO UPDATE SET time = ?3, event_id = ?4, action = ?5, reached = ?6",
+            rows,
         )
         return added
 
@@ -207,6 +245,7 @@ class MonitorStore:
             [_salted(person, self.facts.salt), until_ms],
         )
         self.database.execute("DELETE FROM people WHERE person = ? AND last_ms <= ?", request)
+        self.database.execute(f"{_KEEP_REACHED.format('value > ?2')} WHERE person = ?1", request)
         self.facts.needs_scrub = True
         deletions = (f"DELETE FROM {name} WHERE person = ? AND time <= ?" for name in EVENT_TABLES)
         return sum(self.database.execute(deletion, request).rowcount for deletion in deletions)
@@ -216,6 +255,7 @@ class MonitorStore:
         self.facts.erasures_from_ms = max(self.facts.erasures_from_ms, time_ms)
         self.facts.needs_scrub = True
         self.database.execute("DELETE FROM people WHERE last_ms < ?", [time_ms])
+        self.database.execute(_KEEP_REACHED.format("value >= ?"), [time_ms])
         return sum(
             self.database.execute(f"DELETE FROM {name} WHERE time < ?", [time_ms]).rowcount for name in EVENT_TABLES
         )
@@ -255,6 +295,8 @@ def _readable(column: str, value: Any) -> Any:
         return None
     if column in ("time", "delivery_time"):
         return format_time(value)
+    if column == "reached":
+        return {action: format_time(time_ms) for action, time_ms in msgspec.json.decode(value).items()}
     if column in ("reasons", "input_issues", "fields", "terms"):
         return msgspec.json.decode(value)
     return list(value) if isinstance(value, bytes) else value

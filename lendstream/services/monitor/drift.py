@@ -6,20 +6,18 @@ from itertools import pairwise
 from typing import Literal
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 from river.drift import ADWIN
 
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
 from lendstream.features.naming import describe
-from lendstream.history.outputs import standing_scores
 from lendstream.models.bundle import Bundle
 from lendstream.models.reference import Distribution
 from lendstream.services.monitor.database import MonitorStore
 from lendstream.services.monitor.row_batch import INCOMPLETE
+from lendstream.services.monitor.windows import latest_bins, latest_scores
 from lendstream.stats import Psi, psi
 
-WINDOW_ROWS = 5000
 LEAST_ROWS = 100
 # The customary mark of a shift that matters, here counted from the noise floor.
 PSI_LIMIT = 0.1
@@ -47,48 +45,26 @@ class Drift:
     trained_shares: list[float]
 
 
-def latest_scores(store: MonitorStore, name: str, version: str) -> pl.DataFrame:
-    """The `time` and the named score of one bundle's latest window, oldest first."""
-    return latest_rows(store, "dropoff_scores" if name == "p_dropoff" else "credit_scores", name, float, version)
-
-
 def measure_drift(store: MonitorStore, serving: Bundle | None, for_fields: Bundle) -> list[Drift]:
     """Worst first. Without the serving bundle, only the fields can be compared."""
     found = list(_of_stored_bins(store, "field", for_fields))
     if serving:
         found += _of_stored_bins(store, "feature", serving)
         for name, trained in serving.reference.scores.items():
-            scores = latest_scores(store, name, serving.version)
+            times_ms, scores = latest_scores(store, name, serving.version)
             if name == "p_dropoff":
                 # One journey's steps say much the same, so together they count as one row.
                 trained = trained.model_copy(update={"rows": max(1, trained.rows // MAX_JOURNEY_STEPS)})
-            bins = np.array([trained.bin(score) for score in scores[name]], np.uint8)
-            found.append(_compare("score", name, "", trained, bins, scores["time"].to_numpy()))
+            bins = np.array([trained.bin(score) for score in scores.tolist()], np.uint8)
+            found.append(_compare("score", name, "", trained, bins, times_ms))
     return sorted(found, key=lambda drift: (drift.status == "waiting", -drift.psi / (drift.noise_floor + PSI_LIMIT)))
-
-
-def latest_rows(store: MonitorStore, table: str, column: str, kind: type, version: str | None = None) -> pl.DataFrame:
-    """The latest window of a column's values, oldest first, of one bundle or of all. An application has one row."""
-    conditions = [store.fair, f"{column} IS NOT NULL", "bundle = coalesce(?, bundle)"]
-    columns = {"person": int, "application_id": str, "time": int, column: kind}
-    if table == "dropoff_scores":
-        conditions.append("picked")
-    elif table == "credit_scores":
-        columns["revision"] = int
-    order = f"ORDER BY time DESC, person, application_id LIMIT {WINDOW_ROWS}"
-    rows = store.table(columns, f"{table} WHERE {' AND '.join(conditions)} {order}", version).reverse()
-    if table == "credit_scores":
-        return standing_scores(rows.lazy().rename({"person": "applicant_id"})).collect()
-    return rows.unique(["person", "application_id"], keep="last", maintain_order=True)
 
 
 def _of_stored_bins(store: MonitorStore, kind: Kind, bundle: Bundle) -> Iterator[Drift]:
     table, reference = (
         ("applications", bundle.reference.fields) if kind == "field" else ("credit_scores", bundle.reference.features)
     )
-    rows = latest_rows(store, table, "bins", bytes, bundle.version)
-    matrix = np.frombuffer(b"".join(rows["bins"]), np.uint8).reshape(len(rows), len(reference))
-    times_ms = rows["time"].to_numpy()
+    times_ms, matrix = latest_bins(store, table, bundle.version, len(reference))
     for bins, (name, trained) in zip(matrix.T, reference.items(), strict=True):
         whole = bins != INCOMPLETE
         description = describe(name, bundle.features) if kind == "feature" else ""

@@ -14,11 +14,11 @@ from lendstream.errors import UserError
 from lendstream.events import topics
 from lendstream.models.bundle import Bundle
 from lendstream.models.registry import BundleRegistry
+from lendstream.services.monitor import business, cohorts, form, latest, windows
 from lendstream.services.monitor.business import (
     Approvals,
     DecisionMix,
     Funnel,
-    count_before_erasure,
     measure_approvals,
     measure_decisions,
     measure_funnels,
@@ -26,6 +26,7 @@ from lendstream.services.monitor.business import (
 from lendstream.services.monitor.cohorts import Accuracy, measure_accuracy
 from lendstream.services.monitor.database import KEEP_MS, MonitorStore, Positions
 from lendstream.services.monitor.drift import PSI_LIMIT, Drift, measure_drift
+from lendstream.services.monitor.erased import drop_expired_totals, erasures_with_rows
 from lendstream.services.monitor.form import Form, measure_form
 from lendstream.services.monitor.latest import (
     FieldIssues,
@@ -129,7 +130,10 @@ class Monitor:
         with store.transaction():
             self._rows += store.insert(rows.tables, rows.people)
             store.note_deliveries(rows.deliveries)
-            count_before_erasure(store, rows.erasures)
+            for erasure in erasures_with_rows(store, rows.erasures):
+                for figures in business, form, latest, windows:
+                    figures.count_erased(store, erasure)
+                cohorts.count_erased(store, erasure, serving.labels)
             for applicant_id, until_ms in rows.erasures.items():
                 self._rows -= store.erase(applicant_id, until_ms)
             if self._rows > self._max_rows:
@@ -161,6 +165,7 @@ class Monitor:
         store = self.store
         with store.transaction():
             self._rows -= drop_expired(store)
+            drop_expired_totals(store)
         if store.facts.needs_scrub and time.monotonic() >= self._scrub_after:
             store.scrub()
             self._scrub_after = time.monotonic() + _SCRUB_EVERY_S

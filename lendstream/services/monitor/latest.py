@@ -6,11 +6,12 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import polars as pl
 
 from lendstream.services.monitor.database import MonitorStore
-from lendstream.services.monitor.drift import latest_rows, latest_scores
+from lendstream.services.monitor.erased import Erasure, add_totals
+from lendstream.services.monitor.windows import SCORES, erased_in_window, latest_rows, latest_scores
 
-SCORES = ("p_default", "p_approve", "p_draw", "p_dropoff")
 _BARS = 25
 _FIELDS_SHOWN = 100
 _LATENCY_ROWS = 1000
@@ -58,22 +59,37 @@ def input_issues(store: MonitorStore) -> list[FieldIssues]:
         for issue in msgspec.json.decode(issues):
             problems[issue["field"]][issue["problem"]] += 1
             latest_person[issue["field"]] = person
+    # The null field stands for an application.
+    erased = Counter(erased_in_window(store, "input issues", {"field": str}, "credit_scores", scores["time"])["field"])
+    counts = {field: problems[field].total() + erased[field] for field in problems}
     return [
         FieldIssues(
             field,
-            applications=problems[field].total(),
-            share=problems[field].total() / len(scores),
+            applications=counts[field],
+            share=counts[field] / (len(scores) + erased[None]),
             commonest_problem=max(problems[field], key=problems[field].__getitem__),
             applicant_id=store.value("SELECT applicant_id FROM people WHERE person = ?", latest_person[field]),
         )
-        for field in sorted(problems, key=lambda field: (-problems[field].total(), field))[:_FIELDS_SHOWN]
+        for field in sorted(problems, key=lambda field: (-counts[field], field))[:_FIELDS_SHOWN]
     ]
+
+
+def count_erased(store: MonitorStore, erasure: Erasure) -> None:
+    """Only the fields' names are kept, since a problem may quote a value."""
+    scores = latest_rows(store, "credit_scores", "input_issues", str, rows=erasure.rows)
+    fields = [
+        (time_ms, field)
+        for time_ms, issues in scores.select("time", "input_issues").iter_rows()
+        for field in (None, *(issue["field"] for issue in msgspec.json.decode(issues)))
+    ]
+    add_totals(store, "input issues", pl.DataFrame(fields, {"time": int, "field": str}, orient="row"))
 
 
 def score_histograms(store: MonitorStore, version: str) -> list[Histogram]:
     found = []
     for name in SCORES:
-        if len(scores := latest_scores(store, name, version)[name].to_numpy()):
+        _, scores = latest_scores(store, name, version)
+        if len(scores):
             top = next(top for top in (0.05, 0.1, 0.25, 0.5, 1.0) if np.quantile(scores, 0.99) <= top)
             counts, _ = np.histogram(np.minimum(scores, top), _BARS, (0, top))
             found.append(Histogram(name, top, counts.tolist(), float(scores.mean())))

@@ -28,7 +28,9 @@ from lendstream.times import NEVER, to_ms
 
 INPUTS = (topics.APPLICANTS, topics.APPLICATIONS, topics.OUTCOMES)
 OUTPUTS = (topics.CREDIT_SCORES, topics.DROPOFF_SCORES, topics.INTERVENTIONS)
-WATCHED_TOPICS = (*INPUTS, *OUTPUTS, DELIVERIES)
+WATCHED_TOPICS = (*INPUTS, *OUTPUTS, topics.ACTIVITY, DELIVERIES)
+# Activity without this is no part of a journey, and need not be decoded.
+JOURNEY_KEY = b'"application_id"'
 # The bin of a feature that was computed on less than its whole window.
 INCOMPLETE = 255
 _LONGEST_TEXT = 500
@@ -81,7 +83,7 @@ class RowBatch:
         try:
             if MARK_HEADER in arrival.headers:
                 self._advance_clock(msgspec.json.decode(arrival.message or b"", type=Mark).until - 1, arrival)
-            elif arrival.topic in INPUTS:
+            elif arrival.topic in topics.INPUT_TOPICS:
                 self._add_input(arrival)
             elif arrival.topic == DELIVERIES:
                 self._add_receipt(arrival)
@@ -112,7 +114,10 @@ class RowBatch:
         self.clock_ms = max(self.clock_ms, event.time)
         self.has_replayed |= REPLAYED_HEADER in arrival.headers
         self.has_live |= is_live(arrival.headers)
-        if arrival.topic == topics.OUTCOMES:
+        if arrival.topic == topics.ACTIVITY:
+            if event.application_id is not None:
+                self._add_row("journeys", event, event.time, event.event_id, event.action)
+        elif arrival.topic == topics.OUTCOMES:
             texts = text_of(event.attributes, DECIDED_BY), text_of(event.attributes, REASON)
             self._add_row("outcomes", event, event.time, event.event_id, event.outcome, event.period, *texts)
         elif arrival.topic == topics.APPLICATIONS:

@@ -7,8 +7,11 @@ CREATE TABLE positions (
 ) WITHOUT ROWID;
 -- Here `person` is hashed once more, with the store's salt, since these rows outlive an erasure.
 CREATE TABLE erased (person INTEGER PRIMARY KEY, until_ms INTEGER NOT NULL);
--- What erased people added to the approval rate and the funnel, by day, with nothing that tells whose it was.
-CREATE TABLE erased_counts (day_ms INTEGER, name TEXT, count REAL NOT NULL, PRIMARY KEY (day_ms, name)) WITHOUT ROWID;
+-- What erased people added to the figures, with nothing that tells whose it was. erased.py describes both.
+CREATE TABLE erased_totals (
+    figure TEXT, day_ms INTEGER, key TEXT, count REAL NOT NULL, PRIMARY KEY (figure, day_ms, key)
+) WITHOUT ROWID;
+CREATE TABLE erased_pools (figure TEXT PRIMARY KEY, pool BLOB NOT NULL);
 
 CREATE TABLE people (person INTEGER PRIMARY KEY, last_ms INTEGER NOT NULL, applicant_id TEXT NOT NULL);
 
@@ -45,6 +48,13 @@ CREATE TABLE dropoff_scores (
     PRIMARY KEY (person, application_id, step, time)
 ) WITHOUT ROWID;
 CREATE INDEX picked_steps_by_time ON dropoff_scores (time) WHERE picked;
+
+-- From `activity`, since only a journey's first actions are scored: its last action, and in `reached` the time at which
+-- it first came to each.
+CREATE TABLE journeys (
+    person INTEGER, time INTEGER, application_id TEXT, event_id TEXT, action TEXT, reached TEXT,
+    UNIQUE (person, application_id)
+);
 
 CREATE TABLE interventions (
     person INTEGER, time INTEGER, application_id TEXT, id TEXT, rule TEXT, channel TEXT, status TEXT, reason TEXT,

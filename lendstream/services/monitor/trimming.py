@@ -1,5 +1,7 @@
 """Keeps the store under its limit: one half for the latest people, the other for a sample of all that came before."""
 
+from collections.abc import Mapping
+
 import polars as pl
 
 from lendstream.events import topics
@@ -20,19 +22,26 @@ class Sample:
         """`rows` is an SQL condition on `person` and `time`, which narrows it."""
         self.share = store.facts.sample_limit / EVERYONE
         self.watched_until_ms = store.facts.watched_until_ms
-        where, event = f"WHERE {store.sampled} AND {rows}", _IDS | {"time": int, "event_id": str}
+        # For people who were watched until another time.
+        self.watched_by_person: Mapping[int, int] = {}
+        self.where = where = f"WHERE {store.sampled} AND {rows}"
+        event = _IDS | {"time": int, "event_id": str}
         self.applications = store.table(event, f"applications {where}")
         self.outcomes = store.table(event | {"outcome": str, "period": int}, f"outcomes {where}")
         journeys = store.table(
-            _IDS | {"first_ms": int, "last_ms": int},
-            f"(SELECT person, application_id, min(time) AS first_ms, max(time) AS last_ms FROM dropoff_scores {where} "
-            "GROUP BY person, application_id)",
+            _IDS | {"first_ms": int, "scored_ms": int},
+            f"(SELECT person, application_id, min(time) AS first_ms, max(time) AS scored_ms "
+            f"FROM dropoff_scores {where} GROUP BY person, application_id)",
+        )
+        last_actions = store.table(_IDS | {"time": int}, f"journeys {where}")
+        journeys = journeys.join(last_actions, on=list(_IDS), how="left").select(
+            *journeys.columns, last_ms=pl.max_horizontal("scored_ms", "time")
         )
         # A visitor's journey goes on under the applicant, and counts only there.
         self.journeys = journeys.join(self.outcomes.filter(outcome="identified"), on=list(_IDS), how="anti")
 
     def scan(self, topic: str, fields: object = None) -> pl.LazyFrame:
-        """A journey's first and last scored actions stand for its activity."""
+        """A journey's first and last actions stand for its activity."""
         ends = [self.journeys.select(*_IDS, time=end, event_id=pl.lit("")) for end in ("first_ms", "last_ms")]
         # An unchanged copy counts as a revision here. That is harmless, since the scores have the true numbers.
         revision = pl.int_range(1, pl.len() + 1).over(*_IDS)
@@ -47,7 +56,10 @@ class Sample:
         return pl.LazyFrame(schema=output_schema(topic))
 
     def watched_until(self, time_ms: pl.Expr) -> pl.Expr:
-        return pl.lit(self.watched_until_ms, pl.Int64)
+        everyone = pl.lit(self.watched_until_ms, pl.Int64)
+        if not self.watched_by_person:
+            return everyone
+        return pl.col("applicant_id").replace_strict(self.watched_by_person, default=everyone, return_dtype=pl.Int64)
 
 
 def count_rows(store: MonitorStore) -> int:
@@ -56,7 +68,6 @@ def count_rows(store: MonitorStore) -> int:
 
 def drop_expired(store: MonitorStore) -> int:
     """Returns how many rows went."""
-    store.database.execute("DELETE FROM erased_counts WHERE day_ms < ?", [store.kept_from_ms])
     return _drop(store, f"SELECT person FROM people WHERE last_ms < {store.kept_from_ms}")
 
 

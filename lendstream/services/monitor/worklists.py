@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lendstream.config.policy import DropoffRiskRule, Policy, StalledRule
+from lendstream.events.outputs import MAX_JOURNEY_STEPS
 from lendstream.services.monitor.database import EVENT_TABLES, LAST_STEP, reading
 
 PAGE_ROWS = 100
@@ -26,12 +27,22 @@ _REFERRALS = f"""
     WHERE decision = 'refer' AND NOT {_exists("outcomes")}
         AND NOT {_exists("credit_scores", "(other.revision, other.time) > (own.revision, own.time)")}
 """
+# `step` is that of the last score. `is_last` is false if there may be later actions that the monitor has not read.
 _JOURNEYS_AT_RISK = f"""
-    SELECT applicant_id, own.application_id, own.time AS last_ms, step, action, p_dropoff,
+    SELECT applicant_id, own.application_id, own.time AS last_ms, step, action, is_scored, is_last, p_dropoff,
         status, channel, delivery, delivery_reason
     FROM (
-        SELECT person, applicant_id, application_id, time, step, action, p_dropoff, {LAST_STEP}
-        FROM people CROSS JOIN dropoff_scores USING (person) WHERE last_ms >= :from_ms GROUP BY person, application_id
+        SELECT scored.person, applicant_id, scored.application_id, step, p_dropoff,
+            coalesce(seen.time, scored.time) AS time, coalesce(seen.action, scored.action) AS action,
+            seen.time IS NULL OR (seen.time, seen.action) = (scored.time, scored.action) AS is_scored,
+            seen.time IS NOT NULL OR step < {MAX_JOURNEY_STEPS} AS is_last
+        FROM (
+            SELECT person, applicant_id, application_id, time, step, action, p_dropoff, {LAST_STEP}
+            FROM people CROSS JOIN dropoff_scores USING (person) WHERE last_ms >= :from_ms
+            GROUP BY person, application_id
+        ) AS scored
+        LEFT JOIN journeys AS seen
+            ON seen.person = scored.person AND seen.application_id = scored.application_id AND seen.time >= scored.time
     ) AS own
     LEFT JOIN interventions AS latest ON latest.person = own.person AND id = (
         SELECT id FROM interventions WHERE person = own.person AND application_id = own.application_id

@@ -142,7 +142,7 @@ function risk(steps, interventions) {
   ];
 }
 
-function timeline({ dropoff_scores: steps, credit_scores: scores, applications, interventions, outcomes }) {
+function timeline({ dropoff_scores: steps, journeys: [journey], credit_scores: scores, applications, interventions, outcomes }) {
   const entry = (time, tone, what, detail) => ({ time, tone, what, detail });
   const [first, last] = [steps[0], steps.at(-1)];
   const revisionAt = (time) => {
@@ -152,6 +152,7 @@ function timeline({ dropoff_scores: steps, credit_scores: scores, applications, 
   const entries = [
     first && entry(first.time, "main", "Journey started", first.action),
     steps.length > 1 && entry(last.time, "main", `Action ${last.step}`, `${last.action}, risk ${percent(last.p_dropoff)}`),
+    journey && !applications.length && journey.time > (last?.time ?? "") && entry(journey.time, "main", "Last action", journey.action),
     ...applications.map((one, at) => entry(one.time, "main", at ? "Sent again" : "Submitted", revisionAt(one.time))),
     ...interventions.map((one) => entry(one.delivery_time ?? one.time, toneOf(one.delivery ?? one.status), delivery(one), `${one.rule}: ${one.reason}`)),
     ...outcomes.map((one) => entry(one.time, toneOf(one.outcome), sentence(one.outcome), one.period && `instalment ${one.period}`)),

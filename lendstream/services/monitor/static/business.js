@@ -42,7 +42,7 @@ export const formView = {
       "Where people leave the form",
       form.journeys
         ? [
-            note(summary, form.left_unseen > 0 && `${count(form.left_unseen)} of them had 30 actions or more, so it is not known where they left. `, "Actions are in the order in which people come to them."),
+            note(summary, form.left_unseen > 0 && `${count(form.left_unseen)} of them left at an action that is not known, or too rare to list. `, "Actions are in the order in which people come to them."),
             table(columns, form.steps, (step) => step.action),
           ]
         : empty("No journey has ended yet."),

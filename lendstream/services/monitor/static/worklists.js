@@ -4,7 +4,6 @@ import { address, applicationLink, card, column, empty, html, link, note, number
 import { count, delivery, duration, moment, percent, toneOf } from "./wording.js";
 
 const PERIODS = [[1, "1 hour"], [24, "24 hours"], [168, "7 days"]];
-const SCORED_STEPS = 30;
 const SAMPLED = "The store is full, so people who were last active long ago may be missing.";
 
 const keyOf = (one) => [one.applicant_id, one.application_id];
@@ -44,16 +43,16 @@ export const journeysView = {
   show({ now_ms }, choices, found) {
     const columns = [
       APPLICATION,
-      column("Stuck at", (one) => [html("b", {}, one.action), small(one.step < SCORED_STEPS ? `action ${one.step}` : "or later: this was the last scored action")], "long"),
+      column("Stuck at", (one) => [html("b", {}, one.action), small(one.is_last ? `${one.is_scored ? "" : "after "}action ${one.step}` : "or later: the monitor has no later activity")], "long"),
       numbers("Drop-off risk", (one) => percent(one.p_dropoff)),
-      numbers("Silent for", (one) => `${one.step < SCORED_STEPS ? "" : "up to "}${duration(Math.max(0, now_ms - one.last_ms))}`),
+      numbers("Silent for", (one) => `${one.is_last ? "" : "up to "}${duration(Math.max(0, now_ms - one.last_ms))}`),
       column("Last intervention", (one) => (one.status ? delivery(one) : "None")),
     ];
     const periods = PERIODS.map(([hours, text]) => link(text, address("journeys", { hours }), hours === Number(choices.hours ?? 24)));
     const body = [
       note(
         `Not yet submitted, with a risk of ${percent(found.risk)} or more, or silent for ${duration(found.silence_ms)}. Riskiest first. `,
-        "The list takes no account of consent or the holdout, and sees only a journey's first 30 actions.",
+        "The list takes no account of consent or the holdout. The risk is the last that was scored, at action 30 at the latest.",
       ),
       found.total ? table(columns, found.rows, keyOf) : empty("No journey that was active in this period is at risk."),
       pages("journeys", choices, found),
