@@ -1,6 +1,6 @@
 """How fast the monitor drains a backlog on Kafka, as the input events a second that it could keep up with.
 
-python -m benchmarks.speed.monitor [--work DIR]
+python -m benchmarks.speed.monitor [--work DIR] [--copies N]
 
 The messages are shuffled, which is the worst case for its store, and they overfill it, so sampling is timed too.
 """
@@ -17,20 +17,25 @@ import msgspec
 from benchmarks.drift import scored_stream, trained_bundle
 from lendstream._util.terminal import text_table
 from lendstream.config.kafka import KafkaSettings
+from lendstream.events.topics import ACTIVITY
 from lendstream.history.reader import History
-from lendstream.history.slices import count_rows
+from lendstream.history.slices import count_rows, slices
 from lendstream.services.monitor.figures import Monitor
 from lendstream.services.monitor.kafka_feed import KafkaFeed
-from lendstream.services.monitor.row_batch import WATCHED_TOPICS, Arrival
+from lendstream.services.monitor.row_batch import JOURNEY_KEY, WATCHED_TOPICS, Arrival
 from lendstream.simulator.broker import LocalBroker
 from lendstream.streams.publishing import open_publisher
 from lendstream.streams.topics import ensure_topics
 
-APPLICANTS, SEED, COPIES = 4000, 901, 8
-MAX_ROWS = 500_000
+APPLICANTS, SEED = 4000, 901
+ROWS_PER_COPY = 62_500
 
 
-def publish(settings: KafkaSettings, stream: list[Arrival]) -> None:
+def activity_of(history: History) -> list[Arrival]:
+    return [Arrival(ACTIVITY, text, 0) for piece in slices(history) for text in piece.messages[ACTIVITY]["message"]]
+
+
+def publish(settings: KafkaSettings, stream: list[Arrival], copy_count: int) -> None:
     """Each copy of the stream is about other people."""
     ensure_topics(settings)
     with open_publisher(settings) as publisher:
@@ -39,38 +44,41 @@ def publish(settings: KafkaSettings, stream: list[Arrival]) -> None:
                 message.replace(f"{SEED}-".encode(), f"{SEED}.{copy}-".encode())
                 for name, message, *_ in stream
                 if name == topic
-                for copy in range(COPIES)
+                for copy in range(copy_count)
             ]
             random.Random(0).shuffle(copies)
             publisher.send(topic, ((msgspec.json.decode(message)["applicant_id"], message) for message in copies))
             publisher.confirm()
 
 
-def main(*, work: Path | None = None) -> None:
+def main(*, work: Path | None = None, copies: int = 8) -> None:
+    max_rows = copies * ROWS_PER_COPY
     with tempfile.TemporaryDirectory() as scratch:
         folder = (work or Path(scratch)) / "monitor"
         bundle = trained_bundle(folder)
         path, stream = scored_stream(folder, bundle, APPLICANTS, SEED)
+        activity = activity_of(History.open(path))
+        expected = copies * (len(stream) + sum(JOURNEY_KEY in each.message for each in activity))
         with LocalBroker(folder / "kafka") as broker:
-            settings = KafkaSettings(broker=broker.address, prefix=bundle.version)
-            if not (published := folder / f"published-{bundle.version}").exists():
-                publish(settings, stream)
+            settings = KafkaSettings(broker=broker.address, prefix=f"{bundle.version}-{copies}")
+            if not (published := folder / f"published-{settings.prefix}").exists():
+                publish(settings, stream + activity, copies)
                 published.touch()
-            with Monitor(bundle, Path(scratch, "store"), MAX_ROWS) as monitor:
+            with Monitor(bundle, Path(scratch, "store"), max_rows) as monitor:
                 feed, started = KafkaFeed(settings, monitor), time.perf_counter()
                 (following := threading.Thread(target=feed.run)).start()
-                while following.is_alive() and monitor.read.total() < COPIES * len(stream):
+                while following.is_alive() and monitor.read.total() < expected:
                     time.sleep(0.05)
                 feed.stop.set()
                 following.join()
                 drained = time.perf_counter()
                 found = monitor.assess()
                 assessing_s, draining_s = time.perf_counter() - drained, drained - started
-        assert monitor.read.total() == COPIES * len(stream) and not monitor.skipped.total()
-        assert found.store_rows <= MAX_ROWS and found.sample_share < 1
+        assert monitor.read.total() == expected and not monitor.skipped.total()
+        assert found.store_rows <= max_rows and found.sample_share < 1
         rows = [
             ("messages read a second", f"{monitor.read.total() / draining_s:,.0f}"),
-            ("as input events a second", f"{COPIES * count_rows(History.open(path)) / draining_s:,.0f}"),
+            ("as input events a second", f"{copies * count_rows(History.open(path)) / draining_s:,.0f}"),
             (f"seconds to assess {found.store_rows:,} rows", f"{assessing_s:.2f}"),
             ("MB on disk", f"{found.store_bytes / 1e6:.0f}"),
         ]
