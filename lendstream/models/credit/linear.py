@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lendstream.models.credit import encoding_kernels as kernels
 from lendstream.models.credit.encoding_kernels import Doubles, Floats
 from lendstream.models.credit.logistic import FREE_VARIANCE, Logistic
 from lendstream.models.credit.sample import Sample, Task
@@ -15,8 +14,6 @@ _FIRST_VARIANCE = 0.02
 _FALLBACK_VARIANCE, _FALLBACK_WEIGHTS = 0.003, 2.0
 # Each input's variance is drawn to the common one, as if by so many weights.
 _POOLING_WEIGHTS = 1.0
-# A bend needs more evidence than a slope.
-_BEND_VARIANCE_SHARE = 0.25
 _CHUNK_ROWS = 20_000
 
 
@@ -48,16 +45,14 @@ def fit_linear(sample: Sample, task: Task, start: Linear) -> Linear:
     width, offsets = len(encoder.sources), start.held_out[task.rows] + task.offsets
     columns = np.column_stack([encoder.design(sample.values[task.rows]), np.ones_like(offsets)])
     model = Logistic(columns, task.labels, offsets, np.zeros(width + 1))
-    is_bend = (encoder.shapes > kernels.LINE) & (encoder.shapes < kernels.MISSING)
-    shares = np.where(is_bend, _BEND_VARIANCE_SHARE, 1.0)
     by_input: Doubles = np.full(len(encoder.inputs), _FIRST_VARIANCE)
     for step in range(_LEARNING_STEPS + _SETTLING_STEPS):
-        variances = shares * by_input[encoder.sources]
+        variances = by_input[encoder.sources]
         model.step(np.append(variances, FREE_VARIANCE))
         if step < _LEARNING_STEPS:
             # MacKay's update: the squared weights, over the number of weights that the data have pinned down.
             pinned = np.bincount(encoder.sources, 1 - model.posterior_variances[:width] / variances)
-            squares = np.bincount(encoder.sources, np.square(model.weights[:width]) / shares)
+            squares = np.bincount(encoder.sources, np.square(model.weights[:width]))
             precision = (pinned / by_input).sum() + _FALLBACK_WEIGHTS / _FALLBACK_VARIANCE
             common = (pinned.sum() + _FALLBACK_WEIGHTS) / precision
             by_input = (squares + _POOLING_WEIGHTS * common) / (pinned + _POOLING_WEIGHTS)

@@ -12,7 +12,7 @@ from lendstream.models.credit.encoding_kernels import Doubles, Indexes
 from lendstream.models.credit.sample import Sample
 
 # As p-values: for one input, for all the weaker ones together, and for one where none is strong.
-_STRONG_EVIDENCE, _JOINT_EVIDENCE, _GUESS = 0.001, 0.1, 0.3
+_STRONG_EVIDENCE, _JOINT_EVIDENCE, _GUESS = 0.001, 0.01, 0.3
 _MOST_ROWS, _MOST_CELLS = 100_000, 12_000_000
 
 

@@ -53,6 +53,8 @@ def fit_trees(
     inputs, values = sample.encoder.inputs, sample.encoder.for_trees(sample.values[task.rows])
     if shaped:
         values[:, [index for index, item in enumerate(inputs) if not _is_read_as_it_is(item)]] = np.nan
+        # A few loans may be all that shows a tail that the old policy rejected. The shapes limit overfitting.
+        settings["min_child_weight"] = 1
         directions = np.array([item.direction for item in inputs])
         bends = directions[sample.encoder.bent]
         settings["monotone_constraints"] = str(tuple(np.concatenate([directions, -bends, bends]).tolist()))
