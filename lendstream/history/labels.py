@@ -15,7 +15,7 @@ from lendstream.times import DAY_MS, format_duration
 
 TARGETS = ("credit", "draw_30", "draw_90", "mob1", "mob3", "mob6")
 _PERIODS = {"mob1": 1, "mob3": 3, "mob6": 6}
-_LATENESS = "days_past_due"
+LATENESS = "days_past_due"
 # A loan with no date of drawing has no draw label, while every undrawn approval has one. Only a few can be spared.
 _MOST_UNDATED_SHARE = 0.05
 
@@ -42,10 +42,14 @@ class CreditLabels:
     is_lifetime: bool
 
 
+def default_targets(names: Iterable[str]) -> list[str]:
+    """The names that are targets of default, shortest first."""
+    return sorted((name for name in names if re.fullmatch("mob[0-9]{1,3}", name)), key=lambda name: int(name[3:]))
+
+
 def targets_in(labels: pl.DataFrame) -> list[str]:
     """The targets that a table of labels has: `TARGETS`, and that of any other horizon. Shorter ones come first."""
-    defaults = [name for name in labels.columns if re.fullmatch("mob[0-9]+", name)]
-    return [*(name for name in TARGETS if name not in _PERIODS), *sorted(defaults, key=lambda name: int(name[3:]))]
+    return [*(name for name in TARGETS if name not in _PERIODS), *default_targets(labels.columns)]
 
 
 def standing_applications(history: EventSource, fields: Iterable[str] | None = None) -> pl.LazyFrame:
@@ -161,8 +165,8 @@ def _outcomes(history: EventSource, days_past_due: int | None) -> pl.LazyFrame:
     """An `overdue` that fell short of `days_past_due` becomes `late`, and one that does not say, `unmeasured`."""
     if days_past_due is None:
         return history.scan(topics.OUTCOMES, ())
-    outcomes = history.scan(topics.OUTCOMES, [_LATENESS]).collect()
-    parts = columns_of(outcomes, _LATENESS)
+    outcomes = history.scan(topics.OUTCOMES, [LATENESS]).collect()
+    parts = columns_of(outcomes, LATENESS)
     days = pl.lit(read_column(parts, "number").values) if parts else pl.lit(None, pl.Float64)
     outcome = pl.col("outcome").cast(pl.String)
     stands = (outcome != "overdue") | (days >= days_past_due)
@@ -214,10 +218,10 @@ def _default_labels(
         if not _count(loans, _OVERDUE):
             notes.append(
                 f"{names}: left out, as `labels.days_past_due` is set, but `overdue` outcomes lack the attribute "
-                f"`{_LATENESS}`. If each of them means that many days, set `overdue_after` in its place."
+                f"`{LATENESS}`. If each of them means that many days, set `overdue_after` in its place."
             )
             return {}
-        notes.append(f"{names}: {lacking:,} overdue loans are left out, as they lack `{_LATENESS}`. Rates are too low.")
+        notes.append(f"{names}: {lacking:,} overdue loans are left out, as they lack `{LATENESS}`. Rates are too low.")
     if not _count(loans, _CLOSED):
         notes.append(f"{names}: left out, as the history has no `overdue` or `repaid` outcome.")
         return {}

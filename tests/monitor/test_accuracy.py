@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import polars as pl
 import pytest
@@ -10,7 +11,7 @@ from lendstream.history.labels import credit_labels
 from lendstream.models.bundle import Bundle
 from lendstream.services.monitor.hosts import add_replay
 from lendstream.times import DAY_MS, now_ms
-from tests.support.monitoring import ALL_MATURE_MS, START_MS, Loan, feed
+from tests.support.monitoring import ALL_MATURE_MS, START_MS, Loan, feed, plain_bundle
 
 
 def by_target(assessment):
@@ -81,6 +82,31 @@ def test_prompt_draws_and_submissions_wait_for_their_cohort(new_monitor):
         "draw_30": (40, 0.5),
         "dropoff": (40, 0.5),
     }
+
+
+def test_a_lenders_own_horizon_and_days_past_due_are_judged(new_monitor):
+    def late_in_instalment_9(number):
+        loan, days_late = Loan(number), (120, "30", None, None)[number % 4]
+        risk = 0.8 if days_late == 120 else 0.2
+        yield from (loan.application(), loan.score(p_default=risk, targets={"mob6": 0.1, "mob12": risk}))
+        yield loan.outcome("drawn")
+        if days_late:
+            yield loan.outcome("overdue", days=400, period=9, attributes={"days_past_due": days_late})
+
+    monitor = new_monitor(replace(plain_bundle(), labels=LabelSettings(horizon=12, days_past_due=90)))
+    pairs = [pair for number in range(100) for pair in late_in_instalment_9(number)]
+    assert not feed(monitor, pairs, START_MS + 449 * DAY_MS).accuracy
+    (found,) = feed(monitor, [], START_MS + 451 * DAY_MS).accuracy
+    assert (found.target, found.meaning) == ("mob12", "90 days past due by instalment 12")
+    assert (found.rows, found.auc, found.observed_rate) == (100, 1, 0.25)
+
+
+def test_undated_defaults_are_not_given_a_horizon(new_monitor):
+    pairs = [
+        (topic, {key: value for key, value in each.items() if key != "period"}) for topic, each in loans(range(100))
+    ]
+    (found,) = feed(new_monitor(), pairs, ALL_MATURE_MS).accuracy
+    assert found.meaning == "overdue at any time in the loan's life"
 
 
 def test_each_bundle_is_judged_on_its_own_scores(new_monitor):

@@ -91,6 +91,7 @@ def test_an_erasure_in_a_store_of_format_1_still_holds_and_its_hash_is_salted(tm
             "ALTER TABLE outcomes DROP decided_by; ALTER TABLE outcomes DROP reason;"
             "ALTER TABLE credit_scores DROP revision; ALTER TABLE credit_scores DROP input_issues;"
             "DROP TABLE erased_totals; DROP TABLE erased_pools; DROP TABLE journeys;"
+            "ALTER TABLE credit_scores DROP default_target; ALTER TABLE outcomes DROP days_past_due;"
             "DROP INDEX referrals; DROP INDEX interventions_to_send;"
             "ALTER TABLE applications DROP fields; ALTER TABLE credit_scores DROP points;"
             "ALTER TABLE credit_scores DROP terms; ALTER TABLE interventions DROP delivery;"

@@ -31,6 +31,8 @@ class Accuracy:
 
     bundle: str
     target: str
+    # What a positive label stands for, such as "overdue by instalment 6".
+    meaning: str
     # When the judged scores were issued.
     from_ms: int
     until_ms: int
@@ -50,7 +52,7 @@ def measure_accuracy(store: MonitorStore, sample: Sample, settings: LabelSetting
     """By target, with the bundle that scored last first. A target is absent until enough of it has matured."""
     found = []
     times_ms = pl.concat([sample.applications["time"], sample.journeys["first_ms"]])
-    for target, labelled in _mature_scores(store, sample, settings):
+    for target, meaning, labelled in _mature_scores(store, sample, settings):
         judged = labelled.drop_nulls()
         erased = stand_ins(store, f"accuracy {target}", _KEPT_OF_ERASED, times_ms, sampled=True)
         erased = erased.filter(pl.col("time") + _waits_ms(settings).get(target, 0) <= sample.watched_until_ms)
@@ -61,7 +63,7 @@ def measure_accuracy(store: MonitorStore, sample: Sample, settings: LabelSetting
             window = rows.head(WINDOW_ROWS)
             positives = window["label"].sum()
             if min(positives, len(window) - positives) >= LEAST_OF_EACH_CLASS:
-                found.append(_judge(target, window))
+                found.append(_judge(target, meaning, window))
     return found
 
 
@@ -73,7 +75,7 @@ def count_erased(store: MonitorStore, erasure: Erasure, settings: LabelSettings)
     sample = Sample(store, f"({erasure.rows} OR person < {others} AND person NOT IN ({people}))")
 
     def count(targets: Callable[[str], bool]) -> None:
-        for target, labelled in _mature_scores(store, sample, settings):
+        for target, _, labelled in _mature_scores(store, sample, settings):
             if targets(target):
                 rows = labelled.filter(pl.col("person").is_in(list(erasure.until_ms))).drop_nulls()
                 rows = rows.select("time", "bundle", pl.col("score").round_sig_figs(KEPT_DIGITS), "label")
@@ -90,12 +92,20 @@ def _waits_ms(settings: LabelSettings) -> dict[str, int]:
     return {"draw_30": settings.draw_30_ms, "draw_90": settings.draw_90_ms, DROPOFF: settings.dropoff_horizon_ms}
 
 
-def _mature_scores(store: MonitorStore, sample: Sample, settings: LabelSettings) -> Iterator[tuple[str, pl.DataFrame]]:
+def _mature_scores(
+    store: MonitorStore, sample: Sample, settings: LabelSettings
+) -> Iterator[tuple[str, str, pl.DataFrame]]:
+    """Each target, its meaning, and its scores with their labels."""
     keys: dict[str, type] = {"person": int, "application_id": str, "time": int, "bundle": str}
-    columns = keys | {"revision": int} | dict.fromkeys(TARGETS, float)
+    columns = keys | {"revision": int, "default_target": str, "p_default": float} | dict.fromkeys(TARGETS, float)
     scores = store.table(columns, f"credit_scores {sample.where}").rename({"person": "applicant_id"})
     approvals = sample.outcomes.filter(outcome="approved").group_by(_APPLICATION).agg(approved_ms=pl.min("time"))
-    labels = credit_labels(sample, settings).table
+    # A horizon of the lender's own has no column.
+    longest = f"mob{settings.horizon}"
+    if longest not in TARGETS:
+        scores = scores.with_columns(pl.when(default_target=longest).then("p_default").alias(longest))
+    found = credit_labels(sample, settings)
+    labels = found.table
     loans = (
         standing_scores(scores.lazy(), labels.lazy())
         .collect()
@@ -104,25 +114,25 @@ def _mature_scores(store: MonitorStore, sample: Sample, settings: LabelSettings)
         .join(approvals, on=_APPLICATION, how="left")
     )
     waits_ms, watched_until = _waits_ms(settings), max([sample.watched_until_ms, *sample.watched_by_person.values()])
-    # A horizon under six instalments has no labels for the longer targets.
-    for target in filter(labels.columns.__contains__, TARGETS):
+    for target, meaning in found.meanings.items():
         mature = pl.coalesce("approved_ms", "time") + waits_ms.get(target, 0) <= watched_until
-        yield target, loans.filter(mature).select(*keys, score=target, label=f"{target}_label")
+        yield target, meaning, loans.filter(mature).select(*keys, score=target, label=f"{target}_label")
     steps = store.table(keys | {"p_dropoff": float}, f"dropoff_scores {sample.where} AND picked")
     journeys = (
         steps.join(journey_ends(sample, settings).rename({"applicant_id": "person"}).collect(), on=_APPLICATION)
         .join(sample.journeys, on=_APPLICATION)
         .filter(pl.col("scored_ms") + waits_ms[DROPOFF] <= watched_until)
     )
-    yield DROPOFF, journeys.select(*keys, score="p_dropoff", label=pl.col("dropped").cast(pl.Int8))
+    yield DROPOFF, "dropped", journeys.select(*keys, score="p_dropoff", label=pl.col("dropped").cast(pl.Int8))
 
 
-def _judge(target: str, rows: pl.DataFrame) -> Accuracy:
+def _judge(target: str, meaning: str, rows: pl.DataFrame) -> Accuracy:
     labels, scores = rows["label"].to_numpy(), rows["score"].to_numpy()
     auc, groups = stats.auc_estimate(labels, scores), stats.calibration(labels, scores)
     return Accuracy(
         bundle=rows["bundle"][0],
         target=target,
+        meaning=meaning,
         from_ms=rows["time"][-1],
         until_ms=rows["time"][0],
         rows=len(rows),

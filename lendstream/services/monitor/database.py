@@ -37,6 +37,7 @@ _MIGRATIONS = {
     "ALTER TABLE outcomes ADD decided_by TEXT; ALTER TABLE outcomes ADD reason TEXT;"
     "ALTER TABLE applications ADD fields TEXT;"
     "ALTER TABLE credit_scores ADD points REAL; ALTER TABLE credit_scores ADD terms TEXT;"
+    "ALTER TABLE credit_scores ADD default_target TEXT; ALTER TABLE outcomes ADD days_past_due REAL;"
     "ALTER TABLE interventions ADD delivery TEXT; ALTER TABLE interventions ADD delivery_reason TEXT;"
     "ALTER TABLE interventions ADD delivery_time INTEGER;"
     "CREATE INDEX referrals ON credit_scores (person) WHERE decision = 'refer';"

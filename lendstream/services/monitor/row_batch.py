@@ -18,7 +18,8 @@ from lendstream.events.erasure import erased_until
 from lendstream.events.final_decision import DECIDED_BY, REASON, text_of
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
 from lendstream.events.values import Value, fold, lookup
-from lendstream.history.labels import TARGETS
+from lendstream.history.labels import LATENESS, TARGETS, default_targets
+from lendstream.history.typed_columns import read_or_none
 from lendstream.models.bundle import Bundle
 from lendstream.models.reference import Distribution
 from lendstream.models.registry import BundleRegistry
@@ -119,7 +120,8 @@ class RowBatch:
                 self._add_row("journeys", event, event.time, event.event_id, event.action)
         elif arrival.topic == topics.OUTCOMES:
             texts = text_of(event.attributes, DECIDED_BY), text_of(event.attributes, REASON)
-            self._add_row("outcomes", event, event.time, event.event_id, event.outcome, event.period, *texts)
+            days = read_or_none("number", lookup(event.attributes or {}, LATENESS))
+            self._add_row("outcomes", event, event.time, event.event_id, event.outcome, event.period, *texts, days)
         elif arrival.topic == topics.APPLICATIONS:
             attributes, fields = event.attributes or {}, self._fields
             cells = fields.bundle.version, fields.bins(attributes), fields.kept(attributes)
@@ -168,6 +170,7 @@ class RowBatch:
             msgspec.json.encode(score.input_issues).decode(),
             score.points,
             _json_of(score.terms),
+            next(reversed(default_targets(score.targets)), None),
         )
 
 

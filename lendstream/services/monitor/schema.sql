@@ -26,7 +26,7 @@ CREATE INDEX applications_by_time ON applications (time);
 
 CREATE TABLE outcomes (
     person INTEGER, time INTEGER, application_id TEXT, event_id TEXT, outcome TEXT, period INTEGER,
-    decided_by TEXT, reason TEXT,
+    decided_by TEXT, reason TEXT, days_past_due REAL,
     PRIMARY KEY (person, event_id)
 ) WITHOUT ROWID;
 
@@ -35,7 +35,8 @@ CREATE TABLE credit_scores (
     p_approve REAL, p_draw REAL, p_default REAL,
     credit REAL, draw_30 REAL, draw_90 REAL, mob1 REAL, mob3 REAL, mob6 REAL,
     decision TEXT, rule TEXT, reasons TEXT, revision INTEGER NOT NULL, input_issues TEXT NOT NULL,
-    points REAL, terms TEXT,
+    -- `default_target` is the one that `p_default` is of, which may be none of the above.
+    points REAL, terms TEXT, default_target TEXT,
     UNIQUE (person, id)
 );
 CREATE INDEX credit_scores_by_time ON credit_scores (time);

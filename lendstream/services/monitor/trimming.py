@@ -5,6 +5,8 @@ from collections.abc import Mapping
 import polars as pl
 
 from lendstream.events import topics
+from lendstream.history.columns import attribute_column
+from lendstream.history.labels import LATENESS
 from lendstream.history.outputs import output_schema
 from lendstream.services.monitor.database import EVENT_TABLES, EVERYONE, MonitorStore
 
@@ -27,7 +29,7 @@ class Sample:
         self.where = where = f"WHERE {store.sampled} AND {rows}"
         event = _IDS | {"time": int, "event_id": str}
         self.applications = store.table(event, f"applications {where}")
-        self.outcomes = store.table(event | {"outcome": str, "period": int}, f"outcomes {where}")
+        self.outcomes = store.table(event | {"outcome": str, "period": int, LATENESS: float}, f"outcomes {where}")
         journeys = store.table(
             _IDS | {"first_ms": int, "scored_ms": int},
             f"(SELECT person, application_id, min(time) AS first_ms, max(time) AS scored_ms "
@@ -46,7 +48,8 @@ class Sample:
         # An unchanged copy counts as a revision here. That is harmless, since the scores have the true numbers.
         revision = pl.int_range(1, pl.len() + 1).over(*_IDS)
         applications = self.applications.sort("time", "event_id").with_columns(revision=revision)
-        tables = {topics.APPLICATIONS: applications, topics.OUTCOMES: self.outcomes}
+        outcomes = self.outcomes.rename({LATENESS: attribute_column("number", LATENESS)})
+        tables = {topics.APPLICATIONS: applications, topics.OUTCOMES: outcomes}
         return (
             (pl.concat(ends) if topic == topics.ACTIVITY else tables[topic]).lazy().rename({"person": "applicant_id"})
         )

@@ -3,7 +3,7 @@
 import { chart } from "./charts.js";
 import { address, bar, card, column, div, empty, html, legend, link, note, numbers, pill, small, table } from "./elements.js";
 import { findings } from "./summary.js";
-import { SCORES, TARGETS, count, day, percent, sentence, toneOf } from "./wording.js";
+import { SCORES, count, day, inTargetOrder, percent, sentence, targetName, toneOf } from "./wording.js";
 
 export const modelsView = {
   title: "Models",
@@ -86,11 +86,11 @@ function drift({ drift: subjects, psi_limit }, choices) {
 function accuracy({ accuracy: judged }, choices) {
   if (!judged.length) return empty("Scores are judged once their cohort is old enough for its outcomes to be known.");
   const keyOf = (one) => `${one.target}:${one.bundle}`;
-  const ordered = Object.keys(TARGETS).flatMap((target) => judged.filter((one) => one.target === target));
+  const ordered = inTargetOrder(judged);
   const chosen = ordered.find((one) => keyOf(one) === choices.accuracy) ?? ordered[0];
   const isMixed = judged.some((one) => one.bundle !== chosen.bundle);
   const columns = [
-    column("Target", (one) => [link(TARGETS[one.target], address("models", { ...choices, accuracy: keyOf(one) })), isMixed && small(one.bundle.slice(0, 6))], "name"),
+    column("Target", (one) => [link(targetName(one), address("models", { ...choices, accuracy: keyOf(one) })), isMixed && small(one.bundle.slice(0, 6))], "name"),
     numbers("AUC", (one) => `${one.auc.toFixed(2)} ± ${one.auc_margin.toFixed(2)}`),
     numbers("Predicted", (one) => percent(one.predicted_rate, 1)),
     numbers("Observed", (one) => percent(one.observed_rate, 1)),
@@ -109,7 +109,7 @@ function accuracy({ accuracy: judged }, choices) {
       div("grow", chart({ title: "Calibration", height: 180, across: axis, up: axis, series })),
       div(
         "grow",
-        html("h3", {}, TARGETS[chosen.target]),
+        html("h3", {}, targetName(chosen)),
         html("p", {}, `Observed rate (up) against predicted (across): ${(100 * chosen.calibration_error).toFixed(1)} points apart on average.`),
         note(`Scores as issued by bundle ${chosen.bundle}, from ${day(chosen.from_ms)} to ${day(chosen.until_ms)}.`),
       ),

@@ -1,7 +1,7 @@
 // The top of the page: what needs attention, and the headline figures.
 
 import { div, html } from "./elements.js";
-import { TARGETS, count, day, duration, percent, plural } from "./wording.js";
+import { count, day, duration, inTargetOrder, percent, plural, targetName } from "./wording.js";
 
 const NAMES_LISTED = 4;
 // Sound traffic has a few odd values too.
@@ -49,7 +49,7 @@ export function figures({ assessment, stream }) {
   const regime = assessment.approvals.regimes.at(-1);
   const { counts, settled, overrides, override_rate } = assessment.decisions;
   const decided = counts.approve + counts.refer + counts.decline;
-  const judged = Object.keys(TARGETS).flatMap((target) => assessment.accuracy.filter((one) => one.target === target))[0];
+  const [judged] = inTargetOrder(assessment.accuracy);
   const measured = assessment.drift.filter((one) => one.status !== "waiting").length;
   const { latency, kept_days } = assessment;
   const period = kept_days ? `, in the last ${kept_days} days` : "";
@@ -69,7 +69,7 @@ export function figures({ assessment, stream }) {
       regime && percent(regime.rate),
       regime ? `of ${plural(regime.decisions, "outcome")} since ${day(regime.from_ms)}` : "no outcomes yet",
     ),
-    figure("Live AUC", judged?.auc.toFixed(2), judged ? TARGETS[judged.target].toLowerCase() : "no cohort is mature yet"),
+    figure("Live AUC", judged?.auc.toFixed(2), judged ? targetName(judged).toLowerCase() : "no cohort is mature yet"),
     figure(
       "Drifted",
       measured ? count(driftedOf(assessment).length) : null,

@@ -33,16 +33,22 @@ export function delivery({ status, channel, delivery: receipt, delivery_reason }
 
 export const SCORES = { p_default: "Default", p_approve: "Approval", p_draw: "Draw", p_dropoff: "Drop-off" };
 
-// In the order in which the page lists them.
-export const TARGETS = {
-  mob6: "Default in 6 months",
-  mob3: "Default in 3 months",
-  mob1: "Default in 1 month",
+// In the order in which the page lists them, after those of default.
+const TARGETS = {
   credit: "Approval",
   draw_30: "Draw in 30 days",
   draw_90: "Draw in 90 days",
   dropoff: "Drop-off",
 };
+
+/** A target of default is named by what its labels mean, which depends on the lender's settings and outcomes. */
+export const targetName = ({ target, meaning }) => TARGETS[target] ?? sentence(meaning);
+
+/** Accuracy figures, with the longest target of default first. */
+export function inTargetOrder(judged) {
+  const place = ({ target }) => (target in TARGETS ? Object.keys(TARGETS).indexOf(target) : -Number(target.slice(3)));
+  return [...judged].sort((one, other) => place(one) - place(other));
+}
 
 const TONES = new Map(
   Object.entries({
