@@ -13,6 +13,8 @@ from lendstream.models.credit.sample import Sample
 
 # As p-values: for one input, for all the weaker ones together, and for one where none is strong.
 _STRONG_EVIDENCE, _JOINT_EVIDENCE, _GUESS = 0.001, 0.01, 0.3
+# Among many inputs a guess needs more evidence, so that chance alone lets in no more than this many on average.
+_MOST_FALSE_GUESSES = 2
 _MOST_ROWS, _MOST_CELLS = 100_000, 12_000_000
 
 
@@ -44,7 +46,8 @@ def telling_inputs(sample: Sample, stage: str) -> NDArray[np.bool_]:
 def best_guesses(sample: Sample) -> NDArray[np.bool_]:
     """The likelier inputs, if the loans are too few to give strong evidence for any. Otherwise none."""
     chances = _chances(sample, _moments(sample, DEFAULT))
-    guesses: NDArray[np.bool_] = (chances <= max(_GUESS, chances.min())) & (chances.min() > _STRONG_EVIDENCE)
+    limit = min(_GUESS, _MOST_FALSE_GUESSES / len(chances))
+    guesses: NDArray[np.bool_] = (chances <= max(limit, chances.min())) & (chances.min() > _STRONG_EVIDENCE)
     return guesses
 
 
