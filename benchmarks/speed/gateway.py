@@ -7,6 +7,7 @@ latency is taken.
 
 import asyncio
 import gc
+import os
 import re
 import subprocess
 import sys
@@ -14,7 +15,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import count, cycle, islice
 from pathlib import Path
 
@@ -31,9 +32,9 @@ from benchmarks.stream.traffic import simulated
 from lendstream.events.topics import APPLICATIONS, CREDIT_SCORES
 from lendstream.times import now_ms
 
-WARM_UP_S = 2
-# In stretches.
-BROKER_WARM_UP = 4
+WARM_UP_S = 1
+# In applications, and applications a second.
+BROKER_WARM_UP, BROKER_WARM_UP_RATE = 12_000, 200
 
 
 class Scored(msgspec.Struct):
@@ -102,32 +103,38 @@ def gateway_for(rig: Rig) -> Iterator[str]:
             gateway.terminate()
 
 
-def main(*, work: Path | None = None, rate: int = 200, seconds: int = 8, rounds: int = 3) -> None:
-    """Each round is one stretch on Kafka and one through the gateway, after some that warm the broker up."""
-    with tempfile.TemporaryDirectory() as scratch:
+def main(
+    *, work: Path | None = None, broker: str | None = None, rate: int = 200, seconds: int = 5, rounds: int = 3
+) -> None:
+    """Each round is one stretch on Kafka and one through the gateway.
+
+    `broker` is the address of one that is warm already. Otherwise one is started, and warmed up for a minute.
+    """
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as running:
         (work := work or Path(scratch)).mkdir(exist_ok=True)
         bundle, messages = default_bundle(work), simulated(work, 1000).filter(topic=APPLICATIONS)["message"]
         applications = fresh_applications([msgspec.json.decode(message) for message in messages])
         sent, skipped = rate * (WARM_UP_S + seconds), rate * WARM_UP_S
         own, through = [], []
-        with (
-            pinned_broker(Path(scratch, "kafka")) as broker,
-            Rig(Contender("Lendstream", bundle), broker.address, Path(scratch), partitions=4) as rig,
-            rig.running(),
-        ):
-            rig.wait_for_log("Ready")
-            gc.disable()
-            on_kafka(rig, list(islice(applications, BROKER_WARM_UP * sent)), rate)
-            for _ in range(rounds):
-                collect_garbage(broker)
-                own += on_kafka(rig, list(islice(applications, sent)), rate)[skipped:]
-                with gateway_for(rig) as url:
-                    through += uvloop.run(over_http(url, list(islice(applications, sent)), rate))[skipped:]
-            assert sum(1 for _ in rig.messages(CREDIT_SCORES)) == (BROKER_WARM_UP + 2 * rounds) * sent
+        os.sched_setaffinity(0, {LOAD_CORE})
+        started = None if broker else running.enter_context(pinned_broker(Path(scratch, "kafka")))
+        rig = Rig(Contender("Lendstream", bundle), broker or started.address, Path(scratch), partitions=4)
+        running.enter_context(running.enter_context(rig).running())
+        rig.wait_for_log("Ready")
+        gc.disable()
+        warming = on_kafka(rig, list(islice(applications, BROKER_WARM_UP if started else 1)), BROKER_WARM_UP_RATE)
+        for _ in range(rounds):
+            if started:
+                collect_garbage(started)
+            own += on_kafka(rig, list(islice(applications, sent)), rate)[skipped:]
+            with gateway_for(rig) as url:
+                through += uvloop.run(over_http(url, list(islice(applications, sent)), rate))[skipped:]
+        assert sum(1 for _ in rig.messages(CREDIT_SCORES)) == len(warming) + 2 * rounds * sent
     print(f"{rate} applications/s, {len(own):,} timed each way\n{'path':<20}{'p50 ms':>9}{'p99 ms':>9}")
-    for name, latencies in {"worker, on Kafka": own, "through the gateway": through}.items():
-        print(f"{name:<20}{np.median(latencies) * 1000:>9.1f}{np.percentile(latencies, 99) * 1000:>9.1f}")
-    print(f"p99 ratio {np.percentile(through, 99) / np.percentile(own, 99):.2f} (target: at most 1.5)")
+    own_ms, through_ms = (np.percentile(latencies, [50, 99]) * 1000 for latencies in (own, through))
+    rows = {"worker, on Kafka": own_ms, "through the gateway": through_ms, "added": through_ms - own_ms}
+    for name, (median, p99) in rows.items():
+        print(f"{name:<20}{median:>9.1f}{p99:>9.1f}")
 
 
 if __name__ == "__main__":

@@ -74,7 +74,10 @@ class ApplicationIndex:
 
     def note(self, topic: str, record: Message) -> None:
         position = Position(record.partition, record.offset)
-        if topic in (CREDIT_SCORES, DEAD_LETTERS):
+        if topic == APPLICATIONS and self.cached_message(topic, position):
+            # This gateway published it, and added it then.
+            self._last_offsets[record.partition] = record.offset
+        elif topic in (CREDIT_SCORES, DEAD_LETTERS):
             with suppress(ValueError):
                 (self._note_score if topic == CREDIT_SCORES else self._note_letter)(record)
         elif event := valid_event(topic, record):

@@ -66,7 +66,8 @@ class ScoringService:
             submission = None if revisions.first else await self._publish_application(application, [header])
         score = await self._wait_for_score(application_id, wait_s, submission)
         # A caller of another gateway may have used the same id meanwhile.
-        _refuse_conflict(self.index.revisions(application_id), event)
+        if (revisions := self.index.revisions(application_id)).submissions != [submission]:
+            _refuse_conflict(revisions, event)
         return score
 
     async def patch(self, application_id: str, added: Attributes, wait_s: float) -> bytes | None:
