@@ -21,6 +21,7 @@ from lendstream.errors import UserError
 from lendstream.history.mapping import schema
 from lendstream.http_server import Listener
 from lendstream.simulator.broker import LOOPBACK, LocalBroker, free_port
+from lendstream.streams.connecting import wait_for_group_coordinator
 from lendstream.streams.topics import ensure_topics
 
 log = logging.getLogger(__name__)
@@ -141,6 +142,7 @@ def running_stack(options: StackOptions) -> Iterator[Stack]:
                 f"--workers is {options.workers}, but the topics have {partitions} partitions, and each worker needs "
                 "one. New topics take their count from --partitions."
             )
+        wait_for_group_coordinator(settings)
         services = _services(options, settings)
         log.info("Starting %s...", ", ".join(service.name for service in services))
         for service in services:

@@ -6,6 +6,7 @@ aiokafka reads and writes all records. kafka-python only administers, since aiok
 import asyncio
 import logging
 import random
+import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from functools import partial
@@ -16,10 +17,12 @@ import kafka.errors
 from aiokafka import AIOKafkaClient, AIOKafkaConsumer
 from aiokafka.protocol.metadata import MetadataRequest
 from kafka import KafkaAdminClient
+from kafka.net.compat import KafkaNetClient
 
 from lendstream.config.kafka import KafkaSettings
 from lendstream.config.oauth import tokens_for
 from lendstream.errors import UserError
+from lendstream.times import SECOND_MS
 
 CONNECT_TIMEOUT_MS = 4000
 CLOSE_TIMEOUT_S = 5
@@ -50,6 +53,16 @@ class _ConnectionErrors(logging.Handler):
         self.errors += [argument for argument in record.args or () if isinstance(argument, Exception)]
 
 
+def _without_traceback(record: logging.LogRecord) -> bool:
+    """kafka-python logs a broker's reset of a connection as if its own code had failed."""
+    if record.exc_info and isinstance(error := record.exc_info[1], ConnectionError):
+        record.msg, record.args, record.exc_info = "The connection to a broker broke: %s", (error,), None
+    return True
+
+
+logging.getLogger("kafka.net.transport").addFilter(_without_traceback)
+
+
 def connect(client: Callable[..., Client], settings: KafkaSettings, **options: Any) -> Client:
     """Connects a kafka-python client, or says why that is not possible."""
     if settings.sasl_mechanism == "OAUTHBEARER":
@@ -61,7 +74,14 @@ def connect(client: Callable[..., Client], settings: KafkaSettings, **options: A
     logged, log = _ConnectionErrors(), logging.getLogger("kafka.net.manager")
     log.addHandler(logged)
     try:
-        defaults = {"bootstrap_timeout_ms": CONNECT_TIMEOUT_MS, "reconnect_backoff_max_ms": 1000}
+        # The client warns of a blocked loop by wall time, which includes its thread's waits for the interpreter or a
+        # core. By default 0.1 s is enough, and a start on a busy machine exceeds that.
+        network = partial(KafkaNetClient, slow_task_threshold_secs=CONNECT_TIMEOUT_MS / SECOND_MS)
+        defaults = {
+            "bootstrap_timeout_ms": CONNECT_TIMEOUT_MS,
+            "reconnect_backoff_max_ms": 1000,
+            "kafka_client": network,
+        }
         return client(**settings.kafka_python() | defaults | options)
     except kafka.errors.KafkaError as error:
         cause = next(iter(logged.errors), error) if isinstance(error, kafka.errors.KafkaTimeoutError) else error
@@ -116,6 +136,19 @@ def connect_admin(settings: KafkaSettings) -> KafkaAdminClient:
 def open_admin(settings: KafkaSettings) -> Iterator[KafkaAdminClient]:
     with closing(connect_admin(settings)) as admin, explained(settings):
         yield admin
+
+
+def wait_for_group_coordinator(settings: KafkaSettings) -> None:
+    """A new cluster sets one up only when it is first asked, and until then each member of a group logs errors.
+
+    Any other failure is left for those members to report.
+    """
+    with open_admin(settings) as admin, suppress(kafka.errors.KafkaError):
+        for _ in range(100):
+            with suppress(kafka.errors.CoordinatorNotAvailableError):
+                admin._manager.run(admin._find_coordinator_id, settings.group)
+                return
+            time.sleep(0.1)
 
 
 @asynccontextmanager

@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -87,19 +88,25 @@ def test_the_stack_scores_restarts_what_dies_stops_whole_and_goes_on_from_its_fo
         assert "<title>Lendstream" in page.text
         assert "default-src 'self'" in page.headers["Content-Security-Policy"]
         assert first.http.get("/", headers={"Authorization": ""}).status_code == 401
+        assert not re.search("kafka.net.selector|CoordinatorNotAvailable", first.log.read_text())
         monitor, worker = first.service("monitor"), first.service("worker")
         monitor.kill()
         assert first.http.get("/api/overview").status_code == 502
         worker.kill()
         assert first.logins_before("a2") == 1
         wait_until(lambda: first.http.get("/api/overview").is_success, first.log.read_text)
+        [kafka] = [child for child in first.children() if child.name() == "java"]
+        kafka.kill()
+        wait_until(lambda: first.http.get("/applications/a2").status_code == 200, first.log.read_text)
+        assert first.logins_before("a4") == 1
+        wait_until(lambda: "a4" in first.http.get("/api/applicant?id=u1").text, first.log.read_text)
         children = first.children()
         first.process.send_signal(signal.SIGINT)
         assert first.process.wait(120) == 0
         assert "worker-1 stopped with status -9" in first.log.read_text()
         assert "Traceback" not in first.log.read_text()
     wait_until_gone(children)
-    assert History.open(tmp_path / "stack" / "history").scan("applications").collect().height == 2
+    assert History.open(tmp_path / "stack" / "history").scan("applications").collect().height == 3
     with up(tmp_path) as second:
         assert second.logins_before("a3") == 1
         children = second.children()
