@@ -96,7 +96,7 @@ def broken(stream: list[Arrival], after: int, breakage: Breakage) -> list[Arriva
     for at, event in applications_of(stream)[after:]:
         if (income := event["attributes"].get("income")) is not None:
             event["attributes"]["income"] = breakage(income)
-        changed[at] = stream[at]._replace(message=msgspec.json.encode(event))
+        changed[at] = msgspec.structs.replace(stream[at], message=msgspec.json.encode(event))
     return changed
 
 

@@ -2,7 +2,7 @@
 
 python -m benchmarks.speed.monitor [--work DIR] [--copies N]
 
-The messages are shuffled, which is the worst case for its store, and they overfill it, so sampling is timed too.
+All messages but activity are shuffled, which is the worst case for its store. They overfill it, so sampling is timed.
 """
 
 import random
@@ -22,7 +22,7 @@ from lendstream.history.reader import History
 from lendstream.history.slices import count_rows, slices
 from lendstream.services.monitor.figures import Monitor
 from lendstream.services.monitor.kafka_feed import KafkaFeed
-from lendstream.services.monitor.row_batch import JOURNEY_KEY, WATCHED_TOPICS, Arrival
+from lendstream.services.monitor.row_batch import WATCHED_TOPICS, Arrival
 from lendstream.simulator.broker import LocalBroker
 from lendstream.streams.publishing import open_publisher
 from lendstream.streams.topics import ensure_topics
@@ -41,12 +41,13 @@ def publish(settings: KafkaSettings, stream: list[Arrival], copy_count: int) -> 
     with open_publisher(settings) as publisher:
         for topic in WATCHED_TOPICS:
             copies = [
-                message.replace(f"{SEED}-".encode(), f"{SEED}.{copy}-".encode())
-                for name, message, *_ in stream
-                if name == topic
+                each.message.replace(f"{SEED}-".encode(), f"{SEED}.{copy}-".encode())
+                for each in stream
+                if each.topic == topic
                 for copy in range(copy_count)
             ]
-            random.Random(0).shuffle(copies)
+            if topic != ACTIVITY:
+                random.Random(0).shuffle(copies)
             publisher.send(topic, ((msgspec.json.decode(message)["applicant_id"], message) for message in copies))
             publisher.confirm()
 
@@ -58,7 +59,7 @@ def main(*, work: Path | None = None, copies: int = 8) -> None:
         bundle = trained_bundle(folder)
         path, stream = scored_stream(folder, bundle, APPLICANTS, SEED)
         activity = activity_of(History.open(path))
-        expected = copies * (len(stream) + sum(JOURNEY_KEY in each.message for each in activity))
+        expected = copies * (len(stream) + len(activity))
         with LocalBroker(folder / "kafka") as broker:
             settings = KafkaSettings(broker=broker.address, prefix=f"{bundle.version}-{copies}")
             if not (published := folder / f"published-{settings.prefix}").exists():

@@ -2,11 +2,10 @@
 
 import hashlib
 import sqlite3
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from importlib.resources import files
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ import polars as pl
 
 from lendstream._util.dirlock import lock_folder
 from lendstream.errors import UserError, check_format
+from lendstream.events.decoding import Event
 from lendstream.events.outputs import MAX_JOURNEY_STEPS
 from lendstream.times import DAY_MS, NEVER, format_time, now_ms
 
@@ -54,13 +54,12 @@ _MIGRATIONS = {
 
 # The next offset to read, by topic (without its prefix) and partition.
 Positions = Mapping[tuple[str, int], int]
+# Activity, by person and application.
+Actions = Mapping[tuple[int, str], Sequence[Event]]
 
 
 class Row(NamedTuple):
-    """A row of one of the `EVENT_TABLES`. `cells` are its other columns, in the order of schema.sql.
-
-    For `journeys` it is one action, and lacks `reached`.
-    """
+    """A row of one of the `EVENT_TABLES`. `cells` are its other columns, in the order of schema.sql."""
 
     person: int
     time_ms: int
@@ -179,13 +178,19 @@ class MonitorStore:
         rows = [(*partition, offset) for partition, offset in positions.items()]
         self.database.executemany("INSERT OR REPLACE INTO positions VALUES (?, ?, ?)", rows)
 
-    def insert(self, tables: Mapping[str, Sequence[Row]], people: Mapping[str, int]) -> int:
+    def insert(self, tables: Mapping[str, Sequence[Row]], actions: Actions, people: Mapping[str, int]) -> int:
         """Leaves out repeats and what was erased, and returns how many rows are new. `people` gives each id's hash."""
         query = "SELECT value, until_ms FROM json_each(?) CROSS JOIN erased ON person = salted(value, ?)"
         hashes = msgspec.json.encode(list(people.values())).decode()
         erased = dict(self.database.execute(query, [hashes, self.facts.salt]))
         last_ms: dict[int, int] = {}
-        added = 0
+        kept_actions = {}
+        for (person, application_id), events in actions.items():
+            after_ms = max(erased.get(person, -NEVER), self.facts.erasures_from_ms - 1)
+            if kept := [event for event in events if event.time > after_ms]:
+                kept_actions[person, application_id] = kept
+                last_ms[person] = max(last_ms.get(person, -NEVER), *map(attrgetter("time"), kept))
+        added = self._add_actions(kept_actions)
         for name, offered in tables.items():
             rows = []
             for person, time_ms, cells in offered:
@@ -193,9 +198,7 @@ class MonitorStore:
                     rows.append((person, time_ms, *cells))
                     if time_ms > last_ms.get(person, -NEVER):
                         last_ms[person] = time_ms
-            if rows and name == "journeys":
-                added += self._add_actions(rows)
-            elif rows:
+            if rows:
                 places = ", ".join("?" * len(rows[0]))
                 added += self.database.executemany(f"INSERT OR IGNORE INTO {name} VALUES ({places})", rows).rowcount
         self.database.executemany(
@@ -204,24 +207,23 @@ class MonitorStore:
         )
         return added
 
-    def _add_actions(self, actions: Iterable[tuple[Any, ...]]) -> int:
+    def _add_actions(self, actions: Actions) -> int:
         """Merges them into their journeys' rows, and returns how many of those are new."""
-        by_journey = defaultdict(list)
-        for person, time_ms, application_id, event_id, action in actions:
-            by_journey[person, application_id].append((time_ms, event_id, action))
         query = "SELECT time, event_id, action, reached FROM journeys WHERE person = ? AND application_id = ?"
         rows, added = [], 0
-        for journey, steps in by_journey.items():
+        for journey, events in actions.items():
             stored = self.database.execute(query, journey).fetchone()
             added += not stored
             reached = msgspec.json.decode(stored[-1]) if stored else {}
-            for time_ms, _, action in steps:
-                if time_ms < reached.get(action, NEVER):
-                    reached[action] = time_ms
+            for event in events:
+                if event.time < reached.get(event.action, NEVER):
+                    reached[event.action] = event.time
             if len(reached) > _MOST_ACTIONS:
                 reached = dict(sorted(reached.items(), key=itemgetter(1, 0))[:_MOST_ACTIONS])
-            last = max(*steps, stored[:-1]) if stored else max(steps)
-            rows.append((*journey, *last, msgspec.json.encode(reached).decode()))
+            last = max(map(attrgetter("time", "event_id", "action"), events))
+            rows.append(
+                (*journey, *(max(last, stored[:-1]) if stored else last), msgspec.json.encode(reached).decode())
+            )
         self.database.executemany(
             "INSERT INTO journeys (person, application_id, time, event_id, action, reached) VALUES (?, ?, ?, ?, ?, ?) "
             "ON CONFLICT DO UPDATE SET time = ?3, event_id = ?4, action = ?5, reached = ?6",

@@ -128,7 +128,7 @@ class Monitor:
             rows.add(arrival)
             self.read[arrival.topic] += 1
         with store.transaction():
-            self._rows += store.insert(rows.tables, rows.people)
+            self._rows += store.insert(rows.tables, rows.actions, rows.people)
             store.note_deliveries(rows.deliveries)
             for erasure in erasures_with_rows(store, rows.erasures):
                 for figures in business, form, latest, windows:

@@ -11,14 +11,14 @@ from lendstream._util.progress import progress
 from lendstream.config.kafka import KafkaSettings
 from lendstream.errors import UserError
 from lendstream.events.control import REPLAYED_HEADER
-from lendstream.events.topics import ACTIVITY, INPUT_TOPICS
+from lendstream.events.topics import INPUT_TOPICS
 from lendstream.history.reader import History
 from lendstream.history.slices import count_rows, slices
 from lendstream.http_server import Listener, serving_in_thread
 from lendstream.models.bundle import Bundle
 from lendstream.services.monitor.figures import Monitor
 from lendstream.services.monitor.kafka_feed import KafkaFeed
-from lendstream.services.monitor.row_batch import JOURNEY_KEY, OUTPUTS, Arrival
+from lendstream.services.monitor.row_batch import OUTPUTS, Arrival
 from lendstream.services.monitor.trimming import DEFAULT_MAX_ROWS
 from lendstream.services.monitor.web import page_app
 from lendstream.streams.bundles import KafkaBundleRegistry
@@ -85,7 +85,6 @@ def add_replay(monitor: Monitor, history: History, outputs: Path) -> None:
                 Arrival(topic, text, started_ms, [REPLAYED_HEADER])
                 for topic in INPUT_TOPICS
                 for text in piece.messages[topic]["message"]
-                if topic != ACTIVITY or JOURNEY_KEY in text
             )
             advance(sum(map(len, piece.messages.values())))
     monitor.note_watched(history.complete_until_ms)

@@ -14,7 +14,7 @@ from lendstream.engine.deployment import read_deployment
 from lendstream.errors import UserError
 from lendstream.events import topics
 from lendstream.services.monitor.figures import Monitor
-from lendstream.services.monitor.row_batch import INPUTS, JOURNEY_KEY, OUTPUTS, WATCHED_TOPICS, Arrival
+from lendstream.services.monitor.row_batch import INPUTS, OUTPUTS, WATCHED_TOPICS, Arrival
 from lendstream.streams.connecting import KafkaUnavailableError
 from lendstream.streams.follower import Loss, TopicReplacedError, arrived_ms, log_loss
 from lendstream.streams.lag import Lag, LagMeter
@@ -139,10 +139,7 @@ class KafkaFeed:
         for records in reader.read(spans):
             last = records[-1]
             topic = self._settings.unprefixed(last.topic)
-            wanted = records
-            if topic == topics.ACTIVITY:
-                wanted = [record for record in records if JOURNEY_KEY in (record.value or b"")]
-            batch += [Arrival(topic, record.value, arrived_ms(record), record.headers) for record in wanted]
+            batch += [Arrival(topic, record.value, arrived_ms(record), record.headers) for record in records]
             positions[TopicPartition(last.topic, last.partition)] = last.offset + 1
             self.unread = max(0, self.unread - len(records))
             if self.stop.is_set():

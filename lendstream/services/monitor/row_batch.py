@@ -1,9 +1,9 @@
 """Turns a batch of messages into rows of the store."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -11,7 +11,7 @@ from lendstream.config import ServingConfig
 from lendstream.engine.policy.assessment import Assessor
 from lendstream.events import OUTPUT_SCHEMAS, topics
 from lendstream.events.control import MARK_HEADER, REPLAYED_HEADER, WARM_HEADER, Mark, is_live
-from lendstream.events.decoding import check_time, read_event
+from lendstream.events.decoding import Event, check_time, event_decoder, read_event
 from lendstream.events.deliveries import Receipt
 from lendstream.events.encoding import output_decoder
 from lendstream.events.erasure import erased_until
@@ -30,15 +30,14 @@ from lendstream.times import NEVER, to_ms
 INPUTS = (topics.APPLICANTS, topics.APPLICATIONS, topics.OUTCOMES)
 OUTPUTS = (topics.CREDIT_SCORES, topics.DROPOFF_SCORES, topics.INTERVENTIONS)
 WATCHED_TOPICS = (*INPUTS, *OUTPUTS, topics.ACTIVITY, DELIVERIES)
-# Activity without this is no part of a journey, and need not be decoded.
-JOURNEY_KEY = b'"application_id"'
 # The bin of a feature that was computed on less than its whole window.
 INCOMPLETE = 255
 _LONGEST_TEXT = 500
 _NO_RECEIPT = (None, None, None)
+_read_activity = event_decoder(topics.ACTIVITY)
 
 
-class Arrival(NamedTuple):
+class Arrival(msgspec.Struct, gc=False):
     """A message, with its topic (without the prefix), its Kafka timestamp and its Kafka headers."""
 
     topic: str
@@ -73,6 +72,7 @@ class RowBatch:
     def __init__(self, bundles: BundleRegistry, fields: FieldReader) -> None:
         self._bundles, self._fields = bundles, fields
         self.tables: dict[str, list[Row]] = {name: [] for name in EVENT_TABLES}
+        self.actions: defaultdict[tuple[int, str], list[Event]] = defaultdict(list)
         self.people: dict[str, int] = {}
         self.erasures: dict[str, int] = {}
         self.deliveries: list[Delivery] = []
@@ -84,7 +84,9 @@ class RowBatch:
         try:
             if MARK_HEADER in arrival.headers:
                 self._advance_clock(msgspec.json.decode(arrival.message or b"", type=Mark).until - 1, arrival)
-            elif arrival.topic in topics.INPUT_TOPICS:
+            elif arrival.topic == topics.ACTIVITY:
+                self._add_action(arrival)
+            elif arrival.topic in INPUTS:
                 self._add_input(arrival)
             elif arrival.topic == DELIVERIES:
                 self._add_receipt(arrival)
@@ -107,6 +109,14 @@ class RowBatch:
     def _add_row(self, table: str, source: Any, time_ms: int, *cells: Any) -> None:
         self.tables[table].append(Row(self._person(source.applicant_id), time_ms, (source.application_id, *cells)))
 
+    def _add_action(self, arrival: Arrival) -> None:
+        """Most messages come here, so it does no more than it must."""
+        if WARM_HEADER not in arrival.headers:
+            event = _read_activity(arrival.message)
+            self._advance_clock(event.time, arrival)
+            if event.application_id is not None:
+                self.actions[self._person(event.applicant_id), event.application_id].append(event)
+
     def _add_input(self, arrival: Arrival) -> None:
         # A warm-up is never scored, but an erasure in it holds.
         if WARM_HEADER in arrival.headers and arrival.topic != topics.APPLICANTS:
@@ -115,10 +125,7 @@ class RowBatch:
         self.clock_ms = max(self.clock_ms, event.time)
         self.has_replayed |= REPLAYED_HEADER in arrival.headers
         self.has_live |= is_live(arrival.headers)
-        if arrival.topic == topics.ACTIVITY:
-            if event.application_id is not None:
-                self._add_row("journeys", event, event.time, event.event_id, event.action)
-        elif arrival.topic == topics.OUTCOMES:
+        if arrival.topic == topics.OUTCOMES:
             texts = text_of(event.attributes, DECIDED_BY), text_of(event.attributes, REASON)
             days = read_or_none("number", lookup(event.attributes or {}, LATENESS))
             self._add_row("outcomes", event, event.time, event.event_id, event.outcome, event.period, *texts, days)
