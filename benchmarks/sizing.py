@@ -6,6 +6,7 @@ python -m benchmarks.sizing --events-per-second RATE [--days 187] [--peak 20] [-
 import math
 import tempfile
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -13,14 +14,16 @@ from typing import NamedTuple
 import cyclopts
 
 from benchmarks.drift import trained_bundle
-from lendstream.config import Config
+from lendstream.config import ServingConfig
+from lendstream.engine.deployment import Deployment, encode_deployment
 from lendstream.engine.engine import Engine
-from lendstream.engine.ports import FetchResult
+from lendstream.engine.ports import FetchResult, StepResult
 from lendstream.events import topics
 from lendstream.history.reader import History
 from lendstream.history.slices import slices
 from lendstream.models.bundle import Bundle
 from lendstream.simulator.lender import simulate
+from lendstream.store import Store
 from lendstream.streams.store import RocksStore, open_database
 
 MEASURED_APPLICANTS = 500
@@ -41,6 +44,19 @@ class Record(NamedTuple):
     headers: tuple[()] = ()
 
 
+def step_each(bundle: Bundle, store: Store, events: Iterable[tuple[int, str, str, bytes]]) -> Iterator[StepResult]:
+    """Gives one partition each (time, topic, applicant, message) in a step of its own, as it happens."""
+    engine, offsets = Engine({0: store}, 1, {bundle.version: bundle}), Counter[str]()
+    deployment = Record(0, 0, b"", encode_deployment(Deployment.first(bundle, ServingConfig())))
+    batches = [FetchResult(topic, 0, (), 0, 0, 0) for topic in topics.SOURCE_TOPICS]
+    batches.append(FetchResult(topics.CONTROL, 0, [deployment], 1, 1, 1))
+    for time_ms, topic, applicant_id, message in events:
+        record = Record(offsets[topic], time_ms, applicant_id.encode(), message)
+        offsets[topic] = end = record.offset + 1
+        yield engine.step([*batches, FetchResult(topic, 0, [record], end, end, end)], time_ms)
+        batches = []
+
+
 def measure(bundle: Bundle, folder: Path) -> dict[str, float]:
     """Per applicant. Each event is committed by itself, as in thin live traffic, which writes the most changelog."""
     # So short a history that nobody's state has expired by its end.
@@ -51,18 +67,12 @@ def measure(bundle: Bundle, folder: Path) -> dict[str, float]:
         for topic, table in piece.messages.items()
         for time_ms, applicant_id, message in table.select("time", "applicant_id", "message").iter_rows()
     )
-    totals, offsets = Counter(events=len(events)), Counter[str]()
+    totals = Counter(events=len(events), inputs=sum(len(key) + len(message) for *_, key, message in events))
     with closing(open_database(folder / "state")) as database:
         store = RocksStore(database, shared_by=1)
-        engine = Engine(bundle, Config(), {0: store}, partition_count=1)
-        engine.step([FetchResult(topic, 0, (), 0, 0, 0) for topic in topics.SOURCE_TOPICS], events[0][0])
-        for time_ms, topic, applicant_id, message in events:
-            record = Record(offsets[topic], time_ms, applicant_id.encode(), message)
-            offsets[topic] = end = record.offset + 1
-            result = engine.step([FetchResult(topic, 0, [record], end, end, end)], time_ms)
+        for result in step_each(bundle, store, events):
             store.mark_committed(changes := store.take_changes())
             totals["applied"] += result.tally.events.total()
-            totals["inputs"] += len(record.key) + len(message)
             totals["outputs"] += sum(size_of(pairs) for pairs in result.outputs.values())
             totals["changelog"] += size_of(changes.items())
         store.flush()

@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -15,6 +16,7 @@ import cyclopts
 from benchmarks.stream import traffic
 from benchmarks.stream.broker import collect_garbage, pinned_broker
 from benchmarks.stream.bundles import default_bundle, own_bundle, wide_bundle
+from benchmarks.stream.large_state import on_large_state
 from benchmarks.stream.latency import under_load
 from benchmarks.stream.rig import Contender, Rig
 from benchmarks.stream.throughput import drain, restore
@@ -24,8 +26,8 @@ AT_ONCE = 3000
 # Events a second, partitions, and the commit intervals that suit Quix Streams there.
 LOADS = (
     (100, 4, [0.001, 0.01]),
-    (1000, 4, [0.01]),
-    (5000, 4, [0.1]),
+    (1000, 4, [0.001, 0.01]),
+    (5000, 4, [0.01, 0.03]),
     (10_000, 4, [0.03, 0.1]),
     (10_000, 24, [0.1]),
     (20_000, 4, []),
@@ -56,13 +58,11 @@ def runs(work: Path, histories: Iterable[Path]) -> Iterator[Run]:
             | (restore(rig) if rig.partitions == 4 and not rig.contender.commit_interval_s else {})
         )
 
-    def growth(population: int) -> Callable:
-        first, rest = traffic.among(crowd, population)
-        both = first.vstack(rest.select(first.columns))
-        return lambda rig: drain(rig, traffic.stamped(both), warm_up=population)
+    def applications(rig: Rig) -> dict[str, float]:
+        return drain(rig, traffic.stamped(traffic.applications_alone(crowd, 30_000)))
 
-    def load(rate: int, seconds: int) -> Callable:
-        return lambda rig: under_load(rig, crowd if rate > 1000 else thin_crowd, rate, seconds)
+    def load(rate: int, seconds: int, flood_size: int = 0) -> Callable:
+        return lambda rig: under_load(rig, crowd if rate > 1000 else thin_crowd, rate, seconds, flood_size)
 
     for partitions in 4, 24:
         for contender, size in sizes.items():
@@ -75,12 +75,19 @@ def runs(work: Path, histories: Iterable[Path]) -> Iterator[Run]:
         for contender in Contender("Lendstream", own_bundle(work, history)), quix(1), FAUST:
             own_events = whole.head(sizes.get(contender, len(whole)))
             yield f"throughput, {history.name}", contender, 4, partial(drain, events=own_events)
+    yield "throughput, applications", ours, 4, applications
     yield "growth, features", wide, 4, backlog(len(events))
     for population in 100_000, 1_000_000:
-        yield f"growth, {population:,} applicants", ours, 4, growth(population)
+        large = partial(on_large_state, work=work, events=crowd, population=population)
+        yield f"growth, {population:,} applicants", ours, 4, large
     for rate, partitions, intervals_s in LOADS:
         for contender in ours, *map(quix, intervals_s):
             yield f"latency at {rate:,}/s", contender, partitions, load(rate, seconds=20 if rate < 1000 else 8)
+    two = replace(ours, name="Lendstream, two workers", workers=2)
+    for partitions in 4, 12, 24:
+        yield "latency at 1,000/s", two, partitions, load(1000, seconds=20)
+    for contender, partitions in (ours, 4), (two, 12):
+        yield "latency beside a flood", contender, partitions, load(1000, seconds=8, flood_size=200_000)
 
 
 def main(

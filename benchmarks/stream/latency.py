@@ -11,23 +11,30 @@ import numpy as np
 import polars as pl
 
 from benchmarks.stream.checks import check_outputs, expected_outputs
-from benchmarks.stream.load import check_answers, schedule, send_load
+from benchmarks.stream.load import check_answers, paced, schedule, send_load
 from benchmarks.stream.rig import Rig
+from benchmarks.stream.traffic import flood
+from lendstream.events.partitioning import partition_of
 from lendstream.events.topics import ACTIVITY, CREDIT_SCORES, DROPOFF_SCORES
 
 WARM_UP_S = 4
 # An engine that is this far behind when the load ends has not kept up.
 GRACE_S = 4
+# Faster than a worker, so that the flood is a backlog.
+FLOOD_RATE = 400_000
 
 
 class Caused(msgspec.Struct):
     time: datetime
 
 
-def under_load(rig: Rig, events: pl.DataFrame, rate: int, seconds: int) -> dict[str, float]:
+def under_load(rig: Rig, events: pl.DataFrame, rate: int, seconds: int, flood_size: int = 0) -> dict[str, float]:
+    """With a flood, a bot sends that many events as the timing starts, and only other partitions' scores count."""
     if rig.contender.bundle is None:
         events = events.filter(topic=ACTIVITY)
-    events = events.tail(len(events) // 2).head(1 + rate * (WARM_UP_S + seconds))
+    events = paced(events.tail(len(events) // 2).head(1 + rate * (WARM_UP_S + seconds)), rate)
+    events = pl.concat([events, paced(flood(flood_size), FLOOD_RATE, WARM_UP_S)])
+    flooded = partition_of(b"bot", rig.partitions) if flood_size else None
     whole = events.with_columns(message=pl.concat_str("head", "tail"))
     probe = '{"event_id":"probe","applicant_id":"probe","application_id":"probe","action":"login","time":%d}'
     probes = pl.DataFrame({"topic": ACTIVITY, "applicant_id": "probe", "message": probe % (time.time() * 1000)})
@@ -35,20 +42,28 @@ def under_load(rig: Rig, events: pl.DataFrame, rate: int, seconds: int) -> dict[
     expected, receipts = expected_outputs(rig, whole).total(), []
     rig.publish(probes)
     events = events.with_columns(topic=rig.settings.topic("") + pl.col("topic"))
-    with rig.consumer(**{"fetch.wait.max.ms": 100}) as consumer, rig.running() as process, ThreadPoolExecutor() as pool:
-        launched = time.monotonic()
+    launched = time.monotonic()
+    with (
+        rig.consumer(**{"fetch.wait.max.ms": 100}) as consumer,
+        rig.all_running() as processes,
+        ThreadPoolExecutor() as pool,
+    ):
+
+        def cpu_s() -> float:
+            return sum(sum(process.cpu_times()[:2]) for process in processes)
+
         consumer.assign(rig.partitions_of(DROPOFF_SCORES, CREDIT_SCORES))
         while consumer.poll(0.05) is None:
             rig.check_alive()
         figures = {"first_score_s": time.monotonic() - launched}
         # A collection would hold up both the load and the subscriber.
         gc.disable()
-        requests = schedule(events, rate, rig.partitions)
+        requests = schedule(events, rig.partitions)
         starts_at, load = min(requests) / 1000, pool.submit(send_load, rig.settings.broker, requests)
         timed_from, timed_to, cpu = starts_at + WARM_UP_S, starts_at + WARM_UP_S + seconds, []
         while len(receipts) + 1 < expected and (now := time.time()) < timed_to + GRACE_S:
             if timed_from < now < timed_to and (not cpu or now > cpu[-1][0] + 0.5):
-                cpu.append((now, sum(process.cpu_times()[:2])))
+                cpu.append((now, cpu_s()))
             if first := consumer.poll(0.05):
                 batch = [first, *consumer.consume(10_000, 0)]
                 received = time.time()
@@ -60,13 +75,13 @@ def under_load(rig: Rig, events: pl.DataFrame, rate: int, seconds: int) -> dict[
             kinds = ("dropoff", "credit") if rig.contender.bundle else ("dropoff",)
             return figures | {f"{kind}_{share}_ms": np.inf for kind in kinds for share in ("p50", "p99")}
         time.sleep(1)
-        before = sum(process.cpu_times()[:2])
+        before = cpu_s()
         time.sleep(2)
-        figures["idle_cpu_share"] = (sum(process.cpu_times()[:2]) - before) / 2
+        figures["idle_cpu_share"] = (cpu_s() - before) / 2
     check_outputs(rig, whole)
     decode, latencies = msgspec.json.Decoder(Caused).decode, defaultdict(list)
     for received, message in receipts:
-        if (due := decode(message.value()).time.timestamp()) >= timed_from:
+        if (due := decode(message.value()).time.timestamp()) >= timed_from and message.partition() != flooded:
             latencies["credit" if message.topic().endswith(CREDIT_SCORES) else "dropoff"].append(
                 (received - due) * 1000
             )

@@ -21,14 +21,17 @@ TICK_MS = 5
 LEAD_MS, LEAD_MS_PER_EVENT = 500, 0.025
 
 
-def schedule(events: pl.DataFrame, rate: int, partitions: int) -> dict[int, bytes]:
-    """Each request, by the time at which it is due."""
+def paced(events: pl.DataFrame, rate: int, after_s: int = 0) -> pl.DataFrame:
+    return events.with_columns(after_ms=after_s * 1000 + pl.int_range(pl.len(), dtype=pl.Int64) * 1000 // rate)
+
+
+def schedule(events: pl.DataFrame, partitions: int) -> dict[int, bytes]:
+    """Each request, by the time at which it is due. `after_ms` is how long after the start an event is."""
     starts_ms = now_ms() + LEAD_MS + int(LEAD_MS_PER_EVENT * len(events))
     ticks = defaultdict(lambda: defaultdict(list))
-    for index, (topic, key, head, tail) in enumerate(
-        events.select("topic", "applicant_id", "head", "tail").iter_rows()
-    ):
-        due_ms = starts_ms + index * 1000 // TICK_MS // rate * TICK_MS
+    rows = events.sort("after_ms", maintain_order=True).select("topic", "applicant_id", "head", "tail", "after_ms")
+    for topic, key, head, tail, after_ms in rows.iter_rows():
+        due_ms = starts_ms + after_ms // TICK_MS * TICK_MS
         message = f'{head}"{format_time(due_ms)}"{tail}'
         ticks[due_ms][topic, partition_of(key.encode(), partitions)].append((key.encode(), message.encode()))
     requests = {due_ms: _request(partitions, due_ms) for due_ms, partitions in ticks.items()}

@@ -1,4 +1,4 @@
-"""One engine on its own core and its own topics. The broker and the load share the other core."""
+"""One engine, with all its workers, on its own core and its own topics. The broker and the load share the other."""
 
 import os
 import re
@@ -6,9 +6,10 @@ import shutil
 import subprocess
 import sys
 import time
+import urllib.request
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,13 +17,14 @@ import polars as pl
 import psutil
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
+from prometheus_client.parser import text_string_to_metric_families
 
 from lendstream.config.kafka import KafkaSettings
 from lendstream.events.topics import INPUT_TOPICS
 from lendstream.streams.topics import ensure_topics
 
 LOAD_CORE, ENGINE_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
-PATIENCE_S = 240
+PATIENCE_S = 600
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Contender:
     # For Lendstream; the peers have none.
     bundle: Path | None = None
     commit_interval_s: float | None = None
+    workers: int = 1
 
     def command(self, settings: KafkaSettings, folder: Path, partitions: int) -> list:
         if self.bundle:
@@ -53,7 +56,8 @@ class Rig:
     def __init__(self, contender: Contender, broker: str, work: Path, partitions: int) -> None:
         self.contender, self.partitions = contender, partitions
         self.settings = KafkaSettings(broker=broker, prefix=f"bench-{uuid.uuid4().hex[:8]}")
-        self.folder, self._log = work / self.settings.prefix, work / "engine.log"
+        self.folder, self._work = work / self.settings.prefix, work
+        self._processes: dict[int, subprocess.Popen] = {}
         self._client = {"bootstrap.servers": broker, "log_level": 3}
         ensure_topics(self.settings, partitions)
 
@@ -109,25 +113,52 @@ class Rig:
                         yield message
 
     @contextmanager
-    def running(self) -> Iterator[psutil.Process]:
-        command = [sys.executable, *self.contender.command(self.settings, self.folder, self.partitions)]
+    def running(self, worker: int = 0) -> Iterator[psutil.Process]:
+        command = [sys.executable, *self.contender.command(self.settings, self.folder / str(worker), self.partitions)]
         # Quix Streams pins other versions of some libraries, so it is installed apart.
         path = {"PYTHONPATH": str(Path(sys.prefix, "quix"))} if self.contender.commit_interval_s else {}
-        with self._log.open("wb") as log:
-            self._process = subprocess.Popen(
+        self.folder.mkdir(exist_ok=True)
+        with self._log(worker).open("wb") as log:
+            process = self._processes[worker] = subprocess.Popen(
                 ["taskset", "-c", *map(str, [ENGINE_CORE, *command])], stdout=log, stderr=log, env=os.environ | path
             )
         try:
-            yield psutil.Process(self._process.pid)
+            yield psutil.Process(process.pid)
         finally:
-            self._process.terminate()
+            del self._processes[worker]
+            process.terminate()
             try:
-                self._process.wait(20)
+                process.wait(20)
             finally:
-                self._process.kill()
+                process.kill()
+
+    @contextmanager
+    def all_running(self) -> Iterator[list[psutil.Process]]:
+        """Starts every worker. If there are several, it waits until they have shared the partitions out."""
+        workers = range(self.contender.workers)
+        with ExitStack() as stack:
+            processes = [stack.enter_context(self.running(worker)) for worker in workers]
+            for worker in workers if len(workers) > 1 else ():
+                self.wait_for_partitions(self.partitions // len(workers), worker)
+            yield processes
 
     def check_alive(self) -> None:
-        assert self._process.poll() is None, f"{self.contender.name} exited:\n{self._log.read_text()}"
+        for worker, process in self._processes.items():
+            assert process.poll() is None, f"{self.contender.name} exited:\n{self._log(worker).read_text()}"
 
-    def wait_for_log(self, pattern: str) -> re.Match:
-        return wait_for(lambda: self.check_alive() or re.search(pattern, self._log.read_text()), pattern, 0.005)
+    def wait_for_log(self, pattern: str, worker: int = 0) -> re.Match:
+        log = self._log(worker)
+        return wait_for(lambda: self.check_alive() or re.search(pattern, log.read_text()), pattern, 0.005)
+
+    def wait_for_partitions(self, count: int, worker: int = 0) -> None:
+        """Waits until the worker's latest assignment is ready, with that many active partitions."""
+        self.wait_for_log(rf"(?s)Ready: active partitions \d+(, \d+){{{count - 1}}};(?!.*Ready:)", worker)
+
+    def metric(self, name: str, worker: int = 0) -> float:
+        port = self.wait_for_log(r"/readyz on \S+:(\d+)", worker)[1]
+        with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as response:
+            families = text_string_to_metric_families(response.read().decode())
+        return sum(sample.value for family in families for sample in family.samples if sample.name == name)
+
+    def _log(self, worker: int) -> Path:
+        return self._work / f"engine-{worker}.log"

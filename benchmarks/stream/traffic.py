@@ -5,19 +5,20 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from lendstream.events.topics import ACTIVITY, INPUT_TOPICS
+from lendstream.events.topics import ACTIVITY, APPLICATIONS, INPUT_TOPICS
 from lendstream.history.reader import History
 from lendstream.history.slices import slices
 from lendstream.simulator.lender import simulate
 from lendstream.times import now_ms
 
 EVENTS_PER_APPLICANT = 100
+MEMBER = "member-%07d"
 
 
-def simulated(work: Path, applicants: int) -> pl.DataFrame:
+def simulated(work: Path, applicants: int, seed: int = 101) -> pl.DataFrame:
     path = work / f"traffic-{applicants}.parquet"
     if not path.exists():
-        simulate(applicants, 101, work / "traffic", overwrite=True)
+        simulate(applicants, seed, work / "traffic", overwrite=True)
         of_history(work / "traffic").write_parquet(path)
     return pl.read_parquet(path)
 
@@ -56,25 +57,30 @@ def stamped(events: pl.DataFrame, per_second: int = 50_000, ago_ms: int = 600_00
     )
 
 
-def among(events: pl.DataFrame, population: int) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """One event for each of `population` applicants, and the events with all account activity moved onto them."""
+def among(events: pl.DataFrame, population: int) -> pl.DataFrame:
+    """Moves crowded events onto a population: each applicant onto a member, but each account action onto any."""
     is_account = (pl.col("topic") == ACTIVITY) & ~pl.concat_str("head", "tail").str.contains('"application_id":"')
-    member = pl.format("member-{}", pl.col("member"))
+    anyone = pl.Series(np.random.default_rng(0).integers(population, size=len(events)))
+    own = (pl.col("applicant_id").rank("dense") - 1) * (population // events["applicant_id"].n_unique())
+    return renamed(events, pl.when(is_account).then(anyone).otherwise(own))
 
-    def renamed(table: pl.DataFrame, chosen: pl.Expr) -> pl.DataFrame:
-        return table.with_columns(
-            pl.when(chosen)
-            .then(pl.col(half).str.replace(r'"applicant_id":"[^"]*"', pl.format('"applicant_id":"{}"', member)))
-            .otherwise(half)
-            .alias(half)
-            for half in ("head", "tail")
-        ).with_columns(applicant_id=pl.when(chosen).then(member).otherwise("applicant_id"))
 
-    first = pl.DataFrame({"member": range(population)}).select(
-        topic=pl.lit(ACTIVITY),
-        applicant_id=member,
-        head=pl.format('{{"event_id":"first","applicant_id":"{}","action":"login","time":', member),
-        tail=pl.lit("}"),
+def renamed(events: pl.DataFrame, number: pl.Expr) -> pl.DataFrame:
+    """Gives each crowded event to the member of that number."""
+    members = events.select(number).to_series()
+    field = pl.format('"applicant_id":"{}"', pl.col("applicant_id"))
+    return events.with_columns(applicant_id=pl.Series([MEMBER % member for member in members])).with_columns(
+        pl.col(half).str.replace(r'"applicant_id":"[^"]*"', field) for half in ("head", "tail")
     )
-    members = np.random.default_rng(0).integers(population, size=len(events))
-    return first, renamed(events.with_columns(member=members), is_account).drop("member")
+
+
+def applications_alone(events: pl.DataFrame, count: int) -> pl.DataFrame:
+    """That many crowded applications, each from a new applicant. Their fields, and so their devices, recur."""
+    drawn = events.filter(topic=APPLICATIONS).sample(count, with_replacement=True, seed=0)
+    return renamed(drawn, pl.int_range(pl.len()))
+
+
+def flood(count: int) -> pl.DataFrame:
+    """A bot's clicks, as crowded events."""
+    head = pl.format('{{"event_id":"click-{}","applicant_id":"bot","action":"login","time":', pl.int_range(count))
+    return pl.select(topic=pl.lit(ACTIVITY), applicant_id=pl.lit("bot"), head=head, tail=pl.lit("}"))
