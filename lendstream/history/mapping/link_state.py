@@ -83,34 +83,35 @@ class LinkState:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._open: dict[bytes, Any] = {}
-        self._edited: set[bytes] = set()
+        self._open: dict[type, dict[str, Any]] = {kind: {} for kind in _DECODERS}
+        self._edited: dict[type, dict[str, Any]] = {kind: {} for kind in _DECODERS}
         self._swept_to = Recent.prefix
 
     def read(self, kind: type[Record], name: str) -> Record:
         """The record, or an empty one."""
-        key = kind.prefix + name.encode()
-        if (record := self._open.get(key)) is None:
-            stored = self._store.get(key)
-            record = self._open[key] = _DECODERS[kind](stored) if stored else kind()
+        if (record := self._open[kind].get(name)) is None:
+            stored = self._store.get(kind.prefix + name.encode())
+            record = self._open[kind][name] = _DECODERS[kind](stored) if stored else kind()
         return record
 
     def edit(self, kind: type[Record], name: str) -> Record:
-        self._edited.add(kind.prefix + name.encode())
-        return self.read(kind, name)
+        if (record := self._edited[kind].get(name)) is None:
+            record = self._edited[kind][name] = self.read(kind, name)
+        return record
 
     def delete(self, kind: type[_Record], name: str) -> None:
         if kind is Alias:
             self.take_waiting(name)
-        key = kind.prefix + name.encode()
-        self._open.pop(key, None)
-        self._edited.discard(key)
-        self._store.delete(key)
+        self._open[kind].pop(name, None)
+        self._edited[kind].pop(name, None)
+        self._store.delete(kind.prefix + name.encode())
 
     def save(self) -> None:
-        for key in self._edited:
-            self._store.put(key, _encode(self._open[key]))
-        self._open, self._edited = {}, set()
+        for kind, records in self._edited.items():
+            for name, record in records.items():
+                self._store.put(record.prefix + name.encode(), _encode(record))
+            records.clear()
+            self._open[kind].clear()
 
     def add_waiting(self, name: str, alias: Alias, action: MappedEvent) -> None:
         self._store.put(_waiting_key(name, alias.next_waiting), _encode(action))

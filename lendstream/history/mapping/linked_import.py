@@ -2,9 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from heapq import merge
-from itertools import count, islice
-from typing import NamedTuple
+from itertools import chain
+from operator import attrgetter
 
 import polars as pl
 
@@ -12,7 +11,7 @@ from lendstream.events.inputs import EARLIEST_MS
 from lendstream.history.mapping.linker import Linker
 from lendstream.history.mapping.mapped_events import LINKS, RANKS, MappedEvent, mapped_events
 from lendstream.history.mapping.schema import Mapping
-from lendstream.history.spool import BATCH_ROWS, in_batches, spool
+from lendstream.history.spool import in_batches, spool
 from lendstream.store import MemoryStore
 from lendstream.times import NEVER
 
@@ -25,15 +24,6 @@ _LINKED = pl.Schema(
 _SWEEP_EVERY_BATCHES = 10
 
 
-class _Turn(NamedTuple):
-    time_ms: int
-    rank: int
-    row: int
-    # Whether an identical event is a repeat, as it is if the id is mapped or the table has a topic.
-    may_repeat: bool
-    event: MappedEvent
-
-
 def needs_linker(mapping: Mapping) -> bool:
     has_visits = any(rows.sources().get("visitor_id") or getattr(rows, "journey", None) for rows in mapping.events())
     return has_visits or any(table.origin for table in mapping.tables.values())
@@ -43,15 +33,12 @@ def link_events(mapping: Mapping, tables: dict[str, pl.LazyFrame], counts: Count
     """Takes each topic's events, and the links. The linker's state is held in memory."""
     tables = {topic: spool(_in_order(topic, table)) for topic, table in tables.items()}
     linker, pieces = Linker(mapping, MemoryStore()), [pl.LazyFrame(schema=_LINKED)]
-    turns = _with_distinct_ids(merge(*(_turns(topic, table) for topic, table in tables.items())), counts)
-    for number in count(1):
-        if not (batch := list(islice(turns, BATCH_ROWS // 4))):
-            break
-        linked = [event for turn in batch for event in linker.take(turn.event)]
-        pieces.append(spool(pl.DataFrame({name: [getattr(e, name) for e in linked] for name in _LINKED}, _LINKED)))
+    for number, (time_ms, events) in enumerate(_batches(tables, counts), 1):
+        linked = [each for event in events for each in linker.take(event)]
+        pieces.append(spool(pl.DataFrame({name: list(map(attrgetter(name), linked)) for name in _LINKED}, _LINKED)))
         linker.state.save()
-        if number % _SWEEP_EVERY_BATCHES == 0 and batch[-1].time_ms < NEVER:
-            linker.state.sweep(batch[-1].time_ms, NEVER)
+        if number % _SWEEP_EVERY_BATCHES == 0 and time_ms < NEVER:
+            linker.state.sweep(time_ms, NEVER)
     counts.update(linker.counts)
     return {
         topic: spool(
@@ -71,28 +58,40 @@ def _in_order(topic: str, table: pl.LazyFrame) -> pl.LazyFrame:
     names = table.collect_schema().names()
     time_ms = pl.max_horizontal(name for name in ("time", "updated_ms") if name in names)
     time_ms = pl.coalesce(time_ms, *{"changed_ms"} & set(names), EARLIEST_MS if topic == LINKS else NEVER)
-    ordered = table.with_columns(turn_ms=time_ms).sort("turn_ms", *{"order"} & set(names), maintain_order=True)
+    ordered = table.with_columns(turn_ms=time_ms.cast(pl.Int64)).sort(
+        "turn_ms", *{"order"} & set(names), maintain_order=True
+    )
     return ordered.with_row_index("row").cast({"row": pl.Int64})
 
 
-def _turns(topic: str, table: pl.LazyFrame) -> Iterator[_Turn]:
-    for batch in filter(len, in_batches(table)):
-        events = mapped_events(topic, batch)
-        for time_ms, may_repeat, event in zip(batch["turn_ms"], batch["may_repeat"], events, strict=True):
-            yield _Turn(time_ms, RANKS[topic], event.row or 0, may_repeat, event)
+def _batches(tables: dict[str, pl.LazyFrame], counts: Counter[str]) -> Iterator[tuple[int, list[MappedEvent]]]:
+    """All topics' events in order, and the time that each batch reaches.
+
+    Identical rows of a file stay separate events, as two equal purchases in a day are. They are repeats if the id is
+    mapped or the table has a topic.
+    """
+    events = {RANKS[topic]: _events(topic, table) for topic, table in tables.items()}
+    turns = pl.concat(
+        table.select("turn_ms", "may_repeat", rank=RANKS[topic])
+        for topic, table in tables.items()
+        if "may_repeat" in table.collect_schema()
+    )
+    seen: dict[str | None, int] = {}
+    last_ms = -NEVER
+    for batch in filter(len, in_batches(spool(turns.sort("turn_ms", "rank", maintain_order=True)))):
+        taken = [next(events[rank]) for rank in batch["rank"].to_list()]
+        for event, time_ms, may_repeat in zip(
+            taken, batch["turn_ms"].to_list(), batch["may_repeat"].to_list(), strict=True
+        ):
+            if time_ms != last_ms:
+                last_ms, seen = time_ms, {}
+            if not may_repeat:
+                copy = seen[event.event_id] = seen.get(event.event_id, 0) + 1
+                if copy > 1:
+                    event.event_id = f"{event.event_id}-{copy}"
+                    counts["identical"] += 1
+        yield last_ms, taken
 
 
-def _with_distinct_ids(turns: Iterator[_Turn], counts: Counter[str]) -> Iterator[_Turn]:
-    """Identical rows of a file stay separate events, as two equal purchases in a day are."""
-    seen: Counter[str | None] = Counter()
-    time_ms = None
-    for turn in turns:
-        if turn.time_ms != time_ms:
-            time_ms = turn.time_ms
-            seen.clear()
-        if not turn.may_repeat:
-            seen[turn.event.event_id] += 1
-            if (copy := seen[turn.event.event_id]) > 1:
-                turn.event.event_id = f"{turn.event.event_id}-{copy}"
-                counts["identical"] += 1
-        yield turn
+def _events(topic: str, table: pl.LazyFrame) -> Iterator[MappedEvent]:
+    return chain.from_iterable(mapped_events(topic, batch) for batch in in_batches(table))

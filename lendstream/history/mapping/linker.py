@@ -163,17 +163,19 @@ class Linker:
 
     def _identify(self, event: MappedEvent) -> Alias | None:
         """Gives the event its applicant. If that is an alias, which stands for the person, returns its record."""
-        named = event.applicant_id
-        if named is None:
-            visitor = event.visitor_id and VISITOR + event.visitor_id
-            event.applicant_id = self._owner(visitor) or self._owner(event.application_id) or visitor
-            event.applicant_id = event.applicant_id or event.application_id
-        self._take_links(event, is_named=named is not None)
+        if event.applicant_id is not None:
+            self._take_links(event)
+            return None
+        visitor, application_id = event.visitor_id and VISITOR + event.visitor_id, event.application_id
+        event.applicant_id = self._owner(visitor) or self._owner(application_id) or visitor or application_id
+        if application_id:
+            self._link(application_id, event)
         name = event.applicant_id or ""
-        if named or not (name.startswith(VISITOR) or name == event.application_id):
+        if not (name.startswith(VISITOR) or name == application_id):
             return None
         alias = self.state.edit(Alias, name)
-        self.counts["visitors"] += name.startswith(VISITOR) and not (alias.has_events or alias.applicant_id)
+        if not (alias.has_events or alias.applicant_id):
+            self.counts["visitors"] += name.startswith(VISITOR)
         alias.has_events, alias.last_ms = True, max(alias.last_ms, event.time or 0)
         return alias
 
@@ -185,8 +187,8 @@ class Linker:
             return self._owner(alias.applicant_id) or alias.applicant_id
         return alias.applicant_id
 
-    def _take_links(self, event: MappedEvent, *, is_named: bool = True) -> None:
-        if event.visitor_id and is_named:
+    def _take_links(self, event: MappedEvent) -> None:
+        if event.visitor_id:
             self._link(VISITOR + event.visitor_id, event)
         if event.application_id:
             self._link(event.application_id, event)
@@ -203,7 +205,8 @@ class Linker:
             alias.is_shared = True
             return
         if name.startswith(VISITOR):
-            self.counts.update(visitors=not alias.has_events, matched_visitors=1)
+            self.counts["visitors"] += not alias.has_events
+            self.counts["matched_visitors"] += 1
         alias.applicant_id = applicant_id
         if earlier:
             # The visitor who began this application is the applicant too.

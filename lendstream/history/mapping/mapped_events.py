@@ -102,6 +102,11 @@ def mapped_events(topic: str, table: pl.DataFrame) -> list[MappedEvent]:
 
 
 def _objects(table: pl.DataFrame, columns: dict[str, str]) -> list[Any]:
-    names = sorted(columns)
-    rows = zip(*(table[columns[name]].to_list() for name in names), strict=True) if names else [()] * len(table)
-    return [{name: value for name, value in zip(names, row, strict=True) if value is not None} or None for row in rows]
+    if not columns:
+        return [None] * len(table)
+    objects: list[dict[str, Any]] = [{} for _ in range(len(table))]
+    for name in sorted(columns):
+        for found, value in zip(objects, table[columns[name]].to_list(), strict=True):
+            if value is not None:
+                found[name] = value
+    return [found or None for found in objects]
