@@ -17,6 +17,7 @@ import polars as pl
 from polars.testing import assert_frame_equal
 
 from benchmarks.speed import range_joins
+from lendstream.config import Config
 from lendstream.features.defaults import default_features
 from lendstream.features.offline.feature_table import feature_table
 from lendstream.features.search.config_file import config_text
@@ -41,7 +42,7 @@ def seconds_of(*arguments):
 def compare(folder, scratch, rounds):
     history, config, out = History.open(folder), scratch / "features.toml", scratch / "table.parquet"
     features = default_features(history)
-    config.write_text(config_text(features, [], {}), encoding="utf-8")
+    config.write_text(config_text(Config(features=features), []), encoding="utf-8")
     # This also leaves the kernels compiled and the files in the page cache.
     expected = feature_table(history, features).select("application_id", *features).sort("application_id")
     print(f"{folder.name}: {count_rows(history):,} events, {len(expected):,} applications, {len(features)} features")

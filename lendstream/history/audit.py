@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from lendstream.events import topics
@@ -188,8 +189,9 @@ class Audit:
 
     def _leave_out_repeats(self, rows: TopicRows, id_hashes: pl.Series) -> None:
         # Sorting hashes takes a fraction of the time and memory of comparing every id.
-        ordered = id_hashes.sort()
-        shared = ordered[1:].filter(ordered[1:] == ordered[:-1])
+        ordered = id_hashes.to_numpy(writable=True)
+        ordered.sort()
+        shared = pl.Series(np.extract(ordered[1:] == ordered[:-1], ordered[1:]))
         if shared.is_empty():
             return
         suspects = rows.kept().filter(ID_HASH.is_in(shared.implode())).select("row", "applicant_id", "event_id", "time")

@@ -20,7 +20,7 @@ from lendstream.history.columns import EVENT_COLUMNS, KIND_TYPES, AttributeKey, 
 from lendstream.history.folder import numbered_lines, parquet_groups, reading
 from lendstream.history.row_json import message_json
 from lendstream.history.scan_stats import ID_HASH, NO_PROBLEMS, ScanStats
-from lendstream.history.spool import BATCH_ROWS, in_batches, spool
+from lendstream.history.spool import BATCH_ROWS, in_batches, in_sections, spool
 
 _KINDS: dict[type, Kind] = {int: "number", float: "number", str: "text", bool: "flag"}
 _NO_EVENT = Event(time=0, event_id="", applicant_id="")
@@ -125,16 +125,17 @@ class PartReader:
             self.kafka_places.append(places)
         schema = source.collect_schema()
         message = message_json(topic, schema).alias("message")
+        sections = in_sections(source, sum(row_counts.values()))
         if not parquet.plainly_typed(topic, schema):
-            for table in in_batches(source.select("row", message), BATCH_ROWS):
+            for table in (table for each in sections for table in in_batches(each.select("row", message), BATCH_ROWS)):
                 yield self._decode(table["row"].to_list(), table["message"].to_list(), stats, known_unit=known_unit)
             return
-        maybe_seconds = IN_SECONDS_RANGE & (not known_unit)
-        checked = source.with_columns(ID_HASH, doubtful=parquet.doubtful(topic, schema), maybe_seconds=maybe_seconds)
-        for table in in_batches(checked, BATCH_ROWS // 2):
+        doubtful, maybe_seconds = parquet.doubtful(topic, schema), IN_SECONDS_RANGE & (not known_unit)
+        for section in sections:
+            table = section.select("row", "time", ID_HASH, doubtful=doubtful, maybe_seconds=maybe_seconds).collect()
             refused = NO_PROBLEMS
             if table["doubtful"].any():
-                suspects = table.filter("doubtful").select("row", message)
+                suspects = section.filter(doubtful).select("row", message).collect()
                 refused = _refused(_decode_all(topic, suspects["row"].to_list(), suspects["message"].to_list()).table)
             stats.add(table, refused)
         columns = parquet.event_columns(topic, schema)

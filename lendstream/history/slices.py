@@ -12,7 +12,7 @@ from lendstream.history.ordering import merge_by_time, sort_by_time
 from lendstream.history.parts import IN_SECONDS_RANGE
 from lendstream.history.reader import History
 from lendstream.history.scan_stats import without_rows
-from lendstream.history.spool import height, in_batches
+from lendstream.history.spool import height, in_batches, in_sections
 
 _TOPIC = pl.Enum(topics.INPUT_TOPICS)
 _TIME = pl.col("time")
@@ -86,7 +86,8 @@ def _valid_rows(rows: TopicRows, before_ms: int) -> Iterator[pl.DataFrame]:
         .filter(before_ms > _TIME)
         .collect(engine="in-memory")
         for part in rows.parts
-        for batch in in_batches(part.source)
+        for section in in_sections(part.source, part.last_row + 1 - part.first_row)
+        for batch in in_batches(section)
     )
     batches = map(_spell_out_early_times, tables)
     in_order = _times(rows).select((_TIME.diff() >= 0).all()).collect().item()

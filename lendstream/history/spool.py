@@ -9,6 +9,7 @@ from pathlib import Path
 import polars as pl
 
 BATCH_ROWS = 200_000
+SECTION_ROWS = 500_000
 # Bounds the memory of an import.
 BUCKET_CELLS = 4_000_000
 
@@ -36,6 +37,11 @@ def height(table: pl.LazyFrame) -> int:
 
 def in_batches(table: pl.LazyFrame, rows: int = BATCH_ROWS // 4) -> Iterator[pl.DataFrame]:
     return iter(table.collect_batches(chunk_size=rows))
+
+
+def in_sections(scan: pl.LazyFrame, row_count: int) -> Iterator[pl.LazyFrame]:
+    """Consecutive slices of an unfiltered scan. Given a whole file, Polars reads far ahead and holds it all."""
+    return (scan.slice(start, SECTION_ROWS) for start in range(0, row_count, SECTION_ROWS))
 
 
 def hash_buckets(tables: Mapping[str, pl.LazyFrame], key: str) -> Iterator[dict[str, pl.DataFrame]]:

@@ -1,10 +1,13 @@
 """Awkward values give the same, sound result in the table and in the window stores."""
 
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lendstream.events.values import _PLACEHOLDERS
 from lendstream.features.fields import entity_key, shorten
+from lendstream.features.offline.field_values import entity_keys
 from tests.features.cases import START_MS, Recorder, applications_of, by_topic, parse, recorded, table_rows
 from tests.support.oracle import assert_same_features, oracle_features
 
@@ -89,6 +92,13 @@ def test_different_entities_have_different_keys():
 @pytest.mark.parametrize("value", [None, "", " Unknown", 0, "00000000-0000-0000-0000-000000000000"])
 def test_a_placeholder_is_no_entity(value):
     assert entity_key(value) is None
+
+
+@given(st.lists(st.text("019fFxX_+-. \nİ", max_size=14), max_size=30))
+def test_a_column_of_identifiers_has_the_keys_that_the_worker_gives_them(texts):
+    texts = [*texts, *_PLACEHOLDERS, "Dev-123", "123456.0", "123456\n", "999-999-9999", "A1" * 128, "A1" * 129, None]
+    expected = [key and key.decode() for key in map(entity_key, texts)]
+    assert entity_keys([pl.Series(texts)]).to_list() == expected
 
 
 def test_a_long_identifier_names_its_entity_after_it_was_stored():

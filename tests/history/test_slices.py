@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lendstream.history import ordering
+from lendstream.history import ordering, spool
 from lendstream.history.reader import History
 from lendstream.history.slices import count_rows, slices
 from lendstream.history.writer import write_history
@@ -41,6 +41,19 @@ def test_invalid_rows_come_first_and_do_not_move_time(history_of):
     first, second = slices(history)
     assert (first.until_ms, first.messages["activity"]["row"].to_list()) == (history.start_ms, [2, 3])
     assert (second.until_ms, second.messages["activity"]["row"].to_list()) == (valid["time"] + 1, [1, 4])
+
+
+@pytest.mark.parametrize("section_rows", [1, 3, 4, 100])
+def test_rows_keep_their_numbers_and_verdicts_across_sections_and_files(tmp_path, monkeypatch, section_rows):
+    monkeypatch.setattr(spool, "SECTION_ROWS", section_rows)
+    events = [event(day, action="a") for day in range(7)]
+    events[4] |= {"applicant_id": " NULL"}
+    (tmp_path / "activity").mkdir()
+    pl.DataFrame(events[:2]).write_parquet(tmp_path / "activity" / "1.parquet")
+    pl.DataFrame([*events[2:], events[6]]).write_parquet(tmp_path / "activity" / "2.parquet", row_group_size=2)
+    history = History.open(tmp_path)
+    assert history.scan("activity").collect()["time"].to_list() == [events[at]["time"] for at in (0, 1, 2, 3, 5, 6)]
+    assert [piece.messages["activity"]["row"].to_list() for piece in slices(history)] == [[5], [1, 2, 3, 4, 6, 7, 8]]
 
 
 def test_a_view_of_the_past_has_no_later_rows(history_of):

@@ -6,10 +6,13 @@ from functools import reduce
 import polars as pl
 
 from lendstream.events.values import Value
-from lendstream.features.fields import OWN_FIELDS, entity_key
+from lendstream.features.fields import MAX_TEXT_LENGTH, OWN_FIELDS, entity_key
 from lendstream.history.columns import KINDS, Kind, attribute_column
 from lendstream.history.reader import History
 from lendstream.history.typed_columns import map_distinct
+
+# Most identifiers match both. Such a text is no placeholder, and its other spellings differ only in letter case.
+_PLAIN, _DIGIT = f"^[0-9A-Za-z_+-]{{6,{MAX_TEXT_LENGTH}}}$", "[1-8]"
 
 
 def scan_fields(history: History, topic: str, fields: Iterable[str]) -> pl.LazyFrame:
@@ -45,4 +48,11 @@ def entity_keys(sent: Iterable[pl.Series]) -> pl.Series:
     def read(value: Value) -> str | None:
         return None if (key := entity_key(value)) is None else key.decode()
 
-    return reduce(pl.Series.fill_null, (map_distinct(column, read, pl.String()) for column in sent))
+    def keys_of(column: pl.Series) -> pl.Series:
+        if column.dtype != pl.String:
+            return map_distinct(column, read, pl.String())
+        is_plain = (column.str.contains(_PLAIN) & column.str.contains(_DIGIT)).fill_null(False)
+        others = map_distinct(column.set(is_plain, None), read, pl.String())
+        return ("s" + column.str.to_lowercase()).zip_with(is_plain, others)
+
+    return reduce(pl.Series.fill_null, map(keys_of, sent))
