@@ -35,6 +35,9 @@ class Scorer:
         self.bundle, self.assessor, self.topic, self._prefix = bundle, assessor, topic, prefix
         self.features = {prefix + name: feature for name, feature in velocities(bundle.features).items()}
         self._derived = DerivedFeatures(bundle.features)
+        self._names_by: dict[str, set[str]] = {}
+        for name, feature in self.features.items():
+            self._names_by.setdefault(feature.by, set()).add(name)
 
     def cases(self, applications: Sequence[Pending]) -> list[Case]:
         """This bundle's share of each application's features, with its ratios and expressions."""
@@ -54,9 +57,14 @@ class Scorer:
 
     def _incomplete(self, pending: Pending, source: Application) -> list[str]:
         """A feature by a device is null, and so complete, for an application that names none."""
-        own = ((name, self.features[name].by) for name in pending.incomplete if name in self.features)
-        lacking = [name for name, by in own if by == APPLICANT or entity_key(lookup(source.attributes, by))]
-        return self._derived.incomplete([name.removeprefix(self._prefix) for name in lacking])
+        if not pending.incomplete:
+            return []
+        lacking: list[str] = []
+        for by, names in self._names_by.items():
+            own = names.intersection(pending.incomplete)
+            if own and (by == APPLICANT or entity_key(lookup(source.attributes, by))):
+                lacking += own
+        return self._derived.incomplete([name[len(self._prefix) :] for name in lacking] if self._prefix else lacking)
 
 
 class Plan:

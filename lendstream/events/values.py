@@ -41,6 +41,7 @@ _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?")
 _WHOLE_WITH_ZEROS = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 # These parse as numbers, but are as likely to be ids: 007, 12e345, or more digits than a float holds.
 _ID_LIKE = re.compile(r"0[0-9]+|[0-9]+e[0-9]+|[+-]?[0-9]{16,}")
+_pack = msgspec.msgpack.Encoder().encode
 
 
 class UnreadableError(ValueError):
@@ -89,10 +90,24 @@ def comparable(value: Value) -> Value:
 
     "Y", "N", "T" and "F" stay text, since they are also grades and status codes.
     """
-    return _comparable_text(value) if isinstance(value, str) else value
+    return _COMPARABLE[value] if isinstance(value, str) else value
 
 
-@lru_cache(maxsize=2**14)
+class _ComparableTexts(dict[str, Value]):
+    """Remembers how short texts are read. A long one may be a whole document, and seldom comes twice."""
+
+    def __missing__(self, text: str) -> Value:
+        value = _comparable_text(text)
+        if len(text) <= 100:
+            if len(self) >= 2**14:
+                self.clear()
+            self[text] = value
+        return value
+
+
+_COMPARABLE = _ComparableTexts()
+
+
 def _comparable_text(value: str) -> Value:
     if (text := fold(value)) in NULLS:
         return None
@@ -138,15 +153,23 @@ def lookup(attributes: Mapping[str, Value], name: str) -> Value:
 
 def fingerprint(attributes: Mapping[str, Value] | None) -> bytes:
     """A hash that is equal for two sets of attributes that differ only in spelling, order and missing values."""
-    fields: list[tuple[str, str, Scalar]] = []
-    for name, sent in attributes.items() if attributes else ():
-        value = _comparable_text(sent) if isinstance(sent, str) else sent
+    fields: list[Scalar] = []
+    sent = attributes or {}
+    for folded, name in _in_folded_order(tuple(sent)):
+        value = sent[name]
+        if isinstance(value, str):
+            value = _COMPARABLE[value]
+        # False is not 0 here: a field of numbers cannot read it, so one is a correction of the other.
+        elif value is not None and value is not True and value is not False:
+            value += 0.0
         if value is not None:
-            # False is not 0 here: a field of numbers cannot read it, so one is a correction of the other.
-            value = float(value) + 0.0 if type(value) in (int, float) else value
-            fields.append((fold(name), type(value).__name__, value))
-    fields.sort()
-    return hashlib.blake2b(msgspec.msgpack.encode(fields), digest_size=12).digest()
+            fields += folded, value
+    return hashlib.blake2b(_pack(fields), digest_size=12).digest()
+
+
+@lru_cache(maxsize=32)
+def _in_folded_order(names: tuple[str, ...]) -> list[tuple[str, str]]:
+    return sorted((fold(name), name) for name in names)
 
 
 def _typed(value: Value) -> tuple[Value, bool]:

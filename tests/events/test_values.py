@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -115,3 +117,11 @@ def test_changed_fields_change_the_fingerprint():
 def test_names_and_missing_codes_match_in_any_spelling():
     assert lookup({"income": None, " Income": 5}, "income") == 5
     assert MissingCodes({"Score": ["-9999"]}).drop({"score ": -9999.0, "dti": -9999}) == {"dti": -9999}
+
+
+def test_a_long_text_is_read_like_a_short_one_but_not_kept_in_memory():
+    document = " Scan" * 100_000
+    references = sys.getrefcount(document)
+    assert comparable(document) == document.strip().lower()
+    assert fingerprint({"scan": document}) == fingerprint({"SCAN": document.upper()})
+    assert sys.getrefcount(document) == references
