@@ -14,8 +14,9 @@ from benchmarks.stream.checks import check_outputs, expected_outputs
 from benchmarks.stream.load import check_answers, paced, schedule, send_load
 from benchmarks.stream.rig import Rig
 from benchmarks.stream.traffic import flood
+from lendstream.config.kafka import CHANGELOG
 from lendstream.events.partitioning import partition_of
-from lendstream.events.topics import ACTIVITY, CREDIT_SCORES, DROPOFF_SCORES
+from lendstream.events.topics import ACTIVITY, CREDIT_SCORES, DROPOFF_SCORES, INPUT_TOPICS
 
 WARM_UP_S = 4
 # An engine that is this far behind when the load ends has not kept up.
@@ -79,6 +80,8 @@ def under_load(rig: Rig, events: pl.DataFrame, rate: int, seconds: int, flood_si
         time.sleep(2)
         figures["idle_cpu_share"] = (cpu_s() - before) / 2
     check_outputs(rig, whole)
+    if rig.contender.bundle and not flood_size:
+        figures["changelog_per_input_byte"] = rig.stored_bytes(CHANGELOG) / rig.stored_bytes(*INPUT_TOPICS)
     decode, latencies = msgspec.json.Decoder(Caused).decode, defaultdict(list)
     for received, message in receipts:
         if (due := decode(message.value()).time.timestamp()) >= timed_from and message.partition() != flooded:

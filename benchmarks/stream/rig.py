@@ -112,6 +112,14 @@ class Rig:
                     else:
                         yield message
 
+    def stored_bytes(self, *topics: str) -> int:
+        """The size of these topics' logs, with Kafka's framing and transaction markers."""
+        return sum(
+            segment.stat().st_size
+            for each in self.partitions_of(*topics)
+            for segment in self._work.glob(f"kafka/*/{each.topic}-{each.partition}/*.log")
+        )
+
     @contextmanager
     def running(self, worker: int = 0) -> Iterator[psutil.Process]:
         command = [sys.executable, *self.contender.command(self.settings, self.folder / str(worker), self.partitions)]

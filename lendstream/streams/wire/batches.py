@@ -20,6 +20,7 @@ KeyValue = tuple[bytes | None, bytes | None]
 OnDamage = Callable[[int, bytes], Record]
 
 MAX_BATCH_BYTES = 1_000_000
+_SNAPPY = 2
 _ABORT_MARKER = b"\0\0\0\0"
 _NO_HEADERS: list[tuple[str, bytes]] = []
 _timestamp = attrgetter("timestamp")
@@ -80,9 +81,11 @@ def as_dead_letter(offset: int, raw: bytes) -> Record:
     return record
 
 
-def build_batch(records: Sequence[KeyValue], producer: Producer, sequence: int, time_ms: int) -> Batch:
+def build_batch(
+    records: Sequence[KeyValue], producer: Producer, sequence: int, time_ms: int, *, compress: bool = False
+) -> Batch:
     """One transactional batch of the first records that fit, and of at least one."""
-    builder = DefaultRecordBatchBuilder(2, 0, 1, *producer, sequence, MAX_BATCH_BYTES)
+    builder = DefaultRecordBatchBuilder(2, _SNAPPY if compress else 0, 1, *producer, sequence, MAX_BATCH_BYTES)
     append = builder.append
     count = 0
     for key, value in records:

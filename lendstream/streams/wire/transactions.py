@@ -70,11 +70,17 @@ class Transactions:
     """A transactional producer. It never retries a request that may have worked: after a failure, call `reset`.
 
     `group` is the consumer group whose offsets it commits. `outputs` are the topics on which a record may come late,
-    so that one which Kafka loses can be published again.
+    so that one which Kafka loses can be published again. Topics are `compressed` only if no other program reads them.
     """
 
     def __init__(
-        self, cluster: Cluster, transactional_id: str, timeout_ms: int, group: str = "", outputs: Collection[str] = ()
+        self,
+        cluster: Cluster,
+        transactional_id: str,
+        timeout_ms: int,
+        group: str = "",
+        outputs: Collection[str] = (),
+        compressed: Collection[str] = (),
     ) -> None:
         # Whether the last transaction's outcome has yet to be settled by `reset`.
         self.is_open = False
@@ -84,7 +90,7 @@ class Transactions:
         self._id = transactional_id
         self._timeout_ms = timeout_ms
         self._group = group
-        self._outputs = outputs
+        self._outputs, self._compressed = outputs, compressed
         self._coordinator = self._group_coordinator = -1
         self._producer = Producer(-1, -1)
         self._sequences: dict[TopicPartition, int] = {}
@@ -152,10 +158,11 @@ class Transactions:
         queues: _Queues = {}
         time_ms = now_ms()
         for partition, unbuilt in records.items():
-            queues[partition] = deque()
+            queues[partition], compress = deque(), partition.topic in self._compressed
             while unbuilt:
                 sequence = self._sequences.get(partition, 0)
-                queues[partition].append(batch := build_batch(unbuilt, self._producer, sequence, time_ms))
+                batch = build_batch(unbuilt, self._producer, sequence, time_ms, compress=compress)
+                queues[partition].append(batch)
                 self._sequences[partition] = (sequence + batch.record_count) % 2**31
                 unbuilt = unbuilt[batch.record_count :]
         return queues

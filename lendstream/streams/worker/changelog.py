@@ -15,9 +15,9 @@ from lendstream.streams.worker.metrics import HostMetrics
 from lendstream.streams.worker.replicas import Replica
 from lendstream.streams.worker.sources import START_AFRESH
 
-RESTORE_BYTES = 16 << 20
+RESTORE_BYTES = 8 << 20
 # Small, since active partitions wait while a standby's fetch is applied.
-STANDBY_BYTES = 1 << 20
+STANDBY_BYTES = 512 << 10
 STANDBY_REST_S = 0.1
 # Longer than a dead worker's transaction usually takes to time out.
 OPEN_TRANSACTION_WARNING_S = 30

@@ -52,7 +52,9 @@ def run_host(
         group, timeout_ms = topology.group, options.session_timeout_ms
         app = WorkerApp(settings, topology, folder.path, options.standbys, timeout_ms)
         cluster = Cluster(settings, topology.topics)
-        transactions = Transactions(cluster, folder.transactional_id(group), timeout_ms, group, topology.outputs)
+        transactions = Transactions(
+            cluster, folder.transactional_id(group), timeout_ms, group, topology.outputs, [topology.changelog]
+        )
         context = WorkerContext(topology, layout, app, cluster, transactions, metrics, options.skip_lost_input)
         try:
             await Worker(context, folder).run()
