@@ -14,7 +14,7 @@ from lendstream.store import Store
 
 
 class Engine:
-    """Runs the partitions of one assignment. All that a step changes and emits must be committed together."""
+    """Runs the partitions of one assignment. A step's outputs must be committed with the state that they rely on."""
 
     def __init__(
         self,
@@ -89,10 +89,16 @@ class Engine:
             applications += partition.join_features(now_ms)
         nudges = score_actions(plan, list(zip(emitters, applied, strict=True)))
         scores = score_applications(plan, list(zip(emitters, ready, strict=True)))
-        for partition, work, its_nudges, its_scores in zip(partitions, applied, nudges, scores, strict=True):
-            partition.finish(work, its_nudges, its_scores)
+        changed = [
+            partition.number
+            for partition, work, its_nudges, its_scores in zip(partitions, applied, nudges, scores, strict=True)
+            if partition.finish(work, its_nudges, its_scores)
+        ]
 
-        self._shuffle.flush(result, now_ms)
+        result.relies_on = {place.partition for place, records in result.outputs.items() if records}
+        if self._shuffle.flush(result, now_ms):
+            # A message must not be committed by its receiver alone, or by its sender alone.
+            result.relies_on.update(changed)
         self.paused = {TopicPartition(topic, each.number) for each in partitions for topic in each.merge.paused}
         return result
 

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from lendstream.engine.time.watermark import START_OF_TIME, Watermark
+from lendstream.engine.time.watermark import END_OF_TIME, START_OF_TIME, Watermark
 from lendstream.events.control import Mode, Span
 from lendstream.events.values import Value
 
@@ -82,6 +82,14 @@ class Report(_Message, tag=6):
     clock_ms: int = START_OF_TIME
     forwarding_until_ms: int = 0
     wants_reply: bool = False
+    # While it is behind only on topics that no entity keeps, hashes of the entities that its held events name.
+    only_owes: list[int] | None = None
+
+    def applied_for(self, entity_hash: int) -> Watermark:
+        """`applied`, as it concerns one entity. A flood of clicks delays no device that it has nothing for."""
+        if self.only_owes is None or entity_hash in self.only_owes:
+            return self.applied
+        return Watermark(END_OF_TIME, self.applied.replayed_ms, self.applied.as_of_ms)
 
 
 class LiveEvent(msgspec.Struct, frozen=True, order=True, array_like=True):

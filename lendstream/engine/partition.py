@@ -14,7 +14,7 @@ from lendstream.engine.shuffle import Shuffle
 from lendstream.engine.stages.applicants import ApplicantStage
 from lendstream.engine.stages.batches import Applied, Notice, Scored
 from lendstream.engine.stages.contacts import ContactStage
-from lendstream.engine.stages.entities import EntityStage
+from lendstream.engine.stages.entities import EntityStage, entities_owed
 from lendstream.engine.stages.features import FeatureStage
 from lendstream.engine.stages.routing import RoutingStage
 from lendstream.engine.state import keys
@@ -59,6 +59,7 @@ class Partition:
             state.set_deployment(plan.deployment)
             self._progressed = True
         self._settings, out.bundle, out.policy = plan.settings, plan.champion.bundle.version, plan.policy_version
+        self._recording = new
         self._applicants = ApplicantStage(state, plan, shuffle, out)
         self._features = FeatureStage(self.number, state, plan, shuffle, out)
         self._entities = EntityStage(self.number, state, plan, shuffle)
@@ -115,6 +116,7 @@ class Partition:
         if state.upkeep.sweep_moves:
             # Entities are still being moved, so no partition may answer for them yet.
             report.applied = Watermark()
+        report.only_owes = None if report.applied.caught_up else self._entities_owed(now_ms)
         last = next((arrival for arrival in reversed(arrivals) if arrival.mode is not SILENT), None)
         applied = self._applicants.apply(arrivals, watermark.time_ms, now_ms)
         seen_ms = clock.observe(last.time_ms, last.record.timestamp) if last else START_OF_TIME
@@ -138,17 +140,18 @@ class Partition:
         """Returns the parked applications that have become ready to score."""
         return self._features.join(now_ms)
 
-    def finish(self, applied: Applied, requests: list[Notice], scores: list[Scored]) -> None:
-        """Decides on contacts, writes the state, and adds the new positions to the step's result."""
+    def finish(self, applied: Applied, requests: list[Notice], scores: list[Scored]) -> bool:
+        """Decides on contacts, and writes the state and the new positions. Returns whether anything has changed."""
         if applied.notices or applied.woken or requests or scores:
             self._contacts.run(applied, requests, scores, consents_unread=APPLICANTS in self.merge.unread)
         self._progress.forwarding_until_ms = self._inbox.forwarding_until_ms
-        if self.state.save(progressed=self._progressed):
+        if has_changed := self.state.save(progressed=self._progressed):
             for topic, source in self._progress.inputs.items():
                 if source.position != self.positions.get(topic):
                     self.positions[topic] = source.position
                     self.out.result.positions[TopicPartition(topic, self.number)] = source.position
         self._progressed = False
+        return has_changed
 
     def note_gap(self, topic: str, until_ms: int) -> None:
         """Has every partition learn that input was lost here. Lost messages between partitions may be of any topic."""
@@ -170,6 +173,17 @@ class Partition:
             oldest_held_ms=held[0].record.timestamp if held else None,
             bundle=self.out.bundle,
         )
+
+    def _entities_owed(self, now_ms: int) -> list[int] | None:
+        """The only entities that may still be sent anything for what has reached this partition, if that is known."""
+        recording = self._recording
+        is_known = (
+            self._has_read_control
+            and now_ms >= self._inbox.forwarding_until_ms
+            and not self.state.upkeep.sweep_moves
+            and self.merge.has_read_all({*recording.shared_topics, APPLICANTS})
+        )
+        return entities_owed(self.merge.held, recording) if is_known and recording.others else None
 
     def _note_first_live(self, topic: str, arrivals: list[Arrival], read_to: int, now_ms: int) -> None:
         """Tells every partition of a topic's first live events, from which its coverage starts."""

@@ -76,6 +76,8 @@ class StepResult:
     tally: Tally = field(default_factory=Tally)
     # More was due than one transaction should carry. The next steps go on with it.
     unfinished: bool = False
+    # The partitions whose state the outputs rest on, if that is known. The others' may be committed later.
+    relies_on: set[int] | None = None
 
 
 @dataclass(frozen=True, slots=True)

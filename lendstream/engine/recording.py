@@ -31,6 +31,7 @@ class Recording:
         self.inputs = {each for feature in features.values() for each in inputs_of(feature)}
         self.own = WindowStore(dict(features), APPLICANT)
         self.others = {by: WindowStore(dict(features), by) for by in sorted({feature.by for feature in shared})}
+        self.shared_topics = {feature.on for feature in shared}
         # For erasure, an applicant's own entries name the entities that hold their events, for as long as those do.
         self.own.keep_also((feature.on, feature.by) for feature in shared)
         self.window_ms = max((feature.window_ms for feature in features.values()), default=0)

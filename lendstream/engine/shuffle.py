@@ -25,6 +25,7 @@ HEARTBEAT_MS = 500
 # Heartbeats go on for this long after they were last asked for.
 _HEARTBEATS_FOR_MS = SECOND_MS
 _RECORD_BYTES = 500_000
+_FOR_ENTITIES = (EntityRow, Query, Forget)
 
 _decode_record = msgspec.msgpack.Decoder(tuple[int, msgspec.Raw]).decode
 _decode_messages = msgspec.msgpack.Decoder(list[Message]).decode
@@ -46,18 +47,17 @@ class Inbox:
         self.handover_offset: int | None = NEVER
 
     def accept(self, message: Message) -> None:
-        match message:
-            case EntityRow() | Query() | Forget():
-                self.for_entities.append(message)
-            case Answer():
-                self.answers.append(message)
-            case Report():
-                self.reports[message.partition] = message
-                self.forwarding_until_ms = max(self.forwarding_until_ms, message.forwarding_until_ms)
-            case Forwarded():
-                self.forwarded.append(message)
-            case CoverageUpdate():
-                self.coverage.append(message)
+        if isinstance(message, _FOR_ENTITIES):
+            self.for_entities.append(message)
+        elif isinstance(message, Answer):
+            self.answers.append(message)
+        elif isinstance(message, Report):
+            self.reports[message.partition] = message
+            self.forwarding_until_ms = max(self.forwarding_until_ms, message.forwarding_until_ms)
+        elif isinstance(message, Forwarded):
+            self.forwarded.append(message)
+        else:
+            self.coverage.append(message)
 
 
 class Shuffle:
@@ -71,10 +71,12 @@ class Shuffle:
         self._reported: object = None
         self._reported_at_ms = self._reported_as_of_ms = START_OF_TIME
         self._wants_reports = True
+        self._has_sent = False
         # Wall times: until when this engine asks for heartbeats, and until when any engine does.
         self._asking_until_ms = self._beating_until_ms = START_OF_TIME
 
     def send(self, partition: int, message: Message) -> None:
+        self._has_sent = True
         if inbox := self.inboxes.get(partition):
             inbox.accept(message)
         else:
@@ -82,7 +84,7 @@ class Shuffle:
 
     def send_to_owner(self, message: Message) -> None:
         """Sends a message to the partition of the entity or the applicant that it concerns, or else to all."""
-        if isinstance(message, EntityRow | Query | Forget):
+        if isinstance(message, _FOR_ENTITIES):
             self.send(keys.owner(message.entity, self.partition_count), message)
         elif isinstance(message, Forwarded):
             self.send(partition_of(message.applicant_id.encode(), self.partition_count), message)
@@ -122,13 +124,15 @@ class Shuffle:
                 for report in self.own_reports.values():
                     inbox.reports[report.partition] = report
 
-    def flush(self, result: StepResult, now_ms: int) -> None:
-        """Adds the step's messages for other engines to its result."""
+    def flush(self, result: StepResult, now_ms: int) -> bool:
+        """Adds the step's messages for other engines to its result. Returns whether it sent any but reports."""
         if self._remote:
             self._report(now_ms)
         for partition, messages in self._outgoing.items():
             result.outputs[TopicPartition(EXCHANGE, partition)] += [(None, record) for record in _pack(messages)]
         self._outgoing.clear()
+        has_sent, self._has_sent = self._has_sent, False
+        return has_sent
 
     def _report(self, now_ms: int) -> None:
         if self._wants_reports:
@@ -136,7 +140,7 @@ class Shuffle:
             self._asking_until_ms = self._beating_until_ms = now_ms + _HEARTBEATS_FOR_MS
         reports = self.own_reports.values()
         content = [
-            (watermark.time_ms, watermark.replayed_ms, report.forwarding_until_ms)
+            (watermark.time_ms, watermark.replayed_ms, report.forwarding_until_ms, report.only_owes)
             for report in reports
             for watermark in (report.routed, report.applied)
         ]

@@ -7,7 +7,19 @@ import pytest
 
 from lendstream.engine.state import keys
 from lendstream.events.partitioning import partition_of
-from tests.engine.cases import DAY, HOUR, MINUTE, SECOND, click, consent, dictated_bundle, erase, submit, traces
+from tests.engine.cases import (
+    DAY,
+    FEATURES,
+    HOUR,
+    MINUTE,
+    SECOND,
+    click,
+    consent,
+    dictated_bundle,
+    erase,
+    submit,
+    traces,
+)
 from tests.support.engines import NOW, Cluster
 
 FIRST, SECOND_PERSON = (
@@ -192,3 +204,33 @@ def test_an_application_from_a_slow_clock_counts_its_own_events_at_the_end_of_a_
         cluster.step(most=lambda _: 3)
     (score,) = cluster.wait(1).outputs["credit-scores"]
     assert score["features"]["clicks"] == 1
+
+
+@pytest.mark.parametrize("owners", [[[0], [1]], [[0, 1]]])
+def test_a_flood_of_clicks_delays_only_applications_from_a_device_that_its_partition_still_owes(owners):
+    bundle = dictated_bundle({name: feature for name, feature in FEATURES.items() if name != "device_clicks"})
+    cluster = Cluster(bundle, CUTOFFS, partitions=2, owners=owners).warmed()
+    cluster.send(*(click(SECOND_PERSON, NOW - 500 + index) for index in range(400)))
+    cluster.send(submit(SECOND_PERSON, NOW - 50, "behind-the-flood", device="shared"))
+    cluster.send(submit(FIRST, NOW - 2, "apart", device="own"), submit(FIRST, NOW - 1, "alike", device="shared"))
+    for _ in range(5):
+        for index in reversed(range(len(owners))):
+            cluster.step(index, lambda place: 10)
+    assert [(score["application_id"], score["incomplete_features"]) for score in cluster.outputs["credit-scores"]] == [
+        ("apart", [])
+    ]
+    found = {score["application_id"]: score["features"] for score in cluster.run().outputs["credit-scores"]}
+    assert {name: values["people_on_device"] for name, values in found.items()} == {
+        "apart": 0,
+        "behind-the-flood": 0,
+        "alike": 1,
+    }
+
+
+def test_a_flood_delays_every_application_if_devices_count_clicks(cluster):
+    cluster.send(*(click(SECOND_PERSON, NOW - 500 + index) for index in range(400)))
+    cluster.send(click(SECOND_PERSON, NOW - 50, device="d"), submit(FIRST, NOW, device="d"))
+    for index in (1, 0) * 5:
+        cluster.step(index, lambda place: 10)
+    assert not cluster.outputs["credit-scores"]
+    assert [score["features"]["device_clicks"] for score in cluster.run().outputs["credit-scores"]] == [1]

@@ -23,7 +23,7 @@ def topic_of(event):
 
 
 class Cluster:
-    """`owners` lists each engine's partitions. Every step counts as committed."""
+    """`owners` lists each engine's partitions. Every step counts as committed, except in `run_chaotically`."""
 
     def __init__(self, bundle, config=None, partitions=1, owners=None, seed=0, bundles=(), **options):
         from lendstream.config import Config
@@ -113,6 +113,7 @@ class Cluster:
                     self.write(topic, partition, value, key)
                 else:
                     self.outputs[topic].append(json.loads(value))
+        return result
 
     def unread(self):
         return any(
@@ -129,7 +130,11 @@ class Cluster:
         raise AssertionError("the engines never caught up")
 
     def run_chaotically(self, restart_share=0.05):
-        """Random polls of random engines, with restarts that deal the partitions anew."""
+        """Random polls of random engines, with crashes that deal the partitions anew.
+
+        As in a worker, most commits hold only the partitions that a step relies on, so a crash loses the others' work.
+        """
+        committed = {number: dict(store) for number, store in self.stores.items()}
         for _ in range(100_000):
             if not self.unread():
                 return self.wait(600).wait(600)
@@ -137,9 +142,12 @@ class Cluster:
                 hands = defaultdict(list)
                 for number in range(self.partitions):
                     hands[self.random.randrange(3)].append(number)
+                    self.stores[number] = MemoryStore(committed[number])
                 self.restart(list(hands.values()))
             index, announce = self.random.randrange(len(self.engines)), self.random.random() < 0.3
-            self.step(index, lambda place: self.random.choice([0, 1, 3, 20, 200]), announce)
+            relied_on = self.step(index, lambda place: self.random.choice([0, 1, 3, 20, 200]), announce).relies_on
+            for number in self.owners[index] if relied_on is None or self.random.random() < 0.1 else relied_on:
+                committed[number] = dict(self.stores[number])
         raise AssertionError("the engines never caught up")
 
     def wait(self, duration_ms):

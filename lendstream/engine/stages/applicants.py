@@ -57,7 +57,7 @@ class ApplicantStage:
         people, queue, store = state.people.open, state.timers, state.store
         write_activity, append, new = self._windows.writers[ACTIVITY], self._windows.append, Appended.NEW
         codes = plan.missing_codes.get(ACTIVITY)
-        is_shared = any(windows.wants(ACTIVITY) for windows in plan.recording.others.values())
+        is_shared = ACTIVITY in plan.recording.shared_topics
         timely_from_ms = self._clock.time_ms - plan.settings.max_lateness_ms
         late = arrivals[: bisect_left(arrivals, self._clock.latest_ms, key=by_time)]
         self._out.count("late", sum([arrival.mode is not SILENT for arrival in late]))

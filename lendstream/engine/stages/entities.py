@@ -14,11 +14,13 @@ from lendstream.config.features import APPLICANT, encode_features
 from lendstream.engine.messages import Answer, EntityRow, Forget, Query
 from lendstream.engine.migration import current_entity_key
 from lendstream.engine.plan import Plan, window_store_for
+from lendstream.engine.recording import Recording
 from lendstream.engine.shuffle import Shuffle
 from lendstream.engine.state import keys
 from lendstream.engine.state.partition_state import PartitionState
 from lendstream.engine.state.records import Entity, Pending
 from lendstream.engine.state.table import encode
+from lendstream.engine.time.merge import Arrival
 from lendstream.engine.time.timers import MOST_PER_STEP, NO_TIMER
 from lendstream.engine.time.watermark import START_OF_TIME, TRUSTED_FOR_MS, Watermark
 from lendstream.events.control import LIVE, REPLAY_LEASE_MS, Mode
@@ -31,6 +33,7 @@ from lendstream.times import HOUR_MS, SECOND_MS
 SWEPT_PER_STEP = 1000
 # Among this many events, one that an application missed by a moment makes no difference worth a referral.
 _BUSY_ENTITY_EVENTS = 100
+_MOST_OWED = 300
 _NO_FEATURES = encode_features({})
 _decode_request = msgspec.msgpack.Decoder(Query | Forget).decode
 
@@ -44,6 +47,18 @@ def entity_named(attributes: Mapping[str, Value], by: str) -> bytes | None:
 def entities_touched(own_rows: Iterable[dict[str, Any]], kinds: Collection[str]) -> list[bytes]:
     """The keys of the entities that hold some of an applicant's events, from the export of their own windows."""
     return sorted({entity for row in own_rows for by in kinds if (entity := entity_named(row["fields"], by))})
+
+
+def entities_owed(held: Iterable[Arrival], recording: Recording) -> list[int] | None:
+    """Hashes of the entities that these events will be sent to. None if they are many, or an erasure hides them."""
+    owed: set[int] = set()
+    for arrival in held:
+        if arrival.topic in recording.shared_topics:
+            named = (entity_named(arrival.event.attributes or {}, by) for by in recording.others)
+            owed.update(map(crc32, filter(None, named)))
+        if arrival.event.erase or len(owed) > _MOST_OWED:
+            return None
+    return sorted(owed)
 
 
 def newer_than(mode: Mode, arrived_ms: int, now_ms: int) -> int:
@@ -108,6 +123,9 @@ class EntityStage:
 
     def _try_to_serve(self, request: Query | Forget, watermark: Watermark) -> bool:
         is_replayed = request.mode is not LIVE
+        if not (watermark.caught_up or is_replayed) and request.entity.startswith(keys.ENTITY):
+            entity_hash = crc32(request.entity)
+            watermark = Watermark.lowest([report.applied_for(entity_hash) for report in self._inbox.reports])
         if not watermark.has_passed(request.time_ms, replayed=is_replayed, newer_than_ms=request.newer_than_ms):
             return False
         if isinstance(request, Forget):

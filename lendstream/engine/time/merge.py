@@ -114,6 +114,11 @@ class Merge:
     def watermark(self, now_ms: int) -> Watermark:
         return Watermark(self._watermark_ms, self._replayed_ms, now_ms, self._arrived_ms)
 
+    def has_read_all(self, topics: Collection[str]) -> bool:
+        """Whether each event of these topics is either released or held, with no replay under way."""
+        is_replaying = bool(self._warm) or self.open_replay is not None
+        return not is_replaying and all(self._inputs[topic].caught_up for topic in topics)
+
     def read(self, batch: FetchResult, now_ms: int) -> list[Arrival]:
         """Decodes a batch, and returns the events that it holds. Marks and dead letters are dealt with at once."""
         source = self._inputs[batch.topic]

@@ -44,6 +44,7 @@ class Fetcher:
         self, cluster: Cluster, channel: str, offsets: Mapping[TopicPartition, int], max_bytes: int, on_damage: OnDamage
     ) -> None:
         self.offsets = dict(offsets)
+        self.max_bytes = max_bytes
         # Each partition's last stable offset and high-water mark, as the broker last gave them.
         self.stable_offsets: dict[TopicPartition, int] = {}
         self.end_offsets: dict[TopicPartition, int] = {}
@@ -54,7 +55,6 @@ class Fetcher:
         self.trouble: Interrupted | None = None
         self._cluster = cluster
         self._channel = channel
-        self._max_bytes = max_bytes
         self._on_damage = on_damage
         self._paused: set[TopicPartition] = set()
         self._by_leader = cluster.by_leader(offsets)
@@ -102,7 +102,7 @@ class Fetcher:
         while True:
             session = self._sessions.pop(broker, None) or _Session()
             try:
-                response = await _send(self._cluster, broker, self._channel, session, wanted, wait_ms, self._max_bytes)
+                response = await _send(self._cluster, broker, self._channel, session, wanted, wait_ms, self.max_bytes)
             except Interrupted as trouble:
                 self.trouble = trouble
                 return None

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from itertools import islice
 
 from lendstream.engine.ports import StepResult, Tally, TopicPartition
@@ -13,8 +13,8 @@ from lendstream.streams.wire.transactions import GroupOffsets, Membership, Recor
 from lendstream.streams.worker.replicas import Replica
 from lendstream.times import now_ms
 
-# Outputs are committed at once. Work that nobody waits for, and a backlog, are committed this often, which bounds a
-# transaction's size and keeps it far from its timeout.
+# Outputs are committed at once, with the partitions that they rely on. Work that nobody waits for, and a backlog, are
+# committed this often, which bounds a transaction's size and keeps it far from its timeout.
 COMMIT_INTERVAL_S = 0.3
 # Group offsets serve only fencing and lag tools, and one partition's is enough to fence the whole transaction.
 ALL_OFFSETS_EVERY_S = 1.0
@@ -42,10 +42,14 @@ class Checkpoint:
         self._on_commit = on_commit
         self._outputs: defaultdict[TopicPartition, list[KeyValue]] = defaultdict(list)
         self._tallies: list[Tally] = []
+        # The partitions that the next commit must hold. None stands for all.
+        self._relied_on: set[int] | None = None
         self._unsent_offsets = dict(positions)
+        # One offset fences each transaction, and carries its note. The positions that count are in the changelog.
+        self._fence = dict(islice(positions.items(), 1))
         self._all_offsets_sent_at = 0.0
         self._commit: asyncio.Task[None] | None = None
-        self._commit_began_at = 0.0
+        self._commit_began_at = self._all_committed_at = 0.0
         self._has_committed = self._has_failed = False
 
     def add(self, result: StepResult) -> None:
@@ -55,6 +59,10 @@ class Checkpoint:
         self.positions |= result.positions
         self._unsent_offsets |= result.positions
         self._tallies.append(result.tally)
+        if result.relies_on is None or self._relied_on is None:
+            self._relied_on = None
+        else:
+            self._relied_on |= result.relies_on
 
     def mark_failed(self) -> None:
         """The stores hold half a step, which `close` must not commit."""
@@ -70,10 +78,11 @@ class Checkpoint:
         overlap = backlog and self._has_committed and not self._transactions.is_throttled
         if self._commit and (self._commit.done() or not overlap):
             await self._await_commit()
-        if (self._commit or not self._outputs) and time.monotonic() - self._commit_began_at < COMMIT_INTERVAL_S:
+        is_due = time.monotonic() - self._all_committed_at >= COMMIT_INTERVAL_S
+        if (self._commit or not self._outputs) and not is_due:
             return
         await self._await_commit()
-        self._begin_commit()
+        self._begin_commit(None if is_due or overlap else self._relied_on)
         if not overlap:
             await self._await_commit()
 
@@ -82,7 +91,7 @@ class Checkpoint:
         if not self._has_failed:
             self._all_offsets_sent_at = 0.0
             await self._await_commit()
-            self._begin_commit()
+            self._begin_commit(None)
             await self._await_commit()
 
     def abandon(self) -> None:
@@ -96,20 +105,28 @@ class Checkpoint:
             await asyncio.shield(self._commit)
             self._commit = None
 
-    def _begin_commit(self) -> None:
-        now = time.monotonic()
-        changes = {log: taken for log, replica in self._replicas.items() if (taken := replica.store.take_changes())}
-        # One offset fences the transaction, and carries its note. The positions that count are in the changelog.
-        offsets = dict(islice(self.positions.items(), 1))
-        if self._unsent_offsets and now - self._all_offsets_sent_at >= ALL_OFFSETS_EVERY_S:
-            offsets, self._unsent_offsets, self._all_offsets_sent_at = offsets | self._unsent_offsets, {}, now
-        elif not (changes or self._outputs):
+    def _begin_commit(self, only: Set[int] | None) -> None:
+        """With `only`, the other partitions' changes wait. Each partition in a transaction makes the broker slower."""
+        now, self._relied_on = time.monotonic(), set()
+        changes = {
+            log: taken
+            for log, replica in self._replicas.items()
+            if (only is None or log.partition in only) and (taken := replica.store.take_changes())
+        }
+        offsets: dict[TopicPartition, int] = {}
+        if only is None:
+            self._fence = dict(islice(self.positions.items(), 1))
+            if self._unsent_offsets and now - self._all_offsets_sent_at >= ALL_OFFSETS_EVERY_S:
+                offsets, self._unsent_offsets, self._all_offsets_sent_at = self._unsent_offsets, {}, now
+        if not (changes or offsets or self._outputs):
             self._tallies = []
             return
+        if only is None:
+            self._all_committed_at = now
         outputs, self._outputs = self._outputs, defaultdict(list)
         tallies, self._tallies = self._tallies, []
         self._commit_began_at = now
-        self._commit = asyncio.create_task(self._run_commit(changes, outputs, offsets, tallies))
+        self._commit = asyncio.create_task(self._run_commit(changes, outputs, self._fence | offsets, tallies))
 
     async def _run_commit(
         self,

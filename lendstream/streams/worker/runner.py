@@ -88,9 +88,9 @@ class AssignmentRunner:
                 batches = await reader.poll(processor.paused(), wait=not self._has_more_to_do)
                 await processor.prepare(batches)
                 await context.app.send_to_agent(batches)
-                await self._checkpoint.commit_if_due(backlog=reader.backlog)
+                await self._checkpoint.commit_if_due(backlog=reader.only_backlog)
                 context.metrics.note_fetch(reader.fetcher.trouble)
-                if batches and not reader.backlog:
+                if batches and not reader.only_backlog:
                     fullest = max(stores, key=RocksStore.unwritten_keys)
                     if fullest.unwritten_keys() > LIVE_FLUSH_KEYS:
                         fullest.flush()

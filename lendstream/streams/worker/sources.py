@@ -19,6 +19,9 @@ logger = logging.getLogger(__name__)
 
 # On a backlog, a larger poll rewrites each busy applicant less often.
 FETCH_BYTES = 4 << 20
+# While some partition has live traffic, another's backlog is taken in steps that keep it waiting only briefly.
+FETCH_BYTES_BESIDE_LIVE = 512 << 10
+LIVE_FOR_MS = 1000
 # The second releases what the first withheld.
 MAX_FETCHES_PER_POLL = 2
 ORIGIN_KEY = b"\0origin"
@@ -36,10 +39,13 @@ class SourceReader:
         self.fetcher = Fetcher(cluster, "sources", offsets, FETCH_BYTES, as_dead_letter)
         # Whether the last fetch was too small for all that Kafka holds.
         self.backlog = False
+        # Whether, besides, no partition that is caught up has lately had records, so that nobody waits for a step.
+        self.only_backlog = False
         # For each partition that is not read to its end, about when its first unread record reached Kafka.
         self.unread_since_ms: dict[TopicPartition, int] = {}
         self._read_last = read_last
         self._withheld: Batches = {}
+        self._live_at_ms = 0
 
     async def poll(self, paused: Set[TopicPartition], *, wait: bool = True) -> list[FetchResult]:
         batches: Batches = {}
@@ -55,7 +61,17 @@ class SourceReader:
                 _append(batches, partition, self._withhold(partition, batch) if withhold else batch)
             if self.backlog or not self._withheld:
                 break
+        self._size_next_fetch(batches)
         return list(batches.values())
+
+    def _size_next_fetch(self, batches: Batches) -> None:
+        fetcher = self.fetcher
+        behind = {each.partition for each in fetcher.offsets if fetcher.unread(each)} if self.backlog else ()
+        if any(batch.records and batch.partition not in behind for batch in batches.values()):
+            self._live_at_ms = fetcher.sent_ms
+        is_live = abs(fetcher.sent_ms - self._live_at_ms) < LIVE_FOR_MS
+        self.only_backlog = self.backlog and not is_live
+        fetcher.max_bytes = FETCH_BYTES_BESIDE_LIVE if is_live and self.backlog else FETCH_BYTES
 
     def _withhold(self, partition: TopicPartition, batch: FetchResult) -> FetchResult:
         """Keeps the batch for later, and returns an empty one that announces its records."""

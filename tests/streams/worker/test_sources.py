@@ -17,13 +17,14 @@ ACTIVITY, APPLICATIONS = TopicPartition("activity", 0), TopicPartition("applicat
 
 
 @asynccontextmanager
-async def reading(settings):
+async def reading(settings, *others):
     cluster = Cluster(settings, {name: settings.topic(name) for name in SOURCE_TOPICS})
     await cluster.connect()
     await cluster.refresh_leaders()
-    reader = SourceReader(cluster, {TopicPartition(name, 0): 0 for name in SOURCE_TOPICS}, read_last="applications")
+    offsets = dict.fromkeys([*(TopicPartition(name, 0) for name in SOURCE_TOPICS), *others], 0)
+    reader = SourceReader(cluster, offsets, read_last="applications")
     seen = set()
-    while len(seen) < len(SOURCE_TOPICS):
+    while not others and len(seen) < len(SOURCE_TOPICS):
         seen |= {fetched.topic for fetched in await reader.poll(set()) if fetched.stable_offset == 0}
     yield reader
     await cluster.close()
@@ -93,5 +94,21 @@ def test_a_session_that_the_broker_forgot_is_made_again(lender):
             batches = await reader.poll(set())
             assert values(batches) == {"activity": [b"login"]}
             assert sorted(fetched.stable_offset for fetched in batches) == [0, 0, 0, 0, 0, 1]
+
+    asyncio.run(scenario())
+
+
+def test_a_backlog_is_taken_in_smaller_steps_once_another_partition_has_live_traffic(lender):
+    async def scenario():
+        other = TopicPartition("activity", 1)
+        for _ in range(80):
+            lender.send_raw(*ACTIVITY, b"x" * 50_000)
+        async with reading(lender.settings, other) as reader:
+            assert len(values(await reader.poll(set()))["activity"]) == 20
+            assert reader.only_backlog
+            lender.send_raw(*other, b"login")
+            assert {batch.partition: len(batch.records) for batch in await reader.poll(set())} == {0: 20, 1: 1}
+            assert (reader.backlog, reader.only_backlog) == (True, False)
+            assert len(values(await reader.poll(set()))["activity"]) == 2
 
     asyncio.run(scenario())
