@@ -15,14 +15,14 @@ from lendstream.history.spool import scan_parquet
 
 # Escapes make text at most six times longer, so a row with less text than this is within the size limit.
 _SURELY_SMALL_BYTES = inputs.MAX_MESSAGE_BYTES // 20
+_ROW_INDEX = "lendstream:row"
 # What ties a recorded event to its dead letter.
 KAFKA_PLACE = ["applicant_id", "partition", "offset"]
 
 
 def scan_events(topic: str, paths: list[Path], first_row: int) -> pl.LazyFrame:
     """The topic's fields in files of one schema, with `row` counted from `first_row`."""
-    file = scan_parquet(*paths)
-    schema = file.collect_schema()
+    schema = scan_parquet(*paths).collect_schema()
     fields = {name: pl.col(name) for name in INPUT_SCHEMAS[topic].model_fields if schema.get(name, pl.Null) != pl.Null}
     if "time" in fields:
         fields["time"] = epoch_ms(paths[0], "time", schema["time"])
@@ -30,9 +30,9 @@ def scan_events(topic: str, paths: list[Path], first_row: int) -> pl.LazyFrame:
         # pandas turns whole numbers with gaps into floats. A fraction becomes 0, which is refused.
         period = finite(pl.col("period"))
         fields["period"] = (period.clip(0, 2**31) * (period % 1 == 0)).cast(pl.Int64)
-    if "row" in schema:
-        file = file.drop("row")
-    return file.with_row_index("row").select(pl.col("row").cast(pl.Int64) + first_row, **fields)
+    # Only a scan that numbers its own rows can skip to a slice. Otherwise each slice reads all the rows before it.
+    numbered = scan_parquet(*paths).with_row_index(_ROW_INDEX)
+    return numbered.select(row=pl.col(_ROW_INDEX).cast(pl.Int64) + first_row, **fields)
 
 
 def has_known_unit(path: Path) -> bool:

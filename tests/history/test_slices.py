@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lendstream.history import ordering, spool
+from lendstream.history.parquet import scan_events
 from lendstream.history.reader import History
 from lendstream.history.slices import count_rows, slices
 from lendstream.history.writer import write_history
@@ -78,3 +79,12 @@ def test_applications_of_one_time_keep_the_order_of_their_rows(history_of):
     (piece,) = slices(history)
     assert piece.messages["applications"]["row"].to_list() == [1, 2, 3]
     assert piece.messages["activity"]["row"].to_list() == [2, 3, 1]
+
+
+def test_a_section_of_a_file_does_not_read_the_rows_before_it(tmp_path):
+    path = tmp_path / "activity.parquet"
+    pl.DataFrame([event(day, action="a") | {"row": "theirs"} for day in range(4)]).write_parquet(path, row_group_size=2)
+    section = scan_events("activity", [path], first_row=10).slice(2, 2)
+    assert section.collect()["row"].to_list() == [12, 13]
+    before_scan, scan = section.explain().split("Parquet SCAN")
+    assert ("SLICE" in before_scan, "SLICE" in scan) == (False, True)
