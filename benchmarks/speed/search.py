@@ -14,9 +14,9 @@ import cyclopts
 import numpy as np
 import polars as pl
 import torch
-from lendstream.features.ratios import divide_columns
 
 from lendstream.config import Config
+from lendstream.features.derived import divide_columns
 from lendstream.features.program import PICKING_AGGREGATES
 from lendstream.features.search.agent import Agent
 from lendstream.features.search.evaluator import Evaluator
@@ -69,6 +69,7 @@ def by_polars(events, asked, part):
         "count": pl.len(),
         "distinct": value.n_unique(),
         "std": value.std(ddof=0),
+        "trend": pl.when(age.n_unique() > 1).then(pl.cov(-age / DAY_MS, value) / (age / DAY_MS).var()),
         "first": value.sort_by("time").first(),
         "last": value.sort_by("time").last(),
         "since_first": age.max() / 1000,
