@@ -1,6 +1,6 @@
 """Measures the bytes that an applicant costs, and prints the sizing tables of docs/operations.md.
 
-python -m benchmarks.sizing --events-per-second RATE [--days 187] [--peak 20] [--work DIR]
+python -m benchmarks.sizing [APPLICANTS...] --events-per-second RATE [--days 187] [--peak 20] [--work DIR]
 """
 
 import math
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import cyclopts
+from cyclopts.types import PositiveFloat, PositiveInt
 
 from benchmarks.drift import trained_bundle
 from lendstream.config import ServingConfig
@@ -119,8 +120,29 @@ def markdown(headers: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def main(*, events_per_second: float, days: float = 187, peak: float = 20, work: Path | None = None) -> None:
-    """Plans for one worker's rate, the days that an applicant stays in the state, and the peak over the mean rate."""
+def main(
+    *applicants: PositiveInt,
+    events_per_second: PositiveFloat,
+    days: PositiveFloat = 187,
+    peak: PositiveFloat = 20,
+    work: Path | None = None,
+) -> None:
+    """Plan the partitions, workers and disks for a number of applicants.
+
+    Parameters
+    ----------
+    applicants
+        How many people are in the state. Each number gets a column.
+    events_per_second
+        How fast one worker clears a backlog on your machine. This is not your traffic's rate.
+    days
+        How long an applicant stays in the state.
+    peak
+        Your busiest rate, as a multiple of the mean rate.
+    work
+        Keep the generated bundle in this folder.
+    """
+    sizes = applicants or SIZES
     with tempfile.TemporaryDirectory() as scratch:
         each = measure(trained_bundle((work or Path(scratch)) / "monitor"), Path(scratch))
     measures = {
@@ -134,9 +156,9 @@ def main(*, events_per_second: float, days: float = 187, peak: float = 20, work:
     print(
         markdown(["for each applicant", "measured"], [[text, f"{each[name]:,.0f}"] for name, text in measures.items()])
     )
-    plans = [plan(applicants, each, events_per_second, days, peak) for applicants in SIZES]
+    plans = [plan(size, each, events_per_second, days, peak) for size in sizes]
     rows = [[name, *(one[name] for one in plans)] for name in plans[0]]
-    print("\n" + markdown(["applicants in the state", *(f"{applicants:,}" for applicants in SIZES)], rows))
+    print("\n" + markdown(["applicants in the state", *(f"{size:,}" for size in sizes)], rows))
 
 
 if __name__ == "__main__":
