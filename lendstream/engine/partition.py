@@ -129,7 +129,7 @@ class Partition:
 
     def read_features(self, applied: Applied, now_ms: int) -> list[Pending]:
         """Returns the applications that are ready to score. The others are parked, and ask their entities."""
-        return self._features.request(applied.applications, self.merge.unread - {APPLICANTS}, now_ms)
+        return self._features.request(applied.applications, self.merge.behind, self.merge.unread - {APPLICANTS}, now_ms)
 
     def serve_entities(self, now_ms: int) -> None:
         """Adds events to the entities that this partition owns, and answers the queries that are due."""

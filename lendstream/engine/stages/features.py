@@ -3,7 +3,7 @@
 An application that must wait for answers is parked in the state, and holds nothing else up.
 """
 
-from collections.abc import Collection
+from collections.abc import Mapping, Set
 
 from lendstream.config.features import APPLICANT
 from lendstream.engine.messages import Query
@@ -43,8 +43,13 @@ class FeatureStage:
             elif pending.deadline_ms != NO_TIMER:
                 self._deadlines_ms[key] = pending.deadline_ms
 
-    def request(self, applications: list[Viewed], unread_topics: Collection[str], now_ms: int) -> list[Pending]:
-        """Reads the applicants' own windows and asks other entities. Returns the applications that need no answer."""
+    def request(
+        self, applications: list[Viewed], behind: Mapping[str, int], unread_topics: Set[str], now_ms: int
+    ) -> list[Pending]:
+        """Reads the applicants' own windows and asks other entities. Returns the applications that need no answer.
+
+        `behind` and `unread_topics` are the merge's.
+        """
         if self._outdated:
             applications, self._outdated = self._outdated + applications, []
         ready: list[Pending] = []
@@ -54,17 +59,19 @@ class FeatureStage:
         all_values = plan.own_windows.read([application.view for application in applications])
         for (pending, _), values in zip(applications, all_values, strict=True):
             pending.plan, pending.values = plan.key, dict.fromkeys(plan.features) | values
-            entities = self._entities_of(pending, unread_topics, now_ms)
+            overtaken = self._overtaken(pending, behind)
+            # While this partition is blocked, no entity would answer, so nothing can be read again either.
+            lacking = {*unread_topics, *overtaken} if unread_topics else ()
+            entities = self._entities_of(pending, bool(overtaken) and not lacking, now_ms)
             pending.unanswered = list(entities)
             pending.incomplete = [
                 name
-                for name, feature in (plan.features.items() if unread_topics or pending.has_unknown_past else ())
-                if feature.on in unread_topics or (pending.has_unknown_past and feature.on != ACTIVITY)
+                for name, feature in (plan.features.items() if lacking or pending.has_unknown_past else ())
+                if feature.on in lacking or (pending.has_unknown_past and feature.on != ACTIVITY)
             ]
             pending.incomplete += values.doubtful
-            # While this partition is blocked, no entity would answer.
-            if entities and not unread_topics:
-                self._park(pending, entities, now_ms)
+            if entities and not lacking:
+                self._park(pending, entities, bool(overtaken), now_ms)
             else:
                 ready.append(self._completed(pending))
         return ready
@@ -91,26 +98,27 @@ class FeatureStage:
                     ready.append(self._completed(pending))
         return ready
 
-    def _entities_of(self, pending: Pending, unread_topics: Collection[str], now_ms: int) -> dict[str, bytes]:
+    def _entities_of(self, pending: Pending, is_early: bool, now_ms: int) -> dict[str, bytes]:
         """The keys of the entities to ask, by kind."""
         codes = self._plan.missing_codes.get(APPLICATIONS)
         attributes = codes.drop(pending.attributes) if codes else pending.attributes
         entities = {
             by: entity for by in self._plan.features_by if by != APPLICANT and (entity := entity_named(attributes, by))
         }
-        may_lack_own = now_ms < self._inbox.forwarding_until_ms or (self._is_early(pending) and not unread_topics)
+        may_lack_own = now_ms < self._inbox.forwarding_until_ms or is_early
         if may_lack_own and self._plan.features_by[APPLICANT]:
             # The applicant's own events may be unread, or on their way from another partition, so they are read again.
             entities[APPLICANT] = keys.person(pending.applicant_id)
         return entities
 
-    def _is_early(self, pending: Pending) -> bool:
-        """Whether a slow clock has had it released ahead of events that arrived before it."""
-        read_to_ms = self._shuffle.own_reports[self._partition].routed.arrived_ms
+    def _overtaken(self, pending: Pending, behind: Mapping[str, int]) -> list[str]:
+        """The topics with unread events that may have arrived before it. A slow clock has it released ahead of them."""
         is_old_data = pending.arrived_ms - pending.time_ms > self._plan.settings.max_lateness_ms
-        return pending.mode is LIVE and read_to_ms < pending.arrived_ms and not is_old_data
+        if pending.mode is not LIVE or is_old_data:
+            return []
+        return [topic for topic, read_to_ms in behind.items() if read_to_ms < pending.arrived_ms]
 
-    def _park(self, pending: Pending, entities: dict[str, bytes], now_ms: int) -> None:
+    def _park(self, pending: Pending, entities: dict[str, bytes], is_early: bool, now_ms: int) -> None:
         key, timeout_ms = keys.parked(pending.applicant_id, pending.event_id), self._plan.settings.entity_timeout_ms
         if pending.mode is LIVE and now_ms - pending.arrived_ms < timeout_ms:
             pending.deadline_ms = now_ms + timeout_ms
@@ -119,7 +127,7 @@ class FeatureStage:
         self._state.parked.put(key, pending)
         self._state.progress.parked += 1
         # Without a key, an application's activity may be on any partition, and only a moment older.
-        awaits_own = (pending.keyless and pending.mode is LIVE) or self._is_early(pending)
+        awaits_own = (pending.keyless and pending.mode is LIVE) or is_early
         fresh_from_ms = pending.arrived_ms if awaits_own else newer_than(pending.mode, pending.arrived_ms, now_ms)
         for by, entity in entities.items():
             query = Query(

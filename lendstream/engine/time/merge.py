@@ -28,6 +28,8 @@ from lendstream.times import MINUTE_MS, NEVER
 LOOKAHEAD = 512
 # A backlog whose events typically arrived later than this is old data, whose order of arrival means nothing.
 _TIMELY_MS = MINUTE_MS
+# Fewer events than this may all be from one slow clock, and say nothing of the backlog.
+_TELLING_COUNT = 32
 # Past this many held events, or bytes, topics that are ahead are paused.
 MAX_HELD = 10_000
 MAX_HELD_BYTES = 8 << 20
@@ -63,7 +65,7 @@ class _Input:
         # The event time that reading has reached, which counts while the topic is not caught up.
         self.reached_ms = START_OF_TIME
         # The same by arrival, for timely live traffic.
-        self.arrived_ms = END_OF_TIME
+        self.arrived_ms = START_OF_TIME
         # Wall times: since when its marks could have been read, and the stamp of its last live record.
         self.listening_since_ms = END_OF_TIME
         self.live_at_ms = START_OF_TIME
@@ -99,10 +101,11 @@ class Merge:
         self._has_read = False
         self._warm: list[Arrival] = []
         self._watermark_ms = self._replayed_ms = START_OF_TIME
-        self._arrived_ms = END_OF_TIME
         self._last_update = START_OF_TIME, ""
         self.held: list[Arrival] = []
         self.paused: list[str] = []
+        # For each topic of features that is behind, the arrival time that reading has reached.
+        self.behind: dict[str, int] = {}
         # The topics that have been blocked for so long that events are released without them.
         self.unread: frozenset[str] = frozenset()
 
@@ -112,7 +115,7 @@ class Merge:
         return max((each.stored.replay for each in self._inputs.values() if each.stored.in_replay), default=None)
 
     def watermark(self, now_ms: int) -> Watermark:
-        return Watermark(self._watermark_ms, self._replayed_ms, now_ms, self._arrived_ms)
+        return Watermark(self._watermark_ms, self._replayed_ms, now_ms, min(self.behind.values(), default=END_OF_TIME))
 
     def has_read_all(self, topics: Collection[str]) -> bool:
         """Whether each event of these topics is either released or held, with no replay under way."""
@@ -156,8 +159,9 @@ class Merge:
         open_replay = self.open_replay
         watermarks = {source.topic: source.watermark_ms(open_replay) for source in inputs}
         self._watermark_ms = min(watermarks.values())
-        behind = [source.arrived_ms for source in inputs if not source.caught_up and source.topic != APPLICANTS]
-        self._arrived_ms = min(behind, default=END_OF_TIME)
+        self.behind = {
+            each.topic: each.arrived_ms for each in inputs if not (each.caught_up or each.topic == APPLICANTS)
+        }
         marked_ms = min(source.stored.marked_ms for source in inputs)
         self._replayed_ms = max(self._replayed_ms, min(self._watermark_ms, marked_ms))
         awaited_ms = min([watermarks[topic] for topic in watermarks.keys() - self.unread], default=END_OF_TIME)
@@ -226,7 +230,8 @@ class Merge:
         if has_backlog:
             recent = arrivals[-LOOKAHEAD:]
             source.reached_ms = median_low(map(by_time, recent))
-            if median_low([each.record.timestamp - each.time_ms for each in recent]) > _TIMELY_MS:
+            age_ms = median_low([each.record.timestamp - each.time_ms for each in recent])
+            if age_ms > _TIMELY_MS and len(recent) >= _TELLING_COUNT:
                 source.arrived_ms = END_OF_TIME
         else:
             source.reached_ms = min(last.time_ms, last.record.timestamp)
