@@ -5,7 +5,7 @@ import logging
 import random
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -61,11 +61,15 @@ class Cluster:
     async def close(self) -> None:
         await self._client.close()
 
-    async def refresh_leaders(self) -> None:
-        """Sends its own request, since aiokafka's background refresh hangs its callers for ever if it once fails."""
+    async def refresh_leaders(self, distrusted: Set[int] = frozenset()) -> None:
+        """Asks any broker, but one of the `distrusted` only if there is no other.
+
+        It sends its own request, since aiokafka's background refresh hangs its callers for ever if it once fails.
+        """
+        trusted = [broker.nodeId for broker in self._client.cluster.brokers() if broker.nodeId not in distrusted]
         request = MetadataRequest(list(self._short_names), allow_auto_topic_creation=False)
         try:
-            response = await self.send(self._client.get_random_node(), request)
+            response = await self.send(random.choice(trusted) if trusted else self._client.get_random_node(), request)
         except Interrupted:
             # Every broker may have moved to a new address.
             with suppress(Interrupted):

@@ -22,6 +22,8 @@ LONG_POLL_MS = 200
 # A fetch ends when every broker has answered, so with several a quiet one must not keep the others waiting.
 SHARED_POLL_MS = 15
 RETRY_S = 0.2
+# A broker that was silent for this long may have been replaced. Until it learns so, it answers that nothing is new.
+STALLED_S = 2
 _RANGE_BYTES = 4 << 20
 _READ_COMMITTED = 1
 _NO_SESSION_EPOCH = -1
@@ -59,6 +61,7 @@ class Fetcher:
         self._paused: set[TopicPartition] = set()
         self._by_leader = cluster.by_leader(offsets)
         self._sessions: dict[int, _Session] = {}
+        self._stalled: set[int] = set()
 
     def unread(self, partition: TopicPartition) -> int:
         """How many offsets could be read now."""
@@ -68,9 +71,11 @@ class Fetcher:
         """A result for each partition that has changed, or has become unreadable. May `wait` one long poll for one."""
         if self.trouble:
             await asyncio.sleep(RETRY_S)
+        if may_have_moved := self.trouble or self._stalled:
             with suppress(Interrupted):
-                await self._cluster.refresh_leaders()
-        if self.trouble or paused != self._paused:
+                await self._cluster.refresh_leaders(self._stalled)
+            self._stalled = set()
+        if may_have_moved or paused != self._paused:
             self._by_leader = self._cluster.by_leader(self.offsets.keys() - paused)
             self._paused, self.trouble = set(paused), None
         if not wait or len(self._by_leader) == 1:
@@ -100,12 +105,15 @@ class Fetcher:
         """The broker's rows, or None if it gave no answer."""
         wanted = {partition: self.offsets[partition] for partition in led}
         while True:
-            session = self._sessions.pop(broker, None) or _Session()
+            session, asked_at = self._sessions.pop(broker, None) or _Session(), time.monotonic()
             try:
                 response = await _send(self._cluster, broker, self._channel, session, wanted, wait_ms, self.max_bytes)
             except Interrupted as trouble:
                 self.trouble = trouble
                 return None
+            finally:
+                if time.monotonic() - asked_at > STALLED_S:
+                    self._stalled.add(broker)
             # A broker with no room for a session answers with none.
             if response.session_id:
                 self._sessions[broker] = _Session(response.session_id, session.epoch % (2**31 - 1) + 1, wanted)
