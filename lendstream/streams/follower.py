@@ -238,7 +238,8 @@ class Follower:
         with suppress(KafkaUnavailableError):
             for partition, extent in (await self.extents(list(positions))).items():
                 offset = await self._checked_position(partition, positions[partition], extent)
-                if partition in self._consumer.assignment():
+                # A replaced leader gives this error too, and a rebalance may have moved the position back meanwhile.
+                if offset > positions[partition] and partition in self._consumer.assignment():
                     self._consumer.seek(partition, offset)
 
     async def _checked_position(self, partition: TopicPartition, position: int, extent: range) -> int:
