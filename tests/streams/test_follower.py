@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+from aiokafka.errors import OffsetOutOfRangeError
 from kafka import TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType
 
@@ -95,3 +96,23 @@ def test_the_producer_works_again_after_a_failed_write(kafka_settings):
 
     asyncio.run(write())
     assert [record.value for record in records_of(kafka_settings, "activity")] == [b"before", b"after"]
+
+
+def test_a_false_out_of_range_answer_does_not_undo_a_seek_back(kafka_settings):
+    """A replaced leader gives that answer, and a rebalance can seek back while it is being checked."""
+    produce(kafka_settings, "activity", b"0", b"1", b"2")
+
+    async def read_again():
+        async with follower.Follower(kafka_settings, ["activity"]) as reader:
+            partition, consumer = reader.partitions[0], reader._consumer
+            fetch = consumer.getmany
+
+            async def refuse_the_old_position(**_):
+                consumer.getmany = fetch
+                raise OffsetOutOfRangeError({partition: 3})
+
+            consumer.getmany = refuse_the_old_position
+            reader.seek({partition: 1})
+            return values([batch async for batch in reader.read_until({partition: 3})])
+
+    assert asyncio.run(read_again()) == [b"1", b"2"]
