@@ -2,8 +2,8 @@
 
 import pytest
 
-from lendstream.events.topics import ACTIVITY, INPUT_TOPICS
-from tests.engine.cases import HOUR, MINUTE, SECOND, click, consent, dictated_bundle, submit
+from lendstream.events.topics import ACTIVITY, INPUT_TOPICS, OUTCOMES
+from tests.engine.cases import HOUR, MINUTE, SECOND, click, consent, dictated_bundle, outcome, submit
 from tests.support.engines import Cluster
 
 FEATURES = {
@@ -48,3 +48,15 @@ def test_a_short_fetch_of_one_slow_clocks_events_is_not_taken_for_old_data():
     cluster.step(most=lambda place: 1)
     (score,) = cluster.wait(SECOND).outputs["credit-scores"]
     assert (score["features"]["clicks"], score["incomplete_features"]) == (1, [])
+
+
+def test_a_slow_clocks_hidden_events_are_flagged_while_another_topic_is_blocked_for_long():
+    cluster = Cluster(dictated_bundle(FEATURES)).warmed()
+    cluster.hidden_from[OUTCOMES, 0] = len(cluster.logs[OUTCOMES, 0])
+    cluster.send(outcome("other", cluster.now, "approved"))
+    cluster.wait(20 * SECOND).hidden_from[ACTIVITY, 0] = len(cluster.logs[ACTIVITY, 0])
+    cluster.send(click("u", cluster.now - HOUR))
+    cluster.now += 2
+    cluster.send(submit("u", cluster.now - HOUR))
+    (score,) = cluster.wait(SECOND).outputs["credit-scores"]
+    assert "clicks" in score["incomplete_features"]
